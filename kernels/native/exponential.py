@@ -6,11 +6,17 @@ A clamp takes its bound first, as in `least(bound, x)`, so that NaN passes throu
 import math
 
 from tape.kernels.native.lanes import Lanes, call_llvm, fma, greatest, least, select
-from tape.kernels.native.polynomial import Whole, by_precision, polynomial, split_exponent
+from tape.kernels.native.polynomial import (
+    Whole,
+    by_precision,
+    exact_sum,
+    polynomial,
+    split_exponent,
+)
 
 # fmt: off
 # log(2) in two parts, the first so short that its product with an exponent is exact.
-_LOG_2 = (0.693145751953125, 1.4286068e-06), (0.6931471805601177, -1.7239444525614835e-13)
+LOG_2 = (0.693145751953125, 1.4286068e-06), (0.6931471805601177, -1.7239444525614835e-13)
 # (exp(r) - 1 - r) / r**2, for |r| <= log(2) / 2.
 _EXP = (
     (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882527),
@@ -54,6 +60,15 @@ def exp(x: Lanes) -> Lanes:
     bound = by_precision(x, *_OUT_OF_RANGE)
     n, r = _reduce(least(bound, greatest(-bound, x)))
     return n.scale(_exp_tail(r, 1 + r))
+
+
+def exp_of_sum(high: Lanes, low: Lanes) -> Lanes:
+    """exp(high + low) for a small `low`, so close that a result which is a float is exact."""
+    bound = by_precision(high, *_OUT_OF_RANGE)
+    n, r = _reduce_coarsely(least(bound, greatest(-bound, high)))
+    low = fma(n.value, -by_precision(high, *LOG_2)[1], select(abs(high) < bound, low, 0))
+    start, lost = exact_sum(1, r)
+    return n.scale(start + _exp_tail(r + low, lost + low))
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -102,9 +117,14 @@ def log1p(x: Lanes) -> Lanes:
 
 def _reduce(x: Lanes) -> tuple[Whole, Lanes]:
     """`n` and `r` with x = n * log(2) + r and |r| <= log(2) / 2."""
+    n, r = _reduce_coarsely(x)
+    return n, fma(n.value, -by_precision(x, *LOG_2)[1], r)
+
+
+def _reduce_coarsely(x: Lanes) -> tuple[Whole, Lanes]:
+    """`_reduce` by the first part of log(2) alone, which rounds nothing."""
     n = Whole(x, 1 / math.log(2))
-    high, low = by_precision(x, *_LOG_2)
-    return n, fma(n.value, -low, fma(n.value, -high, x))
+    return n, fma(n.value, -by_precision(x, *LOG_2)[0], x)
 
 
 def _exp_tail(r: Lanes, start: Lanes) -> Lanes:

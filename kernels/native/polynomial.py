@@ -1,4 +1,4 @@
-"""What the transcendental functions are made of: polynomials, and a float's exponent.
+"""What the transcendental functions are made of: polynomials, exact steps and exponents.
 
 Each polynomial is a minimax fit, by Remez's exchange, for the relative error of the function that
 it serves. Its coefficients start from the constant term.
@@ -38,6 +38,28 @@ def polynomial(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
 def bits(x: Lanes) -> Lanes:
     """A float as an unsigned integer."""
     return x.view(f"u{x.dtype.itemsize}")
+
+
+def exact_sum(large: Operand, small: Lanes) -> tuple[Lanes, Lanes]:
+    """The sum, and what it rounded off. `large` is zero, or no smaller in size than `small`."""
+    total = large + small
+    return total, (large - total) + small
+
+
+def exact_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The product, and what it rounded off."""
+    product = a * b
+    return product, residual(a, b, product)
+
+
+def residual(a: Lanes, b: Lanes, nearly: Lanes) -> Lanes:
+    """a * b - nearly, accurate though the two cancel. Without FMA, by Dekker's halves."""
+    if target.HAS_FMA:
+        return fma(a, b, -nearly)
+    leading = -1 << by_precision(a, 12, 27)
+    a_high, b_high = ((bits(x) & leading).view(x.dtype) for x in (a, b))
+    a_low, b_low = a - a_high, b - b_high
+    return a_high * b_high - nearly + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 class Whole:
