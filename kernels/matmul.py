@@ -1,0 +1,302 @@
+"""Plans the batched matrix product: which loops, what to pack, and who does which part.
+
+Most products go by register tiles, with vectors along the rows of the output. One that has too
+few rows or columns for that goes by dot products, with vectors along the sum.
+"""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tape.kernels import cache, target, threads
+from tape.kernels.layout import DType, Shape, broadcast_strides
+from tape.kernels.program import Program, Ref
+
+BAND = 48  # rows of `a` that are packed at once: whole tiles of any height, and whole vectors
+SHORT_TILE = 4  # rows of the tile that finishes a band
+DOTS = 4  # dot products that share the loads of one row
+STACK_BYTES = 64 << 10  # packing space that needs no allocation
+
+_L1_BYTES = 32 << 10
+_BLOCK_BYTES = 384 << 10 if target.VECTOR_BYTES == 64 else 192 << 10  # a part of the L2 cache
+_DEPTH = 384  # the most terms that a tile sums before it writes
+_STREAMING_DEPTH = 16  # as many rows as the processor will prefetch side by side
+_LONG_SUM = 8192  # terms; longer sums are split, to stay accurate
+_GRAIN = 12_000  # vector operations that repay a thread
+_READ_COST = 4  # of a vector from beyond the L1 cache, in vector operations
+
+
+class Blocking(NamedTuple):
+    """The first params of a tiled product: integers here, and lanes in the kernel."""
+
+    depth: Any  # of a block of `b`
+    columns: Any
+    packs_b: Any  # if not, only a ragged last panel is packed
+    b_packer: Any
+    a_packer: Any  # or 0, to read `a` where it lies
+    band_offset: Any  # where `a` goes in the packing space
+    scratch_bytes: Any  # of packing space for each task, or 0 to use the stack
+
+
+class _Axis(NamedTuple):
+    """The size of one of the product's loops, and each operand's stride along it."""
+
+    size: int
+    a: int = 0
+    b: int = 0
+    out: int = 0
+    addend: int = 0
+
+    def mirrored(self) -> "_Axis":
+        return self._replace(a=self.b, b=self.a)
+
+
+class _Product(NamedTuple):
+    """A product as a nest of loops. The refs say only where each operand starts."""
+
+    a: Ref
+    b: Ref
+    out: Ref
+    addend: Ref | None
+    batch: tuple[_Axis, ...]
+    m: _Axis
+    k: _Axis
+    n: _Axis
+
+    @property
+    def dtype(self) -> DType:
+        return self.out.layout.dtype
+
+    @property
+    def batch_size(self) -> int:
+        return math.prod(axis.size for axis in self.batch)
+
+    def transposed(self) -> "_Product":
+        """The same numbers, computed as b.T @ a.T."""
+        *batch, m, k, n = (axis.mirrored() for axis in (*self.batch, self.n, self.k, self.m))
+        return _Product(self.b, self.a, self.out, self.addend, tuple(batch), m, k, n)
+
+
+def matmul(program: Program, a: Ref, b: Ref, out: Ref, addend: Ref | None = None) -> None:
+    """Adds the launches for `out = a @ b + addend`, all in float32 or all in float64.
+
+    The rows of `out` are contiguous, and all other strides are free. Batch axes and the addend
+    broadcast to `out`. The addend may be `out` itself.
+    """
+    if not out.layout.size:
+        return
+    shape = out.layout.shape
+    *a_batch, a_m, a_k = broadcast_strides(a.layout, shape)
+    *b_batch, b_k, b_n = broadcast_strides(b.layout, shape)
+    added = broadcast_strides(addend.layout, shape) if addend else (0,) * len(shape)
+    strides = (*a_batch, a_m, 0), (*b_batch, 0, b_n), out.layout.strides, added
+    *batch, m, n = map(_Axis, shape, *strides)
+    k = _Axis(a.layout.shape[-1], a_k, b_k)
+    product = _folded(_Product(a, b, out, addend, tuple(batch), m, k, n))
+    parts = _parts_of_sum(product)
+    if parts > 1:
+        _split_sum(program, product, parts)
+    else:
+        _multiply(program, product)
+
+
+def _folded(product: _Product) -> _Product:
+    """Joins batch axes to the rows, the columns or each other, where the strides allow."""
+    m, n = product.m, product.n
+    batch: list[_Axis] = []
+    for axis in reversed(product.batch):
+        if axis.size == 1:
+            continue
+        if not axis.b and (joined := _joined(axis, m)):
+            m = joined
+        elif not axis.a and n.size > 1 and (joined := _joined(axis, n)):
+            n = joined
+        elif batch and (joined := _joined(axis, batch[0])):
+            batch[0] = joined
+        else:
+            batch.insert(0, axis)
+    return product._replace(batch=tuple(batch), m=m, n=n)
+
+
+def _joined(outer: _Axis, inner: _Axis) -> _Axis | None:
+    if inner.size == 1:
+        return outer
+    if all(far == near * inner.size for far, near in zip(outer[1:], inner[1:])):
+        return inner._replace(size=outer.size * inner.size)
+    return None
+
+
+def _tasks(product: _Product) -> int:
+    m, k, n = product.m.size, product.k.size, product.n.size
+    elements = m * k * n + _READ_COST * (m * k + k * n + m * n)
+    vectors = elements * product.dtype.itemsize / target.VECTOR_BYTES
+    return threads.share(product.batch_size * (vectors + 100), _GRAIN)  # 100 to set each one up
+
+
+def _parts_of_sum(product: _Product) -> int:
+    """Into how many parts to split a sum that dwarfs the output, for threads and for accuracy."""
+    m, k, n = product.m.size, product.k.size, product.n.size
+    if k < 8 * (min(m, n) if m == 1 and product.n.b == product.dtype.itemsize else max(m, n)):
+        return 1
+    tasks = -(-_tasks(product) // product.batch_size)
+    return min(_round_up(-(-k // _LONG_SUM), tasks), max(1, k // 64))
+
+
+def _split_sum(program: Program, product: _Product, parts: int) -> None:
+    """Multiplies each part of the sum as one of a batch, and then adds up the results."""
+    k, axes = product.k, (*product.batch, product.m, product.n)
+    depth, rest = divmod(k.size, parts)
+    partials = program.scratch((parts + bool(rest), *(axis.size for axis in axes)), product.dtype)
+    step, *strides = partials.layout.strides
+
+    *batch, m, n = (axis._replace(out=s, addend=0) for axis, s in zip(axes, strides))
+    each = _Product(product.a, product.b, partials, None, tuple(batch), m, k, n)
+    part = _Axis(parts, depth * k.a, depth * k.b, step)
+    _multiply(program, each._replace(batch=(part, *batch), k=k._replace(size=depth)))
+    if rest:
+        a, b, out = (
+            ref._replace(offset=ref.offset + parts * stride)
+            for ref, stride in zip((each.a, each.b, each.out), part[1:])
+        )
+        _multiply(program, each._replace(a=a, b=b, out=out, k=k._replace(size=rest)))
+
+    *batch, n = (axis._replace(a=0, b=s) for axis, s in zip(axes, strides))
+    down = _Axis(partials.layout.shape[0], b=step)
+    ones = _one(program, product.dtype)
+    total = _Product(ones, partials, product.out, product.addend, tuple(batch), _Axis(1), down, n)
+    _by_tiles(program, _folded(total))
+
+
+def _one(program: Program, dtype: DType) -> Ref:
+    one = program.scratch((), dtype)
+    program.launch(cache.load("matmul.one", dtype), [one], [])
+    return one
+
+
+def _multiply(program: Program, product: _Product) -> None:
+    size = product.dtype.itemsize
+    width = target.VECTOR_BYTES // size
+    thin = product.transposed() if product.n.size < product.m.size else product
+    m, k, n = thin.m, thin.k, thin.n
+    if k.size >= width * m.size and m.size <= max(1, width // 4) and (k.b == size or n.size == 1):
+        if k.a != size:
+            thin = _with_contiguous_rows(program, thin)
+        if k.b != size:
+            thin = _with_contiguous_rows(program, thin.transposed())
+        _launch(program, cache.load("matmul.dots", thin.dtype), thin, _shares(thin, 1, DOTS))
+    elif m.size == 1 and n.out == size and size in (n.b, k.b):
+        _by_tiles(program, thin)
+    else:
+        _by_tiles(program, product)
+
+
+def _with_contiguous_rows(program: Program, product: _Product) -> _Product:
+    """The same product from a copy of `a`, which is made as 1 @ a."""
+    axes = (*product.batch, product.m, product.k)
+    copy = program.scratch(
+        (*(axis.size if axis.a else 1 for axis in axes[:-1]), axes[-1].size), product.dtype
+    )
+    strides = copy.layout.strides
+    *rows, row = map(_Axis, copy.layout.shape, itertools.repeat(0), (x.a for x in axes), strides)
+    one = _one(program, product.dtype)
+    _by_tiles(program, _Product(one, product.a, copy, None, tuple(rows), _Axis(1), _Axis(1), row))
+    *batch, m, k = (axis._replace(a=stride) for axis, stride in zip(axes, strides))
+    return product._replace(a=copy, batch=tuple(batch), m=m, k=k)
+
+
+def _by_tiles(program: Program, product: _Product) -> None:
+    dtype, size = product.dtype, product.dtype.itemsize
+    width = target.VECTOR_BYTES // size
+    rows, vectors = _tile_shape(product.m.size, -(-product.n.size // width))
+    panel_width = vectors * width
+    shares = _shares(product, min(rows, SHORT_TILE), panel_width)
+    _, _, top, bottom, left, right = shares[0]
+    m, k, n = (
+        product.m._replace(size=bottom - top),
+        product.k,
+        product.n._replace(size=right - left),
+    )
+
+    depth = _even_step(k.size, _DEPTH, width)
+    packs_b = n.b != size or (m.size > 2 * rows and depth * abs(k.b) > _L1_BYTES)
+    if not packs_b and abs(k.b) > 4 * panel_width * size and k.size * abs(k.b) > _BLOCK_BYTES:
+        depth = _STREAMING_DEPTH
+    columns = _even_step(n.size, _BLOCK_BYTES // (depth * size), panel_width)
+    b_bytes = depth * size * (columns if packs_b else panel_width)
+    packs_a = abs(m.a) < abs(k.a) and depth * abs(k.a) > 4 * _L1_BYTES and m.size > rows
+    space = b_bytes + packs_a * depth * size * BAND
+    scratch = program.scratch((len(shares), space), np.dtype(np.uint8))
+    blocking = Blocking(
+        depth=depth,
+        columns=columns,
+        packs_b=packs_b,
+        b_packer=_packer(dtype, k.b, n.b if n.size > 1 else size),
+        a_packer=_packer(dtype, k.a, m.a) if packs_a else 0,
+        band_offset=b_bytes,
+        scratch_bytes=space if space > STACK_BYTES else 0,
+    )
+    kernel = cache.load("matmul.tiled", dtype, rows, vectors)
+    _launch(program, kernel, product, shares, blocking, scratch if space > STACK_BYTES else None)
+
+
+def _tile_shape(m: int, n_vectors: int) -> tuple[int, int]:
+    """The rows and vectors of the widest tile that leaves few lanes idle."""
+    vectors = target.VECTOR_REGISTERS // 8
+    while vectors > 1 and _round_up(n_vectors, vectors) > 1.2 * n_vectors:
+        vectors //= 2
+    return 1 if m == 1 else min(8, 3 * target.VECTOR_REGISTERS // 4 // vectors), vectors
+
+
+def _packer(dtype: DType, row_stride: int, column_stride: int) -> int:
+    if row_stride == dtype.itemsize != column_stride:
+        return cache.load("packing.transposer", dtype)
+    return cache.load("packing.copier", dtype, column_stride != dtype.itemsize)
+
+
+def _shares(product: _Product, rows: int, columns: int) -> list[Shape]:
+    """Each task's bounds in the batch, the rows and the columns, cut at multiples of a tile."""
+    tasks, sizes = _tasks(product), (product.batch_size, product.m.size, product.n.size)
+    if tasks == 1:
+        return [(0, sizes[0], 0, sizes[1], 0, sizes[2])]
+
+    def steps(grid: Shape) -> Shape:
+        units = 1, rows, columns
+        return tuple(_round_up(-(-n // cuts), unit) for n, cuts, unit in zip(sizes, grid, units))
+
+    def cost(steps: Shape) -> int:
+        count, m, n = map(min, steps, sizes)
+        return count * (m * n + _READ_COST * (m + 2 * n))
+
+    grids = [
+        (i, j, tasks // (i * j)) for i in range(1, tasks + 1) for j in range(1, tasks // i + 1)
+    ]
+    best = min(map(steps, grids), key=cost)
+    spans = [[(i, min(i + step, n)) for i in range(0, n, step)] for n, step in zip(sizes, best)]
+    return [(*items, *band, *block) for items, band, block in itertools.product(*spans)]
+
+
+def _launch(
+    program: Program,
+    kernel: int,
+    product: _Product,
+    shares: list[Shape],
+    blocking: Shape = (),
+    scratch: Ref | None = None,
+) -> None:
+    a, b, out, addend, batch, m, k, n = product
+    strides = m.a, k.a, k.b, n.b, m.out, n.out, m.addend, n.addend
+    params = [*blocking, k.size, addend is not None, len(batch), *strides]
+    params += itertools.chain(*reversed(batch), *shares)
+    program.launch(kernel, [a, b, out, addend or out, scratch or out], params, len(shares))
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _even_step(size: int, most: int, unit: int) -> int:
+    """A multiple of `unit` that cuts `size` into nearly equal pieces of about `most` at most."""
+    pieces = -(-size // most)
+    return _round_up(-(-size // pieces), unit) if size else unit

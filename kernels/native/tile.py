@@ -1,0 +1,96 @@
+"""The register tile: a few rows by a few vectors of a product, which never leave the registers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tape.kernels import target
+from tape.kernels.layout import DType
+from tape.kernels.native.lanes import Cell, Lanes, constant, fma, loop, when
+from tape.kernels.native.memory import first_lanes, gather, load, on_stack, store
+
+Extent: TypeAlias = Lanes | int
+
+
+class Matrix(NamedTuple):
+    """Where a matrix starts, and the bytes from one row and one column to the next."""
+
+    address: Lanes
+    row_stride: Lanes
+    column_stride: Lanes
+
+    def at(self, row: Extent, column: Extent) -> Lanes:
+        return self.address + self.row_stride * row + self.column_stride * column
+
+    def starting_at(self, row: Extent, column: Extent) -> "Matrix":
+        return self._replace(address=self.at(row, column))
+
+
+class Tile:
+    """Sums that start at zero. `accumulate` any number of products, and then `write` them."""
+
+    def __init__(self, dtype: DType, rows: int, vectors: int) -> None:
+        self.dtype, self.rows, self.vectors = dtype, rows, vectors
+        self.width = target.VECTOR_BYTES // dtype.itemsize
+        self.offsets = [v * target.VECTOR_BYTES for v in range(vectors)]
+        zero = constant(0, dtype, self.width)
+        self.sums = [[Cell(zero) for _ in range(vectors)] for _ in range(rows)]
+
+    def accumulate(
+        self, a_rows: Sequence[Lanes], a_step: Extent, b: Lanes, b_step: Extent, depth: Extent
+    ) -> None:
+        """Adds `depth` outer products, of an element from each of `a_rows` and a row of `b`.
+
+        Nothing is masked: at an edge, repeat a row of `a` and pad the rows of `b`.
+        """
+        with loop(0, depth) as p:
+            b_row = [load(b + p * b_step + at, self.dtype, self.width) for at in self.offsets]
+            for a_row, sums in zip(a_rows, self.sums):
+                x = load(a_row + p * a_step, self.dtype).spread(self.width)
+                for y, total in zip(b_row, sums):
+                    total.value = fma(x, y, total.value)
+
+    def write(self, out: Matrix, rows: Lanes, columns: Lanes, addend: Matrix, adds: Lanes) -> None:
+        """Stores the first rows and columns, plus the addend's if `adds` holds."""
+        whole = (rows >= self.rows) & (columns >= self.vectors * self.width)
+        whole &= ~adds | (addend.column_stride == self.dtype.itemsize)
+        with when(whole):
+            with when(adds):
+                for i, sums in enumerate(self.sums):
+                    row = addend.at(i, 0)
+                    for at, total in zip(self.offsets, sums):
+                        total.value += load(row + at, self.dtype, self.width)
+            self._store(out.address, out.row_stride)
+        with when(~whole):
+            self._write_edge(out, rows, columns, addend, adds)
+
+    def _store(self, address: Lanes, row_stride: Extent) -> None:
+        for sums in self.sums:
+            for at, total in zip(self.offsets, sums):
+                store(address + at, total.value)
+            address += row_stride
+
+    def _write_edge(
+        self, out: Matrix, rows: Lanes, columns: Lanes, addend: Matrix, adds: Lanes
+    ) -> None:
+        """Goes by way of the stack, so that one short loop serves every size and stride."""
+        size, pitch = self.dtype.itemsize, self.vectors * target.VECTOR_BYTES
+        spilled = on_stack(self.rows * pitch)
+        self._store(spilled, pitch)
+        with loop(0, columns, self.width) as j:
+            mask = first_lanes(columns - j, self.width)
+            with loop(0, rows) as i:
+                x = Cell(load(spilled + i * pitch + j * size, self.dtype, self.width))
+                with when(adds):
+                    x.value += self._read(addend.at(i, j), addend.column_stride, mask)
+                store(out.at(i, 0) + j * size, x.value, mask)
+
+    def _read(self, address: Lanes, stride: Lanes, mask: Lanes) -> Lanes:
+        x = Cell(load(address, self.dtype).spread(self.width))
+        with when(stride == self.dtype.itemsize):
+            x.value = load(address, self.dtype, self.width, mask)
+        with when((stride != self.dtype.itemsize) & (stride != 0)):
+            lanes = constant(range(self.width), np.int64)
+            x.value = gather(address + lanes * stride, self.dtype, mask)
+        return x.value
