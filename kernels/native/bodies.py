@@ -10,22 +10,12 @@ from functools import partial
 import numpy as np
 
 from tape.kernels.layout import DType
+from tape.kernels.native import exponential, powers, trigonometric
 from tape.kernels.native.lanes import Lanes, call_libm, call_llvm, constant, select
 
-exp = partial(call_libm, "exp")
-expm1 = partial(call_libm, "expm1")
-log = partial(call_libm, "log")
-log1p = partial(call_libm, "log1p")
-tanh = partial(call_libm, "tanh")
-erf = partial(call_libm, "erf")
-sin = partial(call_libm, "sin")
-cos = partial(call_libm, "cos")
-power = partial(call_libm, "pow")
-
-
-def sigmoid(x: Lanes) -> Lanes:
-    return 1 / (1 + exp(-x))
-
+exp, expm1, log, log1p = exponential.exp, exponential.expm1, exponential.log, exponential.log1p
+tanh, sigmoid, erf = exponential.tanh, exponential.sigmoid, exponential.erf
+sin, cos, power = trigonometric.sin, trigonometric.cos, powers.power
 
 tan = partial(call_libm, "tan")
 arcsin = partial(call_libm, "asin")
