@@ -17,6 +17,7 @@ from tape.kernels.program import Program, Ref
 BAND = 48  # rows of `a` that are packed at once: whole tiles of any height, and whole vectors
 SHORT_TILE = 4  # rows of the tile that finishes a band
 DOTS = 4  # dot products that share the loads of one row
+TINY = 4  # rows and columns of the tile for the smallest products
 STACK_BYTES = 64 << 10  # packing space that needs no allocation
 
 _L1_BYTES = 32 << 10
@@ -24,13 +25,20 @@ _BLOCK_BYTES = 384 << 10 if target.VECTOR_BYTES == 64 else 192 << 10  # a part o
 _DEPTH = 384  # the most terms that a tile sums before it writes
 _STREAMING_DEPTH = 16  # as many rows as the processor will prefetch side by side
 _LONG_SUM = 8192  # terms; longer sums are split, to stay accurate
-_GRAIN = 12_000  # vector operations that repay a thread
+_TINY_STEPS = 64  # the most work that the tiny tile does sooner than the others
+_GRAIN = 24_000  # vector operations that repay a thread
+_SET_UP_COST = 100  # of each product in a batch, in vector operations
 _READ_COST = 4  # of a vector from beyond the L1 cache, in vector operations
 
 
 class Blocking(NamedTuple):
     """The first params of a tiled product: integers here, and lanes in the kernel."""
 
+    itemsize: Any
+    tile_rows: Any
+    panel_width: Any
+    tall_tiles: Any
+    short_tiles: Any
     depth: Any  # of a block of `b`
     columns: Any
     packs_b: Any  # if not, only a ragged last panel is packed
@@ -132,7 +140,7 @@ def _tasks(product: _Product) -> int:
     m, k, n = product.m.size, product.k.size, product.n.size
     elements = m * k * n + _READ_COST * (m * k + k * n + m * n)
     vectors = elements * product.dtype.itemsize / target.VECTOR_BYTES
-    return threads.share(product.batch_size * (vectors + 100), _GRAIN)  # 100 to set each one up
+    return threads.share(product.batch_size * (vectors + _SET_UP_COST), _GRAIN)
 
 
 def _parts_of_sum(product: _Product) -> int:
@@ -180,7 +188,10 @@ def _multiply(program: Program, product: _Product) -> None:
     width = target.VECTOR_BYTES // size
     thin = product.transposed() if product.n.size < product.m.size else product
     m, k, n = thin.m, thin.k, thin.n
-    if k.size >= width * m.size and m.size <= max(1, width // 4) and (k.b == size or n.size == 1):
+    tiny_tiles = -(-m.size // TINY) * -(-n.size // TINY)
+    if k.size < 2 * width and tiny_tiles * (k.size + 2 * TINY) <= _TINY_STEPS:
+        _launch(program, cache.load("matmul.tiny", product.dtype), product, _shares(product, TINY, TINY))
+    elif k.size >= width * m.size and m.size <= max(1, width // 4) and (k.b == size or n.size == 1):
         if k.a != size:
             thin = _with_contiguous_rows(program, thin)
         if k.b != size:
@@ -228,7 +239,13 @@ def _by_tiles(program: Program, product: _Product) -> None:
     packs_a = abs(m.a) < abs(k.a) and depth * abs(k.a) > 4 * _L1_BYTES and m.size > rows
     space = b_bytes + packs_a * depth * size * BAND
     scratch = program.scratch((len(shares), space), np.dtype(np.uint8))
+    ragged = any((bottom - top) % rows for _, _, top, bottom, _, _ in shares)
     blocking = Blocking(
+        itemsize=size,
+        tile_rows=rows,
+        panel_width=panel_width,
+        tall_tiles=cache.load("tile.tiles", dtype, rows, vectors),
+        short_tiles=cache.load("tile.tiles", dtype, SHORT_TILE, vectors) if ragged else 0,
         depth=depth,
         columns=columns,
         packs_b=packs_b,
@@ -237,7 +254,7 @@ def _by_tiles(program: Program, product: _Product) -> None:
         band_offset=b_bytes,
         scratch_bytes=space if space > STACK_BYTES else 0,
     )
-    kernel = cache.load("matmul.tiled", dtype, rows, vectors)
+    kernel = cache.load("matmul.blocked")
     _launch(program, kernel, product, shares, blocking, scratch if space > STACK_BYTES else None)
 
 

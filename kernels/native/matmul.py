@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 
 from tape.kernels import target
 from tape.kernels.layout import DType
-from tape.kernels.matmul import BAND, DOTS, SHORT_TILE, STACK_BYTES, Blocking
+from tape.kernels.matmul import BAND, DOTS, SHORT_TILE, STACK_BYTES, TINY, Blocking
+from tape.kernels.native.blocks import Block, Matrix
 from tape.kernels.native.lanes import (
     Cell,
     Lanes,
@@ -18,36 +19,23 @@ from tape.kernels.native.lanes import (
     least,
     loop,
     select,
+    vector,
     when,
 )
 from tape.kernels.native.memory import first_lanes, load, on_stack, store, word, words
 from tape.kernels.native.packing import pack
-from tape.kernels.native.tile import Extent, Matrix, Tile
 
 _RUN = 32  # how many vectors a dot product sums before it starts afresh, to stay accurate
 
 
-class _Share:
-    """One task's part of one product of the batch."""
-
-    def __init__(self, matrices: list[Matrix], m: Lanes, k: Lanes, n: Lanes, adds: Lanes) -> None:
-        self.a, self.b, self.out, self.addend = matrices
-        self.m, self.k, self.n, self.adds = m, k, n, adds
-
-
 @contextlib.contextmanager
-def _each_product(operands: Lanes, params: Lanes, task: Lanes) -> Iterator[_Share]:
-    """Loops over the task's part of the batch."""
-    k, adds, rank, *strides = words(params, 11)
-    axes = params + 8 * 11
+def _each_product(operands: Lanes, params: Lanes, task: Lanes) -> Iterator[Block]:
+    """Loops over the task's part of the batch, and gives its part of each product."""
+    k, adds, rank, *strides = header = words(params, 11)
+    axes = params + 8 * len(header)
     first, last, top, bottom, left, right = words(axes + 8 * (5 * rank + 6 * task), 6)
-    corners: list[tuple[Extent, Extent]] = [(top, 0), (0, left), (top, left), (top, left)]
-    matrices = [
-        Matrix(word(operands, i), *strides[2 * i : 2 * i + 2]).starting_at(*corner)
-        for i, corner in enumerate(corners)
-    ]
     with loop(first, last) as item:
-        addresses, rest = [Cell(matrix.address) for matrix in matrices], Cell(item)
+        addresses, rest = [Cell(address) for address in words(operands, 4)], Cell(item)
         with loop(0, rank) as axis:
             size, *steps = words(axes + 8 * 5 * axis, 5)
             index = Cell(rest.value)
@@ -55,82 +43,88 @@ def _each_product(operands: Lanes, params: Lanes, task: Lanes) -> Iterator[_Shar
                 index.value, rest.value = rest.value % size, rest.value // size
             for address, step in zip(addresses, steps):
                 address.value += index.value * step
-        moved = [matrix._replace(address=at.value) for matrix, at in zip(matrices, addresses)]
-        yield _Share(moved, bottom - top, k, right - left, adds != 0)
+        a, b, out, addend = map(Matrix, [x.value for x in addresses], strides[::2], strides[1::2])
+        product = Block(a, b, out, addend, bottom, k, right, adds != 0)
+        yield product.rows(top, bottom - top).columns(left, right - left)
 
 
-def tiled(dtype: DType, rows: int, vectors: int) -> Callable[..., int]:
-    """A product by tiles. A block of `b` waits in the L2 cache while strips of `a` cross it."""
-
-    panel_width = vectors * target.VECTOR_BYTES // dtype.itemsize
+def blocked() -> Callable[..., int]:
+    """A product by tiles. A block of `b` waits in the L2 cache while bands of `a` cross it."""
 
     @kernel
     def multiply(operands: Lanes, params: Lanes, task: Lanes) -> None:
-        size = constant(dtype.itemsize)
         plan = Blocking(*words(params, len(Blocking._fields)))
         scratch = word(operands, 4) + task * plan.scratch_bytes
         space = select(plan.scratch_bytes > 0, scratch, on_stack(STACK_BYTES))
-        panels = Matrix(space, size * panel_width, size * plan.depth)
-        band = Matrix(space + plan.band_offset, size * BAND, size)
+        panels = Matrix(space, plan.itemsize * plan.panel_width, plan.itemsize * plan.depth)
+        packed_a = Matrix(space + plan.band_offset, plan.itemsize * BAND, plan.itemsize)
         with (
-            _each_product(operands, params + 8 * len(plan), task) as share,
-            loop(0, share.n, plan.columns) as left,
-            loop(0, greatest(share.k, 1), plan.depth) as front,
+            _each_product(operands, params + 8 * len(plan), task) as product,
+            _pieces(product.n, plan.columns) as columns,
+            _pieces(product.k, plan.depth) as terms,
         ):
-            depth, columns = least(share.k - front, plan.depth), least(share.n - left, plan.columns)
-            b, out = share.b.starting_at(front, left), share.out.starting_at(0, left)
-            addend = _choose(front > 0, out, share.addend.starting_at(0, left))
-            adds = share.adds | (front > 0)
-            in_place = select(plan.packs_b != 0, 0, columns - columns % panel_width)
-            with when(in_place < columns):
-                rest = b.starting_at(0, in_place)
-                pack(plan.b_packer, rest, depth, columns - in_place, panels, panel_width)
-
-            with loop(0, share.m, BAND) as top:
-                a, height = share.a.starting_at(top, front), least(share.m - top, BAND)
+            block = product.columns(*columns).terms(*terms)
+            in_place = select(plan.packs_b != 0, 0, block.n & -plan.panel_width)
+            rest = block.columns(in_place, block.n - in_place)
+            with when(rest.n > 0):
+                pack(plan.b_packer, rest.b, rest.k, rest.n, panels, plan.panel_width)
+            with _pieces(block.m, BAND) as rows:
+                band = block.rows(*rows)
                 with when(plan.a_packer != 0):
-                    pack(plan.a_packer, _transposed(a), depth, height, band, BAND)
-                a = _choose(plan.a_packer != 0, _transposed(band), a)
-                for i, count, tile_rows in _strips(height, rows):
-                    a_rows = [a.at(i + least(count - 1, r), 0) for r in range(tile_rows)]
-                    with loop(0, columns, panel_width) as j:
-                        packed = panels.starting_at(0, j - in_place)
-                        panel = _choose(j < in_place, b.starting_at(0, j), packed)
-                        tile = Tile(dtype, tile_rows, vectors)
-                        tile.accumulate(a_rows, a.column_stride, *panel[:2], depth)
-                        tile.write(
-                            out.starting_at(top + i, j),
-                            count,
-                            least(columns - j, panel_width),
-                            addend.starting_at(top + i, j),
-                            adds,
-                        )
+                    pack(plan.a_packer, band.a.transposed(), band.k, band.m, packed_a, constant(BAND))
+                band = band._replace(a=band.a.unless(plan.a_packer != 0, packed_a.transposed()))
+                _cover(band._replace(n=in_place), plan)
+                _cover(band.columns(in_place, rest.n)._replace(b=panels), plan)
 
     return multiply
 
 
-def _strips(height: Lanes, rows: int) -> Iterator[tuple[Lanes, Lanes, int]]:
-    """Loops over (first row, row count, rows of the tile), ending with short tiles if they fit."""
-    tall = height
-    if rows > SHORT_TILE:
-        rest = height % rows
-        rest += select(
-            (rest > 0) & (rest + rows <= 2 * SHORT_TILE) & (height > rows), rows, rest * 0
-        )
-        tall = select((rest <= SHORT_TILE) | (rest > rows), height - rest, height)
-    with loop(0, tall, rows) as i:
-        yield i, least(tall - i, rows), rows
-    if rows > SHORT_TILE:
-        with loop(tall, height, SHORT_TILE) as i:
-            yield i, least(height - i, SHORT_TILE), SHORT_TILE
+@contextlib.contextmanager
+def _pieces(size: Lanes, step: Lanes | int) -> Iterator[tuple[Lanes, Lanes]]:
+    """Loops over the start and length of each piece. Nothing at all is one empty piece."""
+    with loop(0, greatest(size, 1), step) as start:
+        yield start, least(size - start, step)
 
 
-def _choose(condition: Lanes, a: Matrix, b: Matrix) -> Matrix:
-    return Matrix(*(select(condition, x, y) for x, y in zip(a, b)))
+def _cover(band: Block, plan: Blocking) -> None:
+    """Multiplies by tall tiles, and ends with one or two short ones if that wastes fewer rows."""
+    with when(band.n > 0):
+        rest = band.m % plan.tile_rows
+        two = (rest > 0) & (band.m > rest) & (rest + plan.tile_rows <= 2 * SHORT_TILE)
+        short = select(two, rest + plan.tile_rows, select(rest <= SHORT_TILE, rest, 0))
+        with when(short < band.m):
+            band._replace(m=band.m - short).hand_to(plan.tall_tiles)
+        with when(short > 0):
+            band.rows(band.m - short, short).hand_to(plan.short_tiles)
 
 
-def _transposed(matrix: Matrix) -> Matrix:
-    return Matrix(matrix.address, matrix.column_stride, matrix.row_stride)
+def tiny(dtype: DType) -> Callable[..., int]:
+    """A product too small to repay any set-up. It reads `b` an element at a time."""
+
+    def row(matrix: Matrix, i: Lanes, columns: list[Lanes]) -> Lanes:
+        return vector([load(matrix.at(i, j), dtype) for j in columns])
+
+    @kernel
+    def multiply(operands: Lanes, params: Lanes, task: Lanes) -> None:
+        with (
+            _each_product(operands, params, task) as (a, b, out, addend, m, k, n, adds),
+            loop(0, m, TINY) as top,
+            loop(0, n, TINY) as left,
+        ):
+            rows = [least(top + i, m - 1) for i in range(TINY)]
+            columns = [least(left + j, n - 1) for j in range(TINY)]
+            sums = [Cell(constant(0, dtype, TINY)) for _ in rows]
+            with when(adds):
+                for i, total in zip(rows, sums):
+                    total.value = row(addend, i, columns)
+            with loop(0, k) as p:
+                y = row(b, p, columns)
+                for i, total in zip(rows, sums):
+                    total.value = fma(load(a.at(i, p), dtype), y, total.value)
+            for i, total in zip(rows, sums):
+                store(out.at(i, left), total.value, first_lanes(n - left, TINY))
+
+    return multiply
 
 
 def dots(dtype: DType) -> Callable[..., int]:
@@ -158,17 +152,17 @@ def dots(dtype: DType) -> Callable[..., int]:
     @kernel
     def multiply(operands: Lanes, params: Lanes, task: Lanes) -> None:
         with (
-            _each_product(operands, params, task) as share,
-            loop(0, share.n, DOTS) as j,
-            loop(0, share.m) as i,
+            _each_product(operands, params, task) as (a, b, out, addend, m, k, n, adds),
+            loop(0, n, DOTS) as left,
+            loop(0, m) as i,
         ):
-            columns = [share.b.at(0, least(j + c, share.n - 1)) for c in range(DOTS)]
-            for c, result in enumerate(inner_products(share.a.at(i, 0), columns, share.k)):
-                with when(j + c < share.n):
+            columns = [b.at(0, least(left + j, n - 1)) for j in range(DOTS)]
+            for j, result in enumerate(inner_products(a.at(i, 0), columns, k)):
+                with when(left + j < n):
                     total = Cell(result)
-                    with when(share.adds):
-                        total.value += load(share.addend.at(i, j + c), dtype)
-                    store(share.out.at(i, j + c), total.value)
+                    with when(adds):
+                        total.value += load(addend.at(i, left + j), dtype)
+                    store(out.at(i, left + j), total.value)
 
     return multiply
 

@@ -6,39 +6,20 @@ each way. There is a kernel for each way in which the source may lie, and other 
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-from llvmlite import ir
-
 from tape.kernels import target
 from tape.kernels.layout import DType
-from tape.kernels.native.lanes import (
-    Lanes,
-    builder,
-    constant,
-    kernel,
-    least,
-    llvm_type,
-    loop,
-    shuffle,
-    when,
-)
-from tape.kernels.native.memory import first_lanes, gather, load, on_stack, store, words
-from tape.kernels.native.tile import Extent, Matrix
+from tape.kernels.native.blocks import Matrix, call_kernel
+from tape.kernels.native.lanes import Lanes, constant, kernel, least, loop, shuffle, when
+from tape.kernels.native.memory import first_lanes, gather, load, prefetch, store, words
 
 _STREAMS = 16  # how many rows of the source to read side by side
 
 
 def pack(
-    packer: Lanes, source: Matrix, rows: Lanes, columns: Lanes, panels: Matrix, panel_width: Extent
+    packer: Lanes, source: Matrix, rows: Lanes, columns: Lanes, panels: Matrix, panel_width: Lanes
 ) -> None:
     """Calls a packer. Column `j` starts a panel at `panels.at(0, j)`, if it starts one at all."""
-    arguments = [*source, *panels, rows, columns, constant(0) + panel_width]
-    table = on_stack(8 * len(arguments))
-    for index, argument in enumerate(arguments):
-        store(table + 8 * index, argument)
-    word = llvm_type(np.int64)
-    function = builder().inttoptr(packer.value, ir.FunctionType(word, [word] * 3).as_pointer())
-    builder().call(function, [table.value, word(0), word(0)])
+    call_kernel(packer, *source, *panels, rows, columns, panel_width)
 
 
 def copier(dtype: DType, gathers: bool) -> Callable[..., int]:

@@ -1,30 +1,14 @@
 """The register tile: a few rows by a few vectors of a product, which never leave the registers."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tape.kernels import target
 from tape.kernels.layout import DType
-from tape.kernels.native.lanes import Cell, Lanes, constant, fma, loop, when
-from tape.kernels.native.memory import first_lanes, gather, load, on_stack, store
-
-Extent: TypeAlias = Lanes | int
-
-
-class Matrix(NamedTuple):
-    """Where a matrix starts, and the bytes from one row and one column to the next."""
-
-    address: Lanes
-    row_stride: Lanes
-    column_stride: Lanes
-
-    def at(self, row: Extent, column: Extent) -> Lanes:
-        return self.address + self.row_stride * row + self.column_stride * column
-
-    def starting_at(self, row: Extent, column: Extent) -> "Matrix":
-        return self._replace(address=self.at(row, column))
+from tape.kernels.native.blocks import Block, Extent, Matrix
+from tape.kernels.native.lanes import Cell, Lanes, constant, fma, kernel, least, loop, when
+from tape.kernels.native.memory import first_lanes, gather, load, on_stack, prefetch, store
 
 
 class Tile:
@@ -78,9 +62,9 @@ class Tile:
         size, pitch = self.dtype.itemsize, self.vectors * target.VECTOR_BYTES
         spilled = on_stack(self.rows * pitch)
         self._store(spilled, pitch)
-        with loop(0, columns, self.width) as j:
+        with loop(0, least(columns, self.vectors * self.width), self.width) as j:
             mask = first_lanes(columns - j, self.width)
-            with loop(0, rows) as i:
+            with loop(0, least(rows, self.rows)) as i:
                 x = Cell(load(spilled + i * pitch + j * size, self.dtype, self.width))
                 with when(adds):
                     x.value += self._read(addend.at(i, j), addend.column_stride, mask)
@@ -94,3 +78,20 @@ class Tile:
             lanes = constant(range(self.width), np.int64)
             x.value = gather(address + lanes * stride, self.dtype, mask)
         return x.value
+
+
+def tiles(dtype: DType, rows: int, vectors: int) -> Callable[..., int]:
+    """Multiplies a `Block` for another kernel. Its `b` is in whole panels, each a tile wide."""
+    panel_width = vectors * target.VECTOR_BYTES // dtype.itemsize
+
+    @kernel
+    def multiply(table: Lanes, _: Lanes, __: Lanes) -> None:
+        a, b, out, addend, m, k, n, adds = Block.read(table)
+        with loop(0, m, rows) as i:
+            a_rows = [a.at(least(i + r, m - 1), 0) for r in range(rows)]
+            with loop(0, n, panel_width) as j:
+                tile = Tile(dtype, rows, vectors)
+                tile.accumulate(a_rows, a.column_stride, b.at(0, j), b.row_stride, k)
+                tile.write(out.starting_at(i, j), m - i, n - j, addend.starting_at(i, j), adds)
+
+    return multiply
