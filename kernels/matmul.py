@@ -6,6 +6,7 @@ few rows or columns for that goes by dot products, with vectors along the sum.
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tape.kernels import cache, target, threads
 from tape.kernels.layout import DType, Shape, broadcast_strides
 from tape.kernels.program import Program, Ref
 
-BAND = 48  # rows of `a` that are packed at once: whole tiles of any height, and whole vectors
+BAND = 48  # rows of `a` that are multiplied while the next are fetched: whole tiles of any height
 SHORT_TILE = 4  # rows of the tile that finishes a band
 DOTS = 4  # dot products that share the loads of one row
 TINY = 4  # rows and columns of the tile for the smallest products
@@ -24,7 +25,9 @@ _L1_BYTES = 32 << 10
 _BLOCK_BYTES = 384 << 10 if target.VECTOR_BYTES == 64 else 192 << 10  # a part of the L2 cache
 _DEPTH = 384  # the most terms that a tile sums before it writes
 _STREAMING_DEPTH = 16  # as many rows as the processor will prefetch side by side
+_FEW_ROWS = 32  # of `a`: too few to repay packing `b`
 _LONG_SUM = 8192  # terms; longer sums are split, to stay accurate
+_PARTIAL_SUMS = 4 << 20  # the most elements that such a split may hold
 _TINY_STEPS = 64  # the most work that the tiny tile does sooner than the others
 _GRAIN = 24_000  # vector operations that repay a thread
 _SET_UP_COST = 100  # of each product in a batch, in vector operations
@@ -36,15 +39,13 @@ class Blocking(NamedTuple):
 
     itemsize: Any
     tile_rows: Any
-    panel_width: Any
-    tall_tiles: Any
+    panel_width: Any  # a power of two
+    tall_tiles: Any  # a kernel, as are `short_tiles` and `packer`
     short_tiles: Any
     depth: Any  # of a block of `b`
     columns: Any
     packs_b: Any  # if not, only a ragged last panel is packed
-    b_packer: Any
-    a_packer: Any  # or 0, to read `a` where it lies
-    band_offset: Any  # where `a` goes in the packing space
+    packer: Any
     scratch_bytes: Any  # of packing space for each task, or 0 to use the stack
 
 
@@ -146,10 +147,12 @@ def _tasks(product: _Product) -> int:
 def _parts_of_sum(product: _Product) -> int:
     """Into how many parts to split a sum that dwarfs the output, for threads and for accuracy."""
     m, k, n = product.m.size, product.k.size, product.n.size
-    if k < 8 * (min(m, n) if m == 1 and product.n.b == product.dtype.itemsize else max(m, n)):
+    streams = m == 1 and product.n.b == product.dtype.itemsize  # parts of `b` are whole rows
+    if k < 8 * (1 if streams else max(m, n)):
         return 1
     tasks = -(-_tasks(product) // product.batch_size)
-    return min(_round_up(-(-k // _LONG_SUM), tasks), max(1, k // 64))
+    runs = min(-(-k // _LONG_SUM), _PARTIAL_SUMS // (product.batch_size * m * n))
+    return max(1, min(_round_up(max(runs, 1), tasks), k // 64))
 
 
 def _split_sum(program: Program, product: _Product, parts: int) -> None:
@@ -184,62 +187,70 @@ def _one(program: Program, dtype: DType) -> Ref:
 
 
 def _multiply(program: Program, product: _Product) -> None:
+    """Chooses the kernel."""
     size = product.dtype.itemsize
     width = target.VECTOR_BYTES // size
     thin = product.transposed() if product.n.size < product.m.size else product
     m, k, n = thin.m, thin.k, thin.n
-    tiny_tiles = -(-m.size // TINY) * -(-n.size // TINY)
-    if k.size < 2 * width and tiny_tiles * (k.size + 2 * TINY) <= _TINY_STEPS:
-        _launch(program, cache.load("matmul.tiny", product.dtype), product, _shares(product, TINY, TINY))
-    elif k.size >= width * m.size and m.size <= max(1, width // 4) and (k.b == size or n.size == 1):
-        if k.a != size:
-            thin = _with_contiguous_rows(program, thin)
-        if k.b != size:
-            thin = _with_contiguous_rows(program, thin.transposed())
-        _launch(program, cache.load("matmul.dots", thin.dtype), thin, _shares(thin, 1, DOTS))
+    tiny_steps = -(-m.size // TINY) * -(-n.size // TINY) * (k.size + 2 * TINY)
+    if n.size == 1 and (k.a == k.b == size or k.size >= 2 * width):
+        _by_dots(program, thin)
+    elif k.size < 2 * width and tiny_steps <= _TINY_STEPS:
+        kernel = cache.load("matmul.tiny", product.dtype)
+        _launch(program, kernel, product, _shares(product, TINY, TINY))
+    elif k.b == size and m.size <= min(max(1, width // 4), k.size // width):
+        _by_dots(program, thin)
     elif m.size == 1 and n.out == size and size in (n.b, k.b):
         _by_tiles(program, thin)
     else:
         _by_tiles(program, product)
 
 
+def _by_dots(program: Program, product: _Product) -> None:
+    size = product.dtype.itemsize
+    if product.k.a != size:
+        product = _with_contiguous_rows(program, product)
+    if product.k.b != size:
+        product = _with_contiguous_rows(program, product.transposed()).transposed()
+    _launch(program, cache.load("matmul.dots", product.dtype), product, _shares(product, 1, DOTS))
+
+
 def _with_contiguous_rows(program: Program, product: _Product) -> _Product:
     """The same product from a copy of `a`, which is made as 1 @ a."""
-    axes = (*product.batch, product.m, product.k)
-    copy = program.scratch(
-        (*(axis.size if axis.a else 1 for axis in axes[:-1]), axes[-1].size), product.dtype
-    )
-    strides = copy.layout.strides
-    *rows, row = map(_Axis, copy.layout.shape, itertools.repeat(0), (x.a for x in axes), strides)
+    outer, k = (*product.batch, product.m), product.k
+    shape = (*(axis.size if axis.a else 1 for axis in outer), k.size)
+    copy = program.scratch(shape, product.dtype)
+    axes = list(zip((*outer, k), shape, copy.layout.strides))
+
+    *rows, row = (_Axis(size, b=axis.a, out=stride) for axis, size, stride in axes)
     one = _one(program, product.dtype)
     _by_tiles(program, _Product(one, product.a, copy, None, tuple(rows), _Axis(1), _Axis(1), row))
-    *batch, m, k = (axis._replace(a=stride) for axis, stride in zip(axes, strides))
+
+    *batch, m, k = (axis._replace(a=stride) for axis, _, stride in axes)
     return product._replace(a=copy, batch=tuple(batch), m=m, k=k)
 
 
 def _by_tiles(program: Program, product: _Product) -> None:
-    dtype, size = product.dtype, product.dtype.itemsize
+    dtype, size, k = product.dtype, product.dtype.itemsize, product.k
     width = target.VECTOR_BYTES // size
     rows, vectors = _tile_shape(product.m.size, -(-product.n.size // width))
     panel_width = vectors * width
     shares = _shares(product, min(rows, SHORT_TILE), panel_width)
-    _, _, top, bottom, left, right = shares[0]
-    m, k, n = (
-        product.m._replace(size=bottom - top),
-        product.k,
-        product.n._replace(size=right - left),
-    )
-
-    depth = _even_step(k.size, _DEPTH, width)
-    packs_b = n.b != size or (m.size > 2 * rows and depth * abs(k.b) > _L1_BYTES)
-    if not packs_b and abs(k.b) > 4 * panel_width * size and k.size * abs(k.b) > _BLOCK_BYTES:
-        depth = _STREAMING_DEPTH
-    columns = _even_step(n.size, _BLOCK_BYTES // (depth * size), panel_width)
-    b_bytes = depth * size * (columns if packs_b else panel_width)
-    packs_a = abs(m.a) < abs(k.a) and depth * abs(k.a) > 4 * _L1_BYTES and m.size > rows
-    space = b_bytes + packs_a * depth * size * BAND
-    scratch = program.scratch((len(shares), space), np.dtype(np.uint8))
+    _, _, _, m, _, n = shares[0]  # the largest, which starts at the corner
     ragged = any((bottom - top) % rows for _, _, top, bottom, _, _ in shares)
+
+    # Packing pays when many rows of `a` would each fetch a scattered panel from beyond L1.
+    depth = _even_step(k.size, _DEPTH, width)
+    spread = abs(k.b) / (panel_width * size)
+    rereads = m > (_FEW_ROWS if spread > 1 else 8 * _FEW_ROWS) and depth * abs(k.b) > _L1_BYTES
+    column_stride = product.n.b if product.n.size > 1 else size
+    packs_b = column_stride != size or rereads
+    kept_rows = depth  # of `b` in the L2 cache, or of `out` if `b` only streams past it
+    if not packs_b and m <= _FEW_ROWS and spread > 4 and k.size * abs(k.b) > _BLOCK_BYTES:
+        depth, kept_rows = _STREAMING_DEPTH, m
+    columns = _even_step(n, _BLOCK_BYTES // (kept_rows * size), panel_width)
+    space = depth * size * (columns if packs_b else panel_width)
+
     blocking = Blocking(
         itemsize=size,
         tile_rows=rows,
@@ -249,13 +260,13 @@ def _by_tiles(program: Program, product: _Product) -> None:
         depth=depth,
         columns=columns,
         packs_b=packs_b,
-        b_packer=_packer(dtype, k.b, n.b if n.size > 1 else size),
-        a_packer=_packer(dtype, k.a, m.a) if packs_a else 0,
-        band_offset=b_bytes,
+        packer=_packer(dtype, k.b, column_stride),
         scratch_bytes=space if space > STACK_BYTES else 0,
     )
-    kernel = cache.load("matmul.blocked")
-    _launch(program, kernel, product, shares, blocking, scratch if space > STACK_BYTES else None)
+    scratch = product.out  # a stand-in, when the stack will do
+    if blocking.scratch_bytes:
+        scratch = program.scratch((len(shares), space), np.dtype(np.uint8))
+    _launch(program, cache.load("matmul.blocked"), product, shares, blocking, [scratch])
 
 
 def _tile_shape(m: int, n_vectors: int) -> tuple[int, int]:
@@ -300,13 +311,13 @@ def _launch(
     product: _Product,
     shares: list[Shape],
     blocking: Shape = (),
-    scratch: Ref | None = None,
+    scratch: Sequence[Ref] = (),
 ) -> None:
     a, b, out, addend, batch, m, k, n = product
     strides = m.a, k.a, k.b, n.b, m.out, n.out, m.addend, n.addend
     params = [*blocking, k.size, addend is not None, len(batch), *strides]
     params += itertools.chain(*reversed(batch), *shares)
-    program.launch(kernel, [a, b, out, addend or out, scratch or out], params, len(shares))
+    program.launch(kernel, [a, b, out, addend or out, *scratch], params, len(shares))
 
 
 def _round_up(size: int, unit: int) -> int:

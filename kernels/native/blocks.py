@@ -24,9 +24,6 @@ class Matrix(NamedTuple):
     def starting_at(self, row: Extent, column: Extent) -> "Matrix":
         return self._replace(address=self.at(row, column))
 
-    def transposed(self) -> "Matrix":
-        return Matrix(self.address, self.column_stride, self.row_stride)
-
     def unless(self, condition: Lanes, other: "Matrix") -> "Matrix":
         return Matrix(*(select(condition, theirs, mine) for mine, theirs in zip(self, other)))
 
@@ -57,19 +54,20 @@ class Block(NamedTuple):
         addend = self.addend.unless(start > 0, self.out)
         return self._replace(a=a, b=b, addend=addend, k=count, adds=self.adds | (start > 0))
 
-    def hand_to(self, kernel: Lanes) -> None:
-        call_kernel(kernel, *self.a, *self.b, *self.out, *self.addend, *self[4:])
+    def hand_to(self, kernel: Lanes, next_a: Matrix) -> None:
+        """Has a kernel multiply the block, and prefetch `next_a`."""
+        call_kernel(kernel, *self.a, *self.b, *self.out, *self.addend, *next_a, *self[4:])
 
     @staticmethod
-    def read(table: Lanes) -> "Block":
-        """The block that was handed to this kernel."""
-        *matrices, m, k, n, adds = words(table, 16)
-        a, b, out, addend = (Matrix(*matrices[i : i + 3]) for i in range(0, 12, 3))
-        return Block(a, b, out, addend, m, k, n, adds != 0)
+    def read(table: Lanes) -> tuple["Block", Matrix]:
+        """What was handed to this kernel."""
+        *matrices, m, k, n, adds = words(table, 19)
+        a, b, out, addend, next_a = (Matrix(*matrices[i : i + 3]) for i in range(0, 15, 3))
+        return Block(a, b, out, addend, m, k, n, adds != 0), next_a
 
 
 def call_kernel(address: Lanes, *arguments: Lanes) -> None:
-    """Calls a kernel with a table of words. Apart, kernels compile once and keep their registers."""
+    """Calls a kernel with a table of words. Kept apart, it compiles once for all callers."""
     table = on_stack(8 * len(arguments))
     for index, argument in enumerate(arguments):
         store(table + 8 * index, argument.astype(np.int64))

@@ -49,7 +49,10 @@ def _each_product(operands: Lanes, params: Lanes, task: Lanes) -> Iterator[Block
 
 
 def blocked() -> Callable[..., int]:
-    """A product by tiles. A block of `b` waits in the L2 cache while bands of `a` cross it."""
+    """A product by tiles. A block of `b` waits in the L2 cache while bands of `a` cross it.
+
+    `a` is read where it lies, whatever its strides: prefetching it is cheaper than packing it.
+    """
 
     @kernel
     def multiply(operands: Lanes, params: Lanes, task: Lanes) -> None:
@@ -57,7 +60,6 @@ def blocked() -> Callable[..., int]:
         scratch = word(operands, 4) + task * plan.scratch_bytes
         space = select(plan.scratch_bytes > 0, scratch, on_stack(STACK_BYTES))
         panels = Matrix(space, plan.itemsize * plan.panel_width, plan.itemsize * plan.depth)
-        packed_a = Matrix(space + plan.band_offset, plan.itemsize * BAND, plan.itemsize)
         with (
             _each_product(operands, params + 8 * len(plan), task) as product,
             _pieces(product.n, plan.columns) as columns,
@@ -67,14 +69,11 @@ def blocked() -> Callable[..., int]:
             in_place = select(plan.packs_b != 0, 0, block.n & -plan.panel_width)
             rest = block.columns(in_place, block.n - in_place)
             with when(rest.n > 0):
-                pack(plan.b_packer, rest.b, rest.k, rest.n, panels, plan.panel_width)
+                pack(plan.packer, rest.b, rest.k, rest.n, panels, plan.panel_width)
             with _pieces(block.m, BAND) as rows:
-                band = block.rows(*rows)
-                with when(plan.a_packer != 0):
-                    pack(plan.a_packer, band.a.transposed(), band.k, band.m, packed_a, constant(BAND))
-                band = band._replace(a=band.a.unless(plan.a_packer != 0, packed_a.transposed()))
-                _cover(band._replace(n=in_place), plan)
-                _cover(band.columns(in_place, rest.n)._replace(b=panels), plan)
+                band, next_a = block.rows(*rows), _next_band(block, rows[0], plan)
+                _cover(band._replace(n=in_place), next_a, plan)
+                _cover(band.columns(in_place, rest.n)._replace(b=panels), next_a, plan)
 
     return multiply
 
@@ -86,16 +85,25 @@ def _pieces(size: Lanes, step: Lanes | int) -> Iterator[tuple[Lanes, Lanes]]:
         yield start, least(size - start, step)
 
 
-def _cover(band: Block, plan: Blocking) -> None:
+def _next_band(block: Block, top: Lanes, plan: Blocking) -> Matrix:
+    """The part of `a` that is needed next. If it is one run of memory, a strip walks its share."""
+    a = block.a.starting_at(top + BAND, 0)
+    a = a.unless(top + BAND >= block.m, block.a.starting_at(0, block.k))
+    dense = a.row_stride == block.k * a.column_stride
+    return a._replace(column_stride=a.column_stride * select(dense, plan.tile_rows, 1))
+
+
+def _cover(band: Block, next_a: Matrix, plan: Blocking) -> None:
     """Multiplies by tall tiles, and ends with one or two short ones if that wastes fewer rows."""
     with when(band.n > 0):
         rest = band.m % plan.tile_rows
         two = (rest > 0) & (band.m > rest) & (rest + plan.tile_rows <= 2 * SHORT_TILE)
         short = select(two, rest + plan.tile_rows, select(rest <= SHORT_TILE, rest, 0))
         with when(short < band.m):
-            band._replace(m=band.m - short).hand_to(plan.tall_tiles)
+            band._replace(m=band.m - short).hand_to(plan.tall_tiles, next_a)
         with when(short > 0):
-            band.rows(band.m - short, short).hand_to(plan.short_tiles)
+            top = band.m - short
+            band.rows(top, short).hand_to(plan.short_tiles, next_a.starting_at(top, 0))
 
 
 def tiny(dtype: DType) -> Callable[..., int]:

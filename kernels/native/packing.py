@@ -1,7 +1,7 @@
 """Copies a block of a matrix into panels, which a tile reads from start to end.
 
-A panel holds `panel_width` columns, row after row, and has room for a whole number of vectors
-each way. There is a kernel for each way in which the source may lie, and other kernels call them.
+A panel holds `panel_width` columns, row after row, and has room for a whole number of
+vectors each way. There is a packer, a kernel, for each way in which the source may lie.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from tape.kernels import target
 from tape.kernels.layout import DType
 from tape.kernels.native.blocks import Matrix, call_kernel
 from tape.kernels.native.lanes import Lanes, constant, kernel, least, loop, shuffle, when
-from tape.kernels.native.memory import first_lanes, gather, load, prefetch, store, words
+from tape.kernels.native.memory import first_lanes, gather, load, store, words
 
 _STREAMS = 16  # how many rows of the source to read side by side
 

@@ -7,8 +7,11 @@ import numpy as np
 from tape.kernels import target
 from tape.kernels.layout import DType
 from tape.kernels.native.blocks import Block, Extent, Matrix
-from tape.kernels.native.lanes import Cell, Lanes, constant, fma, kernel, least, loop, when
+from tape.kernels.native.lanes import Cell, Lanes, constant, fma, kernel, least, loop, select, when
 from tape.kernels.native.memory import first_lanes, gather, load, on_stack, prefetch, store
+
+_CACHE_LINE = 64
+_PREFETCH_FROM = 32  # terms of a sum that takes long enough to hide the fetching of its output
 
 
 class Tile:
@@ -22,14 +25,22 @@ class Tile:
         self.sums = [[Cell(zero) for _ in range(vectors)] for _ in range(rows)]
 
     def accumulate(
-        self, a_rows: Sequence[Lanes], a_step: Extent, b: Lanes, b_step: Extent, depth: Extent
+        self,
+        a_rows: Sequence[Lanes],
+        a_step: Extent,
+        b: Matrix,
+        depth: Extent,
+        upcoming: tuple[Lanes, Extent] | None = None,
     ) -> None:
         """Adds `depth` outer products, of an element from each of `a_rows` and a row of `b`.
 
-        Nothing is masked: at an edge, repeat a row of `a` and pad the rows of `b`.
+        Nothing is masked: at an edge, repeat a row of `a` and pad the rows of `b`. `upcoming` is
+        the start and the step of memory to prefetch meanwhile.
         """
         with loop(0, depth) as p:
-            b_row = [load(b + p * b_step + at, self.dtype, self.width) for at in self.offsets]
+            if upcoming:
+                prefetch(upcoming[0] + p * upcoming[1])
+            b_row = [load(b.at(p, 0) + at, self.dtype, self.width) for at in self.offsets]
             for a_row, sums in zip(a_rows, self.sums):
                 x = load(a_row + p * a_step, self.dtype).spread(self.width)
                 for y, total in zip(b_row, sums):
@@ -86,12 +97,16 @@ def tiles(dtype: DType, rows: int, vectors: int) -> Callable[..., int]:
 
     @kernel
     def multiply(table: Lanes, _: Lanes, __: Lanes) -> None:
-        a, b, out, addend, m, k, n, adds = Block.read(table)
+        (a, b, out, addend, m, k, n, adds), next_a = Block.read(table)
         with loop(0, m, rows) as i:
             a_rows = [a.at(least(i + r, m - 1), 0) for r in range(rows)]
             with loop(0, n, panel_width) as j:
                 tile = Tile(dtype, rows, vectors)
-                tile.accumulate(a_rows, a.column_stride, b.at(0, j), b.row_stride, k)
+                with when(k > _PREFETCH_FROM), loop(i, least(i + rows, m)) as row:
+                    for at in range(0, vectors * target.VECTOR_BYTES, _CACHE_LINE):
+                        prefetch(out.at(row, j) + at)
+                upcoming = next_a.at(i, 0), select(j == 0, next_a.column_stride, 0)
+                tile.accumulate(a_rows, a.column_stride, b.starting_at(0, j), k, upcoming)
                 tile.write(out.starting_at(i, j), m - i, n - j, addend.starting_at(i, j), adds)
 
     return multiply

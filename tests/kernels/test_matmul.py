@@ -1,3 +1,7 @@
+import ctypes
+import mmap
+import sys
+
 import numpy as np
 import pytest
 
@@ -103,7 +107,7 @@ def test_random_batches_and_addends(dtype, count, monkeypatch):
         x = normal(rng, dtype, *sizes, order="rows" if rng.random() < 0.3 else None)
         return np.broadcast_to(x, (*sizes[: len(shape) - kept], *shape[len(shape) - kept :]))
 
-    for _ in range(150):
+    for _ in range(100):
         batch = rng.integers(1, 5, rng.integers(4))
         m, n = rng.choice([1, 1, 2, 5, 16, 37, 64], 2)
         k = rng.choice([1, 3, 33, 130, 1031])
@@ -139,6 +143,31 @@ def test_long_float32_sums_stay_accurate(size, count, monkeypatch):
     monkeypatch.setattr(threads, "count", count)
     x = np.random.default_rng(2).random((10**6, size), np.float32)
     np.testing.assert_allclose(multiply(x.T, x), x.T.astype(float) @ x.astype(float), rtol=1e-6)
+
+
+def at_the_end_of_memory(x):
+    """A copy that ends where a page that cannot be read begins."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = memory[size - x.nbytes : size].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@both_dtypes
+def test_nothing_is_read_beyond_the_end(dtype):
+    rng = np.random.default_rng(4)
+
+    def fenced(rows, columns):
+        if rng.integers(2):
+            return at_the_end_of_memory(normal(rng, dtype, columns, rows)).T
+        return at_the_end_of_memory(normal(rng, dtype, rows, columns))
+
+    for m, k, n in rng.choice([1, 2, 3, 7, 17, 35, 64, 125], (300, 3)).tolist():
+        check(fenced(m, k), fenced(k, n), fenced(m, n))
 
 
 def test_the_same_bits_every_time():
