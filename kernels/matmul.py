@@ -29,7 +29,7 @@ _FEW_ROWS = 32  # of `a`: too few to repay packing `b`
 _LONG_SUM = 8192  # terms; longer sums are split, to stay accurate
 _PARTIAL_SUMS = 4 << 20  # the most elements that such a split may hold
 _TINY_STEPS = 64  # the most work that the tiny tile does sooner than the others
-_GRAIN = 24_000  # vector operations that repay a thread
+_GRAIN = 16_000  # vector operations that repay a thread
 _SET_UP_COST = 100  # of each product in a batch, in vector operations
 _READ_COST = 4  # of a vector from beyond the L1 cache, in vector operations
 
