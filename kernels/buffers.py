@@ -5,22 +5,27 @@ memory of one that dies waits here for the next of its size, the most recently u
 The pool takes no lock: a buffer changes hands in one list or dict operation.
 """
 
+import ctypes
 import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from tape.kernels.layout import Array, Layout
+from tape.kernels.layout import Array, Layout, contiguous
+
+# Not an ndarray, or NumPy would have views refer to it and not to the array that we lend.
+Block: TypeAlias = "ctypes.Array[ctypes.c_char]"
 
 ALIGNMENT = 64
 POOLED_FROM = 32 << 10  # bytes; below this, malloc keeps the memory warm and costs less
 IDLE_LIMIT = 1 << 30  # the most bytes that may lie idle
 HEADROOM = 1.5  # lent and idle bytes together stay within this multiple of the most ever lent
 
-_idle: defaultdict[int, list[memoryview]] = defaultdict(list)
-_lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+_idle: defaultdict[int, list[Block]] = defaultdict(list)
+_lent: dict[int, tuple[weakref.ref[Array], Block]] = {}
 idle_bytes = 0
 _pool_bytes = 0
 _most_lent = 0
@@ -49,6 +54,20 @@ def allocator(layout: Layout) -> Callable[[], Array]:
     return allocate
 
 
+def copy_of(array: Array) -> Array:
+    """A contiguous copy, in pooled memory if it is large."""
+    if array.nbytes < POOLED_FROM:
+        return array.copy()
+    result = allocator(contiguous(array.shape, array.dtype))()
+    result[...] = array
+    return result
+
+
+def owns_memory(array: Array) -> bool:
+    """Whether the array is no view of something else."""
+    return array.base is None or isinstance(array.base, ctypes.Array)
+
+
 def release(keep: float = 0) -> None:
     """Gives idle memory back, the largest buffers first, until at most `keep` bytes remain."""
     global idle_bytes, _pool_bytes
@@ -65,15 +84,14 @@ def _size_class(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
-def _new_block(size: int) -> memoryview:
+def _new_block(size: int) -> Block:
     global _pool_bytes, _most_lent
     lent = _pool_bytes - idle_bytes + size
     release(keep=HEADROOM * max(_most_lent, lent) - lent)
     memory = np.empty(size + ALIGNMENT, np.uint8)
     _pool_bytes += size
     _most_lent = max(_most_lent, lent)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].data
+    return (ctypes.c_char * size).from_buffer(memory.data, -memory.ctypes.data % ALIGNMENT)
 
 
 def _take_back(watcher: "weakref.ref[Array]") -> None:

@@ -23,8 +23,8 @@ from tape.kernels.layout import DType, Layout, Shape, broadcast_strides, contigu
 from tape.kernels.program import Program, Ref
 
 CHEAP = frozenset(
-    "constant cast add subtract multiply chain negative abs square maximum minimum where sign "
-    "equal not_equal less less_equal greater greater_equal isnan isinf isfinite relu "
+    "constant cast add subtract multiply chain negative absolute square maximum minimum where sign "
+    "equal not_equal less less_equal greater greater_equal isnan isinf isfinite relu clip "
     "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift".split()
 )  # bodies of an instruction or three
 

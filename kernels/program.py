@@ -37,6 +37,10 @@ class Ref(NamedTuple):
     def view(self, shape: Shape, strides: Shape, offset: int = 0) -> "Ref":
         return Ref(self.buffer, self.offset + offset, layout(shape, self.layout.dtype, strides))
 
+    def reshape(self, shape: Shape) -> "Ref":
+        """A contiguous array in another shape."""
+        return Ref(self.buffer, self.offset, contiguous(shape, self.layout.dtype))
+
 
 class KernelFailure(Exception):
     """A launch refused its input. `label` is what `Program.label` was when it was added."""

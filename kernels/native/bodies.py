@@ -33,7 +33,7 @@ hypot = partial(call_libm, "hypot")
 sqrt = partial(call_llvm, "sqrt")
 copysign = partial(call_llvm, "copysign")
 
-subtract, divide, negative, abs = operator.sub, operator.truediv, operator.neg, operator.abs
+subtract, divide, negative, absolute = operator.sub, operator.truediv, operator.neg, operator.abs
 equal, less, less_equal = operator.eq, operator.lt, operator.le
 not_equal, greater, greater_equal = operator.ne, operator.gt, operator.ge
 bitwise_and, bitwise_or, bitwise_xor = operator.and_, operator.or_, operator.xor
@@ -62,6 +62,10 @@ def maximum(a: Lanes, b: Lanes) -> Lanes:
 
 def minimum(a: Lanes, b: Lanes) -> Lanes:
     return select((b < a) | isnan(b), b, a)
+
+
+def clip(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    return minimum(maximum(x, low), high)
 
 
 def relu(x: Lanes) -> Lanes:

@@ -1,0 +1,141 @@
+"""`custom_gradient`: a function that brings its own rule, as a closure over what it computed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tape.eager import trees
+from tape.eager.context import entered, local
+from tape.eager.definition import Attrs, Layouts, OpDef, Plan
+from tape.eager.errors import GradientError
+from tape.eager.execute import apply_all
+from tape.eager.recording import ForwardOp
+from tape.eager.spec import TensorSpec
+from tape.eager.tensor import Tensor, next_id, snapshot, wrap
+from tape.gradients.registry import Gradients
+from tape.kernels.layout import Layout
+from tape.ops.casts import asarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Closure:
+    """The rule of one call. `pull(*grads)` gives a gradient for each of the op's sources."""
+
+    name: str
+    outputs: int
+    pull: Callable[..., Sequence[Any]]
+    in_ops: bool  # whether all that it holds was computed by ops, and can be differentiated
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class _CustomGradient(OpDef):
+    """Passes its first inputs through. Their gradients go, by a `Closure`, to the other inputs."""
+
+    cacheable = False
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        count = len(outputs)
+        return Plan(
+            self, attrs, inputs, inputs[:count], lambda *x: x[:count] if count > 1 else x[0]
+        )
+
+
+def _passed(*inputs: Layout, rule: Closure) -> list[TensorSpec]:
+    return [TensorSpec(x.shape, x.dtype) for x in inputs[: rule.outputs]]
+
+
+def _custom_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
+    closure: Closure = op.attrs["rule"]
+    if not closure.in_ops and (on_exit := local.scope.on_exit):
+        for source in op.inputs[closure.outputs :]:
+            on_exit(source)  # the closure holds what NumPy made of these
+    results = [*[None] * closure.outputs, *closure.pull(*grads)]
+    captured = range(len(results), len(op.inputs))
+    if any(map(op.needs_gradient, captured)):
+        problem = f"{closure} has a custom gradient, but uses a watched value that is no argument"
+        raise GradientError(problem, "Pass the value as a positional argument, with its gradient.")
+    return results + [None] * len(captured)
+
+
+CUSTOM_GRADIENT = _CustomGradient("CustomGradient", _passed, lambda *x, rule: x[: rule.outputs])
+CUSTOM_GRADIENT.gradient, CUSTOM_GRADIENT.reads = _custom_gradient, "inputs"
+
+
+def attach(rule: Closure, values: Sequence[Tensor], sources: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The values again, now depending on the sources through `rule` and in no other way."""
+    detached = [wrap(x._data, x._layout) for x in map(snapshot, values)]
+    return apply_all(CUSTOM_GRADIENT, [*detached, *sources], {"rule": rule})
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator for a function that returns `(result, gradient_function)`.
+
+    `gradient_function` takes a gradient for each output, and returns one, or None, for each
+    positional argument. Keyword arguments are settings, and have no gradient.
+    """
+    name = getattr(function, "__name__", type(function).__name__)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten(args)
+        leaves = [asarray(x) if hasattr(x, "__array__") else x for x in leaves]
+        places = [place for place, x in enumerate(leaves) if isinstance(x, Tensor)]
+        sources = [snapshot(leaves[place]) for place in places]
+        call = functools.partial(function, *structure.unflatten(leaves), **kwargs)
+        returned, in_ops, captured = _observe(call, sources)
+        if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
+            raise GradientError(f"{name} must return (result, gradient_function)")
+        result, gradient_function = returned
+        values, outputs = trees.flatten(result)
+
+        def pull(*grads: Tensor) -> list[Any]:
+            grad = outputs.unflatten(grads)
+            given = gradient_function(*(grad if type(grad) in (tuple, list) else [grad]))
+            flat = _per_leaf(name, given, structure)
+            return [flat[place] for place in places]
+
+        rule = Closure(name, len(values), pull, in_ops)
+        return outputs.unflatten(attach(rule, [*map(asarray, values)], sources + captured))
+
+    return wrapper
+
+
+def _per_leaf(name: str, given: Any, structure: trees.Structure) -> list[Any]:
+    arguments = structure.children()
+    if type(given) not in (tuple, list) or (
+        len(arguments) == 1 and not _is_wrapped(given, structure)
+    ):
+        given = (given,)
+    if len(given) != len(arguments):
+        problem = f"returned {len(given)} gradients for {len(arguments)} arguments"
+        raise GradientError(f"the gradient function of {name} {problem}")
+    flat: list[Any] = []
+    for argument, grad in zip(arguments, given):
+        flat += [None] * argument.num_leaves if grad is None else argument.flatten_up_to(grad)
+    return flat
+
+
+def _is_wrapped(given: Sequence[Any], structure: trees.Structure) -> bool:
+    """Whether a sequence lists the arguments' gradients, and is not the only argument's own."""
+    only = structure.child(0)
+    return only.is_leaf() or (len(given) == 1 and type(given) is not only.type)
+
+
+def _observe(call: Callable[[], Any], sources: list[Tensor]) -> tuple[Any, bool, list[Tensor]]:
+    """Calls a function that may use NumPy. Also gives whether it kept to ops, and a stand-in for
+    each tracked value that it used besides the sources, so that a walk which needs one objects."""
+    scope, newest = local.scope, next_id()
+    starts = [len(tape.records) for tape in scope.tapes]
+    exited: list[Tensor] = []
+    with entered(scope.replace(on_exit=exited.append)):
+        returned = call()
+    used = {x._id for x in exited}
+    for tape, start in zip(scope.tapes, starts):
+        used.update(id for _, ids, _, _ in tape.records[start:] for id in ids)
+    blank = snapshot(asarray(0.0))
+    outside = sorted({id for id in used if id < newest} - {x._id for x in sources})
+    stand_ins = [wrap(blank._data, blank._layout, id) for id in outside]
+    return returned, not exited, [x for x in stand_ins if any(t.tracks(x) for t in scope.tapes)]

@@ -1,0 +1,152 @@
+"""Calls one record's rule, checks what it returns, and gives that its input's shape and dtype."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from tape.eager.context import entered, local
+from tape.eager.errors import GradientError
+from tape.eager.execute import apply_all
+from tape.eager.location import locate
+from tape.eager.recording import DROPPED, ForwardOp, Record, new_keeper
+from tape.eager.spec import TensorSpec, shapes_differ
+from tape.eager.tensor import Foreign, Tensor, from_array
+from tape.eager.user_ops import UserOp
+from tape.gradients.registry import BUILT_IN, Rule
+from tape.gradients.sums import Piece, Rows
+from tape.kernels.layout import Array, Layout, Shape
+from tape.ops.casts import asarray, astype
+from tape.ops.creation import zeros
+from tape.ops.shapes import reshape
+
+
+class NotInOps(BaseException):
+    """A rule left the world of ops while something was following them."""
+
+
+def rule_for(record: Record) -> Rule:
+    keeper, _, _, site = record
+    op, overrides = keeper.plan.op, local.scope.rules or {}
+    if rule := keeper.rule or overrides.get(op.name) or op.gradient:
+        return rule
+    advice = "Give it one with tape.register_gradient, or call tape.not_differentiable."
+    raise GradientError(f"{op.name} has no gradient rule", advice, site)
+
+
+def input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
+    """For each input, its gradient if it needs one and has one, and otherwise None."""
+    keeper, _, _, site = record
+    rule = rule_for(record)
+    try:
+        if rule in BUILT_IN:
+            results = rule(ForwardOp(record), *grads)
+        else:
+            results = _call_users(rule, record, grads)
+        return [
+            _restore(result, x) if needed and result is not None else None
+            for result, x, needed in zip(results, keeper.plan.inputs, keeper.tracked)
+        ]
+    except Exception as error:
+        error.add_note(f"in the gradient of {keeper.plan.op.name} ({locate(site)})")
+        raise
+
+
+def with_values(record: Record, tensors: Sequence[Tensor]) -> Record:
+    """The record with other tensors as its inputs and outputs. Those it dropped stay dropped."""
+    keeper, _, values, site = record
+    plan = keeper.plan.describing([x._layout for x in tensors])
+    data = [DROPPED if old is DROPPED else x._data for x, old in zip(tensors, values)]
+    keeper = new_keeper(plan, keeper.tracked, "nothing", keeper.rule)
+    return keeper, tuple([x._id for x in tensors]), tuple(data), site
+
+
+def _restore(grad: Any, x: Layout) -> Any:
+    """Undoes broadcasting and promotion."""
+    if isinstance(grad, Piece | Rows):
+        return grad
+    shape = grad._layout.shape
+    if shape != x.shape:
+        extra = len(shape) - x.ndim
+        axes = [a for a, n in enumerate(shape) if a < extra or (x.shape[a - extra] == 1 != n)]
+        grad = reshape(grad.sum(tuple(axes), keepdims=True), x.shape)
+    return grad if grad._layout.dtype == x.dtype else astype(grad, x.dtype)
+
+
+def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
+    scope = local.scope
+    if not scope.tapes and not scope.interpreter:
+        return _checked(record, rule(ForwardOp(record), *grads))
+
+    def on_exit(tensor: Tensor) -> None:
+        if isinstance(tensor._data, Foreign) or any(t.tracks(tensor) for t in scope.all_tapes()):
+            raise NotInOps
+
+    try:
+        with entered(scope.replace(on_exit=on_exit)):
+            return _checked(record, rule(ForwardOp(record), *grads))
+    except NotInOps:
+        pass
+    return _as_one_op(rule, record, grads)
+
+
+def _checked(record: Record, results: Any) -> list[Tensor | None]:
+    plan, needs = record[0].plan, record[0].tracked
+    results = results if isinstance(results, tuple | list) else [results]
+    if len(results) != len(plan.inputs):
+        problem = f"returned {len(results)} gradients for {len(plan.inputs)} inputs"
+        raise GradientError(f"the rule of {plan.op.name} {problem}", "Give None for one with none.")
+    grads = [asarray(g) if need and g is not None else None for g, need in zip(results, needs)]
+    shapes = [x.shape for x in plan.inputs + plan.outputs]
+    for index, (grad, x) in enumerate(zip(grads, plan.inputs)):
+        if grad is not None and not _fits(grad.shape, x.shape, shapes):
+            problem = f"returned shape {grad.shape} for input {index}, of shape {x.shape}"
+            raise GradientError(f"the rule of {plan.op.name} {problem}")
+    return grads
+
+
+def _fits(given: Shape, own: Shape, shapes: list[Shape]) -> bool:
+    """Whether a gradient has its input's shape, or one that the op may have broadcast that to."""
+    padded = (1,) * (len(given) - len(own)) + own
+    return not shapes_differ(given, own) or (
+        len(given) == len(padded)
+        and all(
+            size == padded[axis]
+            or (padded[axis] == 1 and any(-axis <= len(s) and s[axis] == size for s in shapes))
+            for axis, size in enumerate(given, -len(given))
+        )
+    )
+
+
+def _as_one_op(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
+    """Runs a rule that uses NumPy as the kernel of an op, which can be looped over and replayed
+    like any other, but not differentiated."""
+    keeper, _, values, site = record
+    plan, forward = keeper.plan, ForwardOp(record)
+    if plan.op.name == "CustomGradient" and local.scope.tracer:  # its closure holds traced values
+        local.scope.tracer.abandon(f"the gradient of {plan.attrs['rule']} is not written in ops")
+    tensors = forward.inputs + forward.outputs
+    kept = [place for place, value in enumerate(values) if value is not DROPPED]
+    needed = [place for place, need in enumerate(keeper.tracked) if need]
+    specs = [TensorSpec(tensors[place].shape, tensors[place].dtype) for place in needed]
+
+    def kernel(*arrays: Array) -> list[Array]:
+        given = [*map(from_array, arrays)]
+        fresh = dict(zip(kept, given[count:]))
+        here = with_values(record, [fresh.get(place, x) for place, x in enumerate(tensors)])
+        here[0].rule = rule
+        results = input_gradients(here, given[:count])
+        return [
+            (zeros(spec.shape, spec.dtype) if results[place] is None else results[place])._data
+            for place, spec in zip(needed, specs)
+        ]
+
+    def refuse(*_: Any) -> NoReturn:
+        name = plan.attrs["rule"] if plan.op.name == "CustomGradient" else plan.op.name
+        problem = f"the gradient of {name} is not written in ops, so it serves first order"
+        advice = "Write it with tensors throughout, or register its kernel as an op with a rule."
+        raise GradientError(f"{problem} and reverse mode only", advice, site)
+
+    count = len(grads)
+    op = UserOp(f"{plan.op.name}Gradient", kernel, lambda *_: specs, register=False)
+    op.gradient, op.reads = refuse, "nothing"
+    results = dict(zip(needed, apply_all(op, [*grads, *(tensors[place] for place in kept)], {})))
+    return [results.get(place) for place in range(len(plan.inputs))]

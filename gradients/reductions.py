@@ -1,0 +1,97 @@
+"""Rules of the reductions, and of softmax and its relatives."""
+
+import math
+
+from tape.eager.recording import ForwardOp
+from tape.eager.spec import normalize_axes, reduced_shape
+from tape.eager.tensor import Tensor
+from tape.gradients.elementwise import times
+from tape.gradients.registry import Gradients, built_in, not_differentiable
+from tape.kernels.layout import Shape
+from tape.ops.casts import astype
+from tape.ops.creation import ones, ones_like
+from tape.ops.elementwise import chain, exp, isnan, where
+from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
+from tape.ops.softmax import one_hot, softmax
+
+for _name in "ArgMax", "ArgMin", "CheckLabels":
+    not_differentiable(_name)
+
+
+def _axes(op: ForwardOp) -> Shape:
+    return normalize_axes(op.name, op.attrs["axis"], op.inputs[0].ndim)
+
+
+def _kept(op: ForwardOp, reduced: Tensor) -> Tensor:
+    """Something in the output's shape, with the reduced axes back as axes of size 1."""
+    return reshape(reduced, reduced_shape(op.inputs[0].shape, _axes(op), keepdims=True))
+
+
+@built_in("Sum", "nothing")
+def sum_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    return [broadcast_to(_kept(op, grad), op.inputs[0].shape)]
+
+
+@built_in("Mean", "nothing")
+def mean_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    shape = op.inputs[0].shape
+    count = math.prod(shape[axis] for axis in _axes(op))
+    return [broadcast_to(_kept(op, grad) / max(count, 1), shape)]
+
+
+@built_in("Max", "all")
+@built_in("Min", "all")
+def extreme_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """Shared equally among the elements that attain the extreme."""
+    (x,), (y,) = op.inputs, op.outputs
+    attains = (x == _kept(op, y)) | isnan(x)
+    ties = astype(attains, grad.dtype).sum(_axes(op), keepdims=True)
+    return [where(attains, _kept(op, grad) / ties, 0.0)]
+
+
+@built_in("Prod", "inputs")
+def prod_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The product of the other elements. It is found without dividing, so zeros do no harm."""
+    axes = _axes(op)
+    front = range(len(axes))
+    x = moveaxis(op.inputs[0], axes, front)
+    factors = reshape(x, (math.prod(x.shape[: len(axes)]), *x.shape[len(axes) :]))
+    others = moveaxis(reshape(_product_of_others(factors), x.shape), front, axes)
+    return [times(_kept(op, grad), others)]
+
+
+def _product_of_others(x: Tensor) -> Tensor:
+    """Along the first axis, by pairing its halves until one element is left."""
+    size = x.shape[0]
+    if size < 2:
+        return ones_like(x)
+    if size % 2:
+        return _product_of_others(concat([x, ones((1, *x.shape[1:]), x.dtype)]))[:size]
+    first, second = x[: size // 2], x[size // 2 :]
+    other_pairs = _product_of_others(chain(first, second))
+    return concat([chain(other_pairs, second), chain(other_pairs, first)])
+
+
+@built_in("LogSumExp", "inputs")
+def logsumexp_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The softmax of the input, scaled by the output's gradient."""
+    return [times(_kept(op, grad), softmax(op.inputs[0], op.attrs["axis"]))]
+
+
+@built_in("Softmax", "outputs")
+def softmax_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    (y,) = op.outputs
+    return [times(grad - times(grad, y).sum(op.attrs["axis"], keepdims=True), y)]
+
+
+@built_in("LogSoftmax", "outputs")
+def log_softmax_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    return [grad - times(grad.sum(op.attrs["axis"], keepdims=True), exp(op.outputs[0]))]
+
+
+@built_in("CrossEntropy", "inputs")
+def cross_entropy_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The predicted probabilities less the true ones, averaged over the rows."""
+    logits, labels = op.inputs
+    error = softmax(logits) - one_hot(labels, logits.shape[-1])
+    return [times(grad / max(labels.size, 1), error)]

@@ -1,0 +1,43 @@
+"""Rules of the ops that rearrange: each undoes its op."""
+
+import itertools
+
+from tape.eager.execute import apply
+from tape.eager.recording import ForwardOp
+from tape.eager.spec import normalize_axes
+from tape.eager.tensor import Tensor
+from tape.gradients.registry import Gradients, built_in, not_differentiable
+from tape.ops.shapes import permute_dims, reshape
+from tape.ops.slicing import EVERYTHING, SLICE
+
+not_differentiable("StopGradient")
+
+
+@built_in("Identity", "nothing")
+@built_in("BroadcastTo", "nothing")
+def identity_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The walk sums every gradient back to its input's shape."""
+    return [grad]
+
+
+@built_in("Reshape", "nothing")
+def reshape_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    return [reshape(grad, op.inputs[0].shape)]
+
+
+@built_in("Transpose", "nothing")
+def transpose_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    axes = normalize_axes(op.name, op.attrs["axes"], grad.ndim)
+    return [permute_dims(grad, sorted(range(grad.ndim), key=axes.__getitem__))]
+
+
+@built_in("Concat", "nothing", fuse=False)
+def concat_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    axis = op.attrs["axis"] % grad.ndim
+    edges = itertools.accumulate((x.shape[axis] for x in op.inputs), initial=0)
+    return [
+        apply(SLICE, grad, key=(*[EVERYTHING] * axis, (start, stop, None)))
+        if op.needs_gradient(index)
+        else None
+        for index, (start, stop) in enumerate(itertools.pairwise(edges))
+    ]

@@ -1,0 +1,50 @@
+"""Runs a built-in rule as one compiled program, when nothing is following the backward pass.
+
+The program is traced from the rule itself, and includes undoing the broadcast and adding to the
+gradient so far. So there is no second, hand-fused copy of any rule to keep right.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tape.eager.families import Composite
+from tape.eager.recording import DROPPED, Record
+from tape.eager.tensor import Tensor, wrap
+from tape.gradients.invoke import input_gradients, with_values
+from tape.gradients.sums import Pending, accumulate
+from tape.kernels.layout import Kind, Layout, layout
+
+# The gradient so far, when there is none. No real gradient has its layout.
+ZERO = wrap(DROPPED, layout((0,), DROPPED.dtype, (0,), Kind.WEAK))
+
+
+class Shortcut(NamedTuple):
+    """`run(grad, first's gradient so far, last's, *values)` gives the new gradients of the first
+    and last tracked inputs (once, if they are one value), and then the parts for the `others`."""
+
+    run: Callable[..., Any]
+    layouts: tuple[Layout, ...]
+    others: tuple[int, ...]
+
+
+def compile_rule(
+    record: Record, grad: Layout, first: Layout | None, last: Layout | None, same: bool
+) -> Shortcut | None:
+    keeper = record[0]
+    plan = keeper.plan
+    if not plan.op.fuses_gradient or keeper.rule or first is None or last is None:
+        return None
+    ends = (keeper.first,) if same else (keeper.first, keeper.last)
+    others = tuple([i for i in range(keeper.first + 1, keeper.last) if keeper.tracked[i]])
+
+    def step(grad: Tensor, *tensors: Tensor) -> list[Tensor]:
+        so_far = zip(ends, tensors, (first, last))
+        pending: Pending = {end: total for end, total, x in so_far if x is not ZERO._layout}
+        for index, part in enumerate(input_gradients(with_values(record, tensors[2:]), [grad])):
+            if part is not None:
+                place = keeper.first if same and index == keeper.last else index
+                accumulate(pending, place, plan.inputs[index], part)
+        return [pending[index] for index in ends + others]
+
+    run, layouts = Composite.fuse(step, (grad, first, last, *plan.inputs, *plan.outputs))
+    return Shortcut(run, layouts, others)

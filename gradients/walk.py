@@ -1,0 +1,118 @@
+"""The backward pass: visit the records in reverse, and hand each gradient on to the inputs."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from tape.eager.context import local
+from tape.eager.recording import Record, new_keeper
+from tape.eager.recording import keeper as usual_keeper
+from tape.eager.tensor import Tensor, wrap
+from tape.gradients.invoke import input_gradients
+from tape.gradients.shortcuts import ZERO, compile_rule
+from tape.gradients.sums import Pending, SparseSum, accumulate, densify
+from tape.ops.creation import zeros
+
+
+def downstream(records: Iterable[Record], sources: Iterable[int]) -> tuple[list[Record], set[int]]:
+    """The records that depend on the sources, each tracking only the inputs that do, and the ids
+    of all the values that do."""
+    reached, result = set(sources), []
+    for record in records:
+        keeper, ids, values, site = record
+        needs = tuple([tracked and id in reached for tracked, id in zip(keeper.tracked, ids)])
+        if True not in needs:
+            continue
+        if needs != keeper.tracked:
+            plan = keeper.plan
+            if keeper.rule:
+                keeper = new_keeper(plan, needs, "all", keeper.rule)
+            else:
+                keeper = plan.keepers.get(needs) or usual_keeper(plan, needs)
+            record = keeper, ids, values, site
+        result.append(record)
+        reached.update([id for id, flows in zip(ids[len(needs) :], keeper.continues) if flows])
+    return result, reached
+
+
+def upstream(records: Sequence[Record], targets: Iterable[int]) -> tuple[list[Record], set[int]]:
+    """The records that the targets depend on, and the ids of all the values that they do."""
+    reached, result = set(targets), []
+    for record in reversed(records):
+        keeper, ids, _, _ = record
+        if True in keeper.continues and not reached.isdisjoint(ids[len(keeper.tracked) :]):
+            result.append(record)
+            reached.update([id for id, tracked in zip(ids, keeper.tracked) if tracked])
+    return result[::-1], reached
+
+
+def backward(records: list[Record], pending: Pending, sources: Collection[int]) -> Pending:
+    """Carries the gradients in `pending` back to the sources, and returns those that arrive.
+
+    It empties `records` as it goes, so that each value is freed once its last reader has run.
+    """
+    scope = local.scope
+    unobserved = scope.plain and not scope.tapes
+    found: Pending = {}
+    while records:
+        record = records.pop()
+        keeper, ids, values, _ = record
+        if keeper.continues != (True,):
+            _uncommon_step(record, pending, sources, found)
+            continue
+        grad = pending.pop(ids[-1], None)
+        if grad is None:
+            continue
+        if type(grad) is SparseSum:
+            grad = grad.dense()
+        if ids[-1] in sources:
+            found[ids[-1]] = grad
+        if not unobserved:
+            _step(record, [grad], pending)
+            continue
+
+        first, last = ids[keeper.first], ids[keeper.last]
+        a, b = pending.get(first, ZERO), pending.get(last, ZERO)
+        key = grad._layout, a._layout, b._layout, first == last
+        try:
+            shortcut = keeper.shortcuts[key]
+        except KeyError:
+            shortcut = keeper.shortcuts[key] = compile_rule(record, *key)
+        if shortcut is None:
+            _step(record, [grad], pending)
+            continue
+        run, layouts, others = shortcut
+        results = run(grad._data, a._data, b._data, *values)
+        if len(layouts) == 1:
+            pending[first] = wrap(results, layouts[0])
+            continue
+        pending[first] = wrap(results[0], layouts[0])
+        if first != last:
+            pending[last] = wrap(results[1], layouts[1])
+        for place, index in enumerate(others, -len(others)) if others else ():
+            accumulate(pending, ids[index], layouts[place], wrap(results[place], layouts[place]))
+    found.update({id: pending[id] for id in sources if id in pending})
+    return found
+
+
+def _step(record: Record, grads: Sequence[Tensor], pending: Pending) -> None:
+    keeper, ids, _, site = record
+    origin, local.origin = local.origin, site  # the rule's ops and errors belong to that line
+    try:
+        for id, x, part in zip(ids, keeper.plan.inputs, input_gradients(record, grads)):
+            if part is not None:
+                accumulate(pending, id, x, part)
+    finally:
+        local.origin = origin
+
+
+def _uncommon_step(
+    record: Record, pending: Pending, sources: Collection[int], found: Pending
+) -> None:
+    """For an op that stops gradients, or has several outputs, of which unused ones get zeros."""
+    keeper, ids, _, _ = record
+    outputs = ids[len(keeper.tracked) :]
+    arrived = {id: densify(pending.pop(id)) for id in outputs if id in pending}
+    found.update({id: grad for id, grad in arrived.items() if id in sources})
+    if arrived and True in keeper.continues:
+        layouts = zip(outputs, keeper.plan.outputs)
+        grads = [arrived[id] if id in arrived else zeros(x.shape, x.dtype) for id, x in layouts]
+        _step(record, grads, pending)

@@ -1,0 +1,1 @@
+"""`GradientTape`, the transforms that are built on it, and their diagnostics."""

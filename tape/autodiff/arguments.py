@@ -1,0 +1,99 @@
+"""What goes into a transform and what comes out: nested arrays, floats and tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.eager import trees
+from tape.eager.context import local
+from tape.eager.errors import ArgumentError, DTypeError, ShapeError
+from tape.eager.spec import shapes_differ
+from tape.eager.tensor import Tensor, from_array, snapshot, wrap
+from tape.gradients.sums import Pending, accumulate, densify
+from tape.ops.casts import asarray, astype, identity
+from tape.ops.creation import ones_like, zeros
+
+
+def require_differentiable(x: Tensor, root: str, structure: trees.Structure, index: int) -> None:
+    if x._layout.dtype.kind not in "fc":
+        problem = f"{trees.leaf_name(root, structure, index)} has the dtype {x.dtype}"
+        advice = "Convert it to floats, and write 1.0 for 1."
+        raise DTypeError(f"{problem}, and an integer or a bool has no gradient", advice)
+
+
+def as_sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
+    """A new tensor for each leaf, so that no other use of the same value is mistaken for it."""
+    leaves, structure = trees.flatten(tree)
+    observed = not is_outermost()
+    sources = []
+    for index, leaf in enumerate(leaves):
+        try:
+            x = leaf if type(leaf) is Tensor else asarray(leaf)
+        except DTypeError as error:
+            raise DTypeError(
+                f"{trees.leaf_name(root, structure, index)}: {error.args[0]}"
+            ) from None
+        require_differentiable(x, root, structure, index)
+        sources.append(identity(x) if observed else wrap(x._data, x._layout))
+    return sources, structure
+
+
+def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Structure) -> list[Any]:
+    """The leaves of a tree of tangents or cotangents, each as its like is, or None."""
+    try:
+        leaves = structure.flatten_up_to(tree)
+    except ValueError:
+        leaves, given = trees.flatten(tree)
+        if given.num_leaves != len(like) or given.paths() != structure.paths():  # [a] is (a,)
+            raise ArgumentError(f"{root} has the structure {given}, not {structure}") from None
+    results = [None if leaf is None else asarray(leaf) for leaf in leaves]
+    for index, (result, x) in enumerate(zip(results, like)):
+        if result is not None and shapes_differ(result.shape, x.shape):
+            name = trees.leaf_name(root, structure, index)
+            raise ShapeError(f"{name} has the shape {result.shape}, not {x.shape}")
+    return [r if r is None else astype(r, x.dtype, copy=False) for r, x in zip(results, like)]
+
+
+def cotangents(root: str, targets: Any, weights: Any) -> Pending:
+    """The gradients from which a walk starts: ones, wherever there is no weight."""
+    leaves, structure = trees.flatten(targets)
+    tensors = [*map(asarray, leaves)]
+    given = [None] * len(leaves) if weights is None else matching(root, weights, tensors, structure)
+    seeds: Pending = {}
+    for x, weight in zip(tensors, given):
+        if x.dtype.kind in "fc":
+            accumulate(seeds, x._id, x._layout, seed(x) if weight is None else weight)
+    return seeds
+
+
+def seed(target: Tensor) -> Tensor:
+    return ones_like(target) if target._layout.shape else from_array(np.array(1, target.dtype))
+
+
+def gradient_or_zeros(found: Pending, source: Tensor) -> Tensor:
+    """A handle of its own, since two sources may be sent the same gradient."""
+    grad = found.get(source._id)
+    return zeros(source.shape, source.dtype) if grad is None else snapshot(densify(grad))
+
+
+def is_outermost() -> bool:
+    """Whether no tape or transform is following this thread's ops."""
+    scope = local.scope
+    return not scope.tapes and not scope.interpreter
+
+
+def wants_numpy(arguments: Any) -> bool:
+    """Whether a transform's results go back to plain NumPy code, which gave it these arguments."""
+    if not is_outermost():
+        return False
+    found = False
+    for leaf in trees.flatten(arguments)[0]:
+        if isinstance(leaf, Tensor):
+            return False
+        found = found or isinstance(leaf, float | complex) or hasattr(leaf, "__array__")
+    return found
+
+
+def to_numpy(results: Any) -> Any:
+    return trees.map_leaves(lambda x: x.numpy() if isinstance(x, Tensor) else x, results)

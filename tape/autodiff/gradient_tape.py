@@ -1,0 +1,136 @@
+"""`GradientTape`: records ops in a block, and differentiates them afterwards."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+from tape.autodiff import causes
+from tape.autodiff.arguments import cotangents, gradient_or_zeros, require_differentiable
+from tape.eager import trees
+from tape.eager.context import entered, local
+from tape.eager.errors import ArgumentError, DTypeError, GradientError
+from tape.eager.recording import ForwardOp, Recorder
+from tape.eager.tensor import Tensor
+from tape.gradients.invoke import rule_for
+from tape.gradients.walk import backward, downstream, upstream
+
+
+class GradientTape:
+    """Records the ops in its `with` block that use a variable or a watched tensor.
+
+    It gives one `gradient` and frees its values as it does, unless it is `persistent`.
+    """
+
+    def __init__(self, persistent: bool = False, watch_variables: bool = True) -> None:
+        self._persistent, self._watch_variables = persistent, watch_variables
+        self._recorder = Recorder(watch_variables)
+        self._used_up = self._in_block = False
+
+    def __enter__(self) -> Self:
+        if self._in_block:
+            raise GradientError("this tape is already recording", "Make another to nest.")
+        self._in_block = True
+        self._start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._in_block = False
+        self._stop()
+
+    @property
+    def records(self) -> list[ForwardOp]:
+        """The recorded ops, in order."""
+        return [*map(ForwardOp, self._recorder.records)]
+
+    def watch(self, *tensors: Any) -> None:
+        """Records, from now on, the ops that use these tensors. They may be nested."""
+        leaves = _sources("the tensor to watch", tensors[0] if len(tensors) == 1 else tensors)[0]
+        self._recorder.tracked.update(x._id for x in leaves)
+
+    @contextlib.contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Pauses this tape, and no other, in a block."""
+        was_recording = self._recorder in local.scope.tapes
+        self._stop()
+        try:
+            yield
+        finally:
+            if was_recording:
+                self._start()
+
+    def reset(self) -> None:
+        """Forgets all that was recorded and watched, so that the tape can be used again."""
+        self._recorder.clear()
+        self._recorder.watch_variables, self._used_up = self._watch_variables, False
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected: Literal["raise", "zero", "none"] = "raise",
+    ) -> Any:
+        """The gradient of `target` with respect to `sources`, in the structure of `sources`.
+
+        The elements of the target, or of several, are summed, weighted by `output_gradients`.
+        `unconnected` says what a source gives if the target does not depend on it.
+        """
+        if unconnected not in ("raise", "zero", "none"):
+            raise ArgumentError(
+                f'unconnected must be "raise", "zero" or "none", not {unconnected!r}'
+            )
+        if self._used_up:
+            advice = "Make it with persistent=True to ask for more than one."
+            raise GradientError("this tape has already given its gradient", advice)
+        recorder = self._recorder
+        leaves, structure = _sources("sources", sources)
+        wanted = {x._id for x in leaves}
+
+        # Everything that can be wrong with the call is found before the tape is used up.
+        tapes = [t for t in local.scope.tapes if self._persistent or t is not recorder]
+        with entered(local.scope.with_tapes(tuple(tapes))):
+            seeds = cotangents("output_gradients", target, output_gradients)
+            records, reached = upstream(downstream(recorder.records, wanted)[0], seeds)
+            for record in records:
+                rule_for(record)
+            for index, x in enumerate(leaves):
+                if x._id not in reached and unconnected == "raise":
+                    reason = causes.cause(recorder, seeds, x)
+                    raise causes.unconnected_error(_name(x, structure, index), reason)
+            if not self._persistent:
+                recorder.clear()
+                recorder.watch_variables, self._used_up = False, True
+            found = backward(records, seeds, wanted)
+
+            for index, x in enumerate(leaves):
+                if x._id not in found and unconnected == "raise":
+                    reason = "a gradient rule on the path returned None for it"
+                    raise causes.unconnected_error(_name(x, structure, index), reason)
+            return structure.unflatten(
+                gradient_or_zeros(found, x) if x._id in found or unconnected == "zero" else None
+                for x in leaves
+            )
+
+    def _start(self) -> None:
+        local.scope = local.scope.with_tapes((*local.scope.tapes, self._recorder))
+
+    def _stop(self) -> None:
+        tapes = [tape for tape in local.scope.tapes if tape is not self._recorder]
+        local.scope = local.scope.with_tapes(tuple(tapes))
+
+
+def _sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
+    leaves, structure = trees.flatten(tree)
+    for index, x in enumerate(leaves):
+        if not isinstance(x, Tensor):
+            problem = f"{trees.leaf_name(root, structure, index)} is a {type(x).__name__}"
+            advice = "Make it a tensor with tape.asarray, and compute with that."
+            raise DTypeError(f"{problem}, which a tape cannot follow", advice)
+        require_differentiable(x, root, structure, index)
+    return leaves, structure
+
+
+def _name(source: Tensor, structure: trees.Structure, index: int) -> str:
+    if name := getattr(source, "name", None):
+        return repr(name)
+    return "the source" if structure.is_leaf() else trees.leaf_name("sources", structure, index)

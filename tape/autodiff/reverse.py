@@ -1,0 +1,157 @@
+"""`grad`, `value_and_grad` and `vjp`: a tape around a function."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tape.autodiff import causes
+from tape.autodiff.arguments import (
+    as_sources,
+    cotangents,
+    gradient_or_zeros,
+    seed,
+    to_numpy,
+    wants_numpy,
+)
+from tape.eager import trees
+from tape.eager.context import local
+from tape.eager.errors import ArgumentError, DTypeError, ShapeError, UnconnectedError
+from tape.eager.location import locate
+from tape.eager.recording import Recorder
+from tape.eager.tensor import Tensor, snapshot
+from tape.gradients.sums import Pending
+from tape.gradients.walk import backward, upstream
+from tape.ops.casts import asarray
+
+Argnums = int | Sequence[int]
+
+
+class Recording:
+    """One call of a function, recorded as far as it depends on some of its arguments."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: Argnums,
+        has_aux: bool,
+    ) -> None:
+        places = _places(argnums, len(args))
+        self.sources, self.structure = as_sources("args", {place: args[place] for place in places})
+        self.places, self.single = places, isinstance(argnums, int)
+        self.recorder = Recorder(watch_variables=False)
+        self.recorder.tracked.update([x._id for x in self.sources])
+        # The function gets handles of its own, which it may assign to.
+        chosen = self.structure.unflatten(map(snapshot, self.sources))
+        scope = local.scope
+        local.scope = scope.with_tapes((*scope.tapes, self.recorder))
+        try:
+            result = f(*[chosen.get(place, arg) for place, arg in enumerate(args)], **kwargs)
+        finally:
+            local.scope = scope
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ArgumentError("with has_aux=True the function must return a pair: (result, aux)")
+        self.result, self.aux = result if has_aux else (result, None)
+
+    def pull_back(self, seeds: Pending, again: bool) -> Any:
+        """The gradients, in the structure of the chosen arguments. Unless it may be asked
+        `again`, the recording is freed on the way."""
+        if self.recorder.cuts:
+            self._refuse_cut_paths(seeds)
+        records = self.recorder.records
+        found = backward(records.copy() if again else records, seeds, {x._id for x in self.sources})
+        return self.arrange([gradient_or_zeros(found, x) for x in self.sources])
+
+    def arrange(self, leaves: Sequence[Any]) -> Any:
+        """Something for each source, in the structure of the chosen arguments."""
+        chosen = self.structure.unflatten(leaves)
+        return chosen[self.places[0]] if self.single else tuple([chosen[p] for p in self.places])
+
+    def _refuse_cut_paths(self, seeds: Pending) -> None:
+        """Zeros are right for a source that was not used, but not for one that left the tape."""
+        _, reached = upstream(self.recorder.records, seeds)
+        for index, x in enumerate(self.sources):
+            if x._id not in reached and (cuts := causes.cuts_after(self.recorder, x)):
+                name = trees.leaf_name("args", self.structure, index)
+                where = f"{cuts[-1].how} ({locate(cuts[-1].site)})"
+                advice = "Keep the value a tensor, or use tape.stop_gradient if zero is intended."
+                raise UnconnectedError(f"the only path from {name} may end at {where}", advice)
+
+
+def _places(argnums: Argnums, count: int) -> list[int]:
+    given = argnums if isinstance(argnums, Sequence) else [argnums]
+    if not all(isinstance(place, int) and -count <= place < count for place in given):
+        raise ArgumentError(
+            f"argnums={argnums!r} does not fit a call of {count} positional arguments"
+        )
+    return [place % count for place in given]
+
+
+def _scalar(result: Any) -> Tensor:
+    if not isinstance(result, Tensor | float | int) and not hasattr(result, "__array__"):
+        advice = "Pass has_aux=True to return more."
+        raise DTypeError(f"grad needs a scalar result, not a {type(result).__name__}", advice)
+    value = asarray(result)
+    if value.shape:
+        advice = "Sum it, or use tape.jacobian or tape.vjp."
+        raise ShapeError(f"grad needs a scalar result, not one of shape {value.shape}", advice)
+    if value.dtype.kind != "f" and not isinstance(result, int):
+        raise DTypeError(f"grad needs a real floating-point result, not {value.dtype}")
+    return value
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the scalar `f(*args)` and its gradient for the chosen arguments.
+
+    With `has_aux`, `f` returns `(result, aux)`, and this gives `((result, aux), gradient)`.
+    """
+    return _differentiated(
+        f, argnums, has_aux, lambda value, aux, grads: ((value, aux) if has_aux else value, grads)
+    )
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """A function that gives the gradient of the scalar `f(*args)` for the chosen arguments.
+
+    With `has_aux`, `f` returns `(result, aux)`, and this gives `(gradient, aux)`.
+    """
+    return _differentiated(
+        f, argnums, has_aux, lambda _, aux, grads: (grads, aux) if has_aux else grads
+    )
+
+
+def _differentiated(
+    f: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    report: Callable[[Tensor, Any, Any], Any],
+) -> Callable[..., Any]:
+    @functools.wraps(f, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        recording = Recording(f, args, kwargs, argnums, has_aux)
+        value = _scalar(recording.result)
+        results = report(value, recording.aux, recording.pull_back({value._id: seed(value)}, False))
+        return to_numpy(results) if wants_numpy((args, kwargs)) else results
+
+    return differentiated
+
+
+def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`f(*args)`, and a function from a gradient for that result to a tuple of those for `args`.
+
+    With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
+    """
+    recording = Recording(f, args, {}, range(len(args)), has_aux)
+    result = trees.map_leaves(lambda x: snapshot(asarray(x)), recording.result)
+    as_numpy = wants_numpy(args)
+
+    def pull_back(cotangent: Any) -> Any:
+        grads = recording.pull_back(cotangents("cotangent", result, cotangent), again=True)
+        return to_numpy(grads) if as_numpy and wants_numpy(cotangent) else grads
+
+    shown = trees.map_leaves(snapshot, result), recording.aux
+    value, aux = to_numpy(shown) if as_numpy else shown
+    return (value, pull_back, aux) if has_aux else (value, pull_back)

@@ -1,0 +1,103 @@
+"""What is watching the ops of this thread: tapes, and interpreters such as `vmap` or a tracer."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+if TYPE_CHECKING:
+    from tape.eager.definition import Plan
+    from tape.eager.location import Site
+    from tape.eager.recording import Recorder
+    from tape.eager.tensor import Tensor
+    from tape.kernels.layout import Array
+
+
+class Interpreter(Protocol):
+    """Gives ops another meaning than to run here and now."""
+
+    def execute(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The op's outputs. It is called in the scope outside the interpreter's own."""
+
+
+class Tracer(Interpreter, Protocol):
+    """An interpreter that must see every value that is read or assigned."""
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        """The traced value that stands for a tensor at this moment."""
+
+    def read(self, value: Any) -> Array:
+        """The array behind a traced value. The trace is then good only while it stays so."""
+
+    def assign(self, tensor: Tensor, value: Tensor) -> bool:
+        """Defers an assignment to a tensor from outside the trace, and says whether it did."""
+
+    def depend(self, read: Callable[[], object]) -> None:
+        """Makes the trace good only while `read()` gives what it gives now."""
+
+    def site(self) -> Site:
+        """Where the user's code is now."""
+
+    def spoil(self) -> None:
+        """Marks the trace as good for this call only."""
+
+    def abandon(self, reason: str) -> NoReturn:
+        """Gives the trace up. The function then runs eagerly."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Scope:
+    """One level of nesting. Its tapes record ops as the user wrote them; its interpreter, if it
+    has one, then carries them out as other ops in the `outer` scope."""
+
+    tapes: tuple[Recorder, ...] = ()
+    interpreter: Interpreter | None = None
+    outer: Scope | None = None
+    tracer: Tracer | None = None  # the interpreter of the outermost scope, if that is a trace
+    rules: Mapping[str, Any] | None = None  # overridden gradients; records then keep every value
+    on_exit: Callable[[Tensor], None] | None = None  # told, in the tapes' place, of conversions
+    plain: bool = dataclasses.field(init=False)  # whether ops may take their shortest path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "plain", self.interpreter is None and self.rules is None)
+
+    def replace(self, **changes: Any) -> Scope:
+        return dataclasses.replace(self, **changes)
+
+    def with_tapes(self, tapes: tuple[Recorder, ...]) -> Scope:
+        """As `replace`, in a quarter of the time."""
+        return Scope(tapes, self.interpreter, self.outer, self.tracer, self.rules, self.on_exit)
+
+    def inside(self, interpreter: Interpreter) -> Scope:
+        """A new level, for an interpreter."""
+        return self.replace(tapes=(), interpreter=interpreter, outer=self)
+
+    def all_tapes(self) -> Iterator[Recorder]:
+        """The tapes of this level and of those outside it."""
+        yield from self.tapes
+        if self.outer:
+            yield from self.outer.all_tapes()
+
+
+ROOT = Scope()
+
+
+class _Local(threading.local):
+    scope = ROOT
+    origin: Site | None = None  # the forward line that ops stand for, while a rule or graph runs
+
+
+local = _Local()
+
+
+@contextlib.contextmanager
+def entered(scope: Scope) -> Iterator[None]:
+    """Runs a block in another scope."""
+    previous, local.scope = local.scope, scope
+    try:
+        yield
+    finally:
+        local.scope = previous

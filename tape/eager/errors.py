@@ -1,0 +1,57 @@
+"""The errors. Each is a `TapeError`, and also the built-in that NumPy users would catch."""
+
+import numpy as np
+
+from tape.eager.location import Location, Site, current_site, locate
+
+
+class TapeError(Exception):
+    """Any error of this library. It reads: what went wrong (the user's line). The way out."""
+
+    def __init__(self, problem: str, advice: str = "", site: Site | None = None) -> None:
+        Exception.__init__(self, problem, advice)
+        self.location: Location = locate(site or current_site())
+
+    def __str__(self) -> str:
+        problem, advice = self.args
+        return f"{problem} ({self.location})" + (f". {advice}" if advice else "")
+
+
+class ShapeError(TapeError, ValueError):
+    """Shapes do not fit."""
+
+
+class AxisError(TapeError, np.exceptions.AxisError):
+    """An axis is out of range, or repeated."""
+
+
+class IndexingError(TapeError, IndexError):
+    """An index or a label is out of range, or is no index."""
+
+
+class DTypeError(TapeError, TypeError):
+    """A value's type does not suit its use."""
+
+
+class ArgumentError(TapeError, ValueError, TypeError):
+    """An argument or an attr is unknown, missing or invalid."""
+
+
+class RegistryError(TapeError, KeyError, ValueError):
+    """An op's name is unknown, or already taken."""
+
+
+class ConversionError(TapeError, TypeError):
+    """A value was about to leave a tape or a transform by accident."""
+
+
+class GradientError(TapeError, RuntimeError):
+    """A gradient cannot be computed: a rule is missing or misbehaves, or the tape is used up."""
+
+
+class TraceError(TapeError, RuntimeError):
+    """A function cannot be traced, or a traced value was used after its trace."""
+
+
+class UnconnectedError(GradientError, ValueError):
+    """No recorded path leads from a source to the target."""

@@ -1,0 +1,153 @@
+"""The one door: find the op's plan, run it, and tell the tapes.
+
+`apply_all` is the whole story. `unary` and `binary` tell it again for the commonest calls, without
+a loop or a second frame, because on small arrays those cost more than the kernel does.
+"""
+
+import copy
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tape.eager.context import Scope, local
+from tape.eager.definition import FUNCTIONS, Attrs, OpDef, Plan, lookup
+from tape.eager.location import INTERNAL, current_site, user_site
+from tape.eager.recording import DROPPED, keeper, new_keeper
+from tape.eager.tensor import Tensor, TensorLike, from_array, new_handle, next_id, operand, wrap
+
+_data, _layout, _id = map(operator.attrgetter, ("_data", "_layout", "_id"))
+
+
+def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
+    """Runs the op of this name. Gives a tensor, or a tuple if the op has several outputs."""
+    if name in FUNCTIONS:
+        return FUNCTIONS[name](*map(Tensor._asarray, inputs), **attrs)
+    return call(lookup(name), inputs, attrs)
+
+
+def call(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> Tensor | tuple[Tensor, ...]:
+    """Runs an op on a user's behalf: its attrs are checked and copied."""
+    op.check_call(len(inputs), attrs)
+    outputs = apply_all(op, inputs, _frozen(attrs) if op.cacheable else copy.deepcopy(attrs))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def apply(op: OpDef, /, *operands: Any, **attrs: Any) -> Tensor:
+    """Runs an op of one output, with attrs that are already valid and cannot change."""
+    return apply_all(op, operands, attrs)[0]
+
+
+def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tensor]:
+    """Runs any op, and gives all its outputs."""
+    scope = local.scope
+    inputs = [*map(operand, operands)]
+    if scope.tracer:
+        inputs = [*map(scope.tracer.adopt, inputs)]
+    plan = op.plan((*map(_layout, inputs),), attrs)
+    if scope.interpreter:
+        assert scope.outer
+        local.scope = scope.outer
+        try:
+            outputs = scope.interpreter.execute(plan, inputs)
+        finally:
+            local.scope = scope
+    elif plan.output:
+        outputs = (wrap(plan.run(*map(_data, inputs)), plan.output),)
+    else:
+        results = plan.run(*map(_data, inputs))
+        outputs = [*map(from_array, results if isinstance(results, tuple) else (results,))]
+    if scope.tapes:
+        _record(scope, plan, inputs, outputs)
+    return outputs
+
+
+def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    tensors = (*inputs, *outputs)
+    for tape in scope.tapes:
+        tracked = (*map(tape.tracks, inputs),)
+        if True not in tracked:
+            continue
+        if outputs[0]._layout is not plan.output and (*map(_layout, outputs),) != plan.outputs:
+            plan = plan.describing([*map(_layout, tensors)])
+        if scope.rules is None:
+            kept = plan.keepers.get(tracked) or keeper(plan, tracked)
+        else:
+            kept = new_keeper(plan, tracked, "all", scope.rules.get(plan.op.name))
+        site = scope.tracer.site() if scope.tracer else current_site()
+        values = kept.keep((*map(_data, tensors), DROPPED))
+        tape.records.append((kept, (*map(_id, tensors),), values, site))
+        for output, continues in zip(outputs, kept.continues):
+            if continues:
+                tape.tracked.add(output._id)
+
+
+def unary(op: OpDef) -> Callable[[TensorLike], Tensor]:
+    """`apply` for an op of one input and one output."""
+    plans = op.plans
+
+    def run(x: Any, /) -> Tensor:
+        scope = local.scope
+        if not isinstance(x, Tensor) or not scope.plain or not (plan := plans.get((x._layout,))):
+            return apply(op, x)
+        out = new_handle(Tensor)
+        out._data, out._layout, out._id = plan.run(x._data), plan.output, next_id()
+        for tape in scope.tapes:
+            if x._id in tape.tracked or (x._id < 0 and tape.tracks(x)):
+                kept = plan.keepers.get((True,)) or keeper(plan, (True,))
+                caller = sys._getframe(1)
+                if INTERNAL[caller.f_code.co_filename]:
+                    site = local.origin or user_site(caller)
+                else:
+                    site = caller.f_code, caller.f_lasti, 0
+                values = kept.keep((x._data, out._data, DROPPED))
+                tape.records.append((kept, (x._id, out._id), values, site))
+                if kept.continues[0]:
+                    tape.tracked.add(out._id)
+        return out
+
+    return run
+
+
+def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLike], Tensor]:
+    """`apply` for an op of two inputs and one output."""
+    plans = op.plans
+
+    def run(a: Any, b: Any, /) -> Tensor:
+        if reflected:
+            a, b = b, a
+        if not isinstance(a, Tensor):
+            a = operand(a)
+        if not isinstance(b, Tensor):
+            b = operand(b)
+        scope = local.scope
+        if not scope.plain or not (plan := plans.get((a._layout, b._layout))):
+            return apply(op, a, b)
+        out = new_handle(Tensor)
+        out._data, out._layout, out._id = plan.run(a._data, b._data), plan.output, next_id()
+        for tape in scope.tapes:
+            first = a._id in tape.tracked or (a._id < 0 and tape.tracks(a))
+            second = b._id in tape.tracked or (b._id < 0 and tape.tracks(b))
+            if first or second:
+                kept = plan.keepers.get((first, second)) or keeper(plan, (first, second))
+                caller = sys._getframe(1)
+                if INTERNAL[caller.f_code.co_filename]:
+                    site = local.origin or user_site(caller)
+                else:
+                    site = caller.f_code, caller.f_lasti, 0
+                values = kept.keep((a._data, b._data, out._data, DROPPED))
+                tape.records.append((kept, (a._id, b._id, out._id), values, site))
+                if kept.continues[0]:
+                    tape.tracked.add(out._id)
+        return out
+
+    return run
+
+
+def _frozen(value: Any) -> Any:
+    """Attrs with their lists as tuples, so that they can be compared and cannot change."""
+    if isinstance(value, dict):
+        return {name: _frozen(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return _frozen(value.tolist()) if hasattr(value, "ndim") and not callable(value) else value

@@ -1,0 +1,59 @@
+"""Finds the user's line. Recording keeps a code object and an offset, which cost next to nothing."""
+
+import os
+import sys
+from types import CodeType, FrameType
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tape import kernels
+from tape.eager.context import local
+
+# A code object, an offset in it, and (in a trace) a hash of the calls that led there.
+Site: TypeAlias = tuple[CodeType, int, int]
+
+
+class Location(NamedTuple):
+    """A line of the user's code. It prints as `train.py:41`."""
+
+    filename: str
+    lineno: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.filename)}:{self.lineno}"
+
+
+class _Internal(dict[str, bool]):
+    """Whether a source file is ours, or of the plumbing that calls us on the user's behalf."""
+
+    _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+    _FOLDERS = (_PACKAGE, kernels.__path__[0], np.__path__[0])
+    _GRADIENTS = os.path.join(os.path.dirname(kernels.__path__[0]), "gradients")
+
+    def __missing__(self, filename: str) -> bool:
+        folders = tuple(folder + os.sep for folder in (*self._FOLDERS, self._GRADIENTS))
+        plumbing = (f"optree{os.sep}ops.py", "contextlib.py")
+        self[filename] = filename.startswith(folders) or filename.endswith(plumbing)
+        return self[filename]
+
+
+INTERNAL = _Internal()
+
+
+def user_site(frame: FrameType) -> Site:
+    """The innermost place outside this library, from a frame outwards."""
+    while INTERNAL[frame.f_code.co_filename] and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti, 0
+
+
+def current_site() -> Site:
+    """The line that is responsible for what runs now."""
+    return local.origin or user_site(sys._getframe(1))
+
+
+def locate(site: Site) -> Location:
+    code, offset, _ = site
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end and line)
+    return Location(code.co_filename, next(lines, code.co_firstlineno))

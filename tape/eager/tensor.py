@@ -1,0 +1,321 @@
+"""`Tensor` and `Variable`: handles to immutable values, and the ways in and out of them.
+
+Their operators and NumPy-style methods are installed from the table in `ops/methods.py`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NoReturn, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tape.eager.context import local
+from tape.eager.errors import ConversionError, DTypeError, ShapeError
+from tape.eager.spec import Unknown, as_dtype
+from tape.kernels import buffers
+from tape.kernels.layout import Array, DType, Kind, Layout, Shape, layout_of
+
+TensorLike: TypeAlias = Union["Tensor", ArrayLike]
+_Method: TypeAlias = "Callable[..., Tensor]"
+
+next_id = itertools.count(1).__next__
+
+
+class Foreign:
+    """A value that is no array here: it is traced, batched, or was not kept."""
+
+    __slots__ = ()
+
+    def read(self) -> Array:
+        """The array, for Python code that depends on it."""
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
+        """Raises, because an op met this value where it has no meaning."""
+        raise NotImplementedError
+
+
+class Tensor:
+    """An array whose ops a `GradientTape` can record. It follows NumPy's rules."""
+
+    # `_id` names the value to tapes, which so need not keep it alive. A variable's is negative.
+    __slots__ = ("__weakref__", "_data", "_id", "_layout")
+    _data: Any  # an ndarray or a `Foreign`
+    _id: int
+    _layout: Layout
+
+    def __init__(self, value: TensorLike, dtype: DTypeLike | None = None) -> None:
+        self._take(Tensor._asarray(value, dtype=dtype))
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    def numpy(self) -> Array:
+        """A copy as a NumPy array. Gradients do not flow through it."""
+        return buffers.copy_of(self._leave(".numpy()"))
+
+    def item(self) -> Any:
+        """The only element, as a Python number. Gradients do not flow through it."""
+        return self._single()._leave(".item()").item()
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers. Gradients do not flow through them."""
+        return self._leave(".tolist()").tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        array = self._convert("a NumPy array", "Use tape.stack or tape.asarray, or else .numpy()")
+        return np.array(array, dtype, copy=copy is not False)
+
+    def __float__(self) -> float:
+        return float(self._single()._convert("a Python float", _SCALAR_ADVICE).item())
+
+    def __complex__(self) -> complex:
+        return complex(self._single()._convert("a Python complex", _SCALAR_ADVICE).item())
+
+    def __int__(self) -> int:
+        return int(self._single()._read().item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise DTypeError(f"only a 0-d integer tensor can be an index, not {self._layout}")
+        return operator.index(self._read())
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ShapeError(f"the truth of {self._layout} is ambiguous", "Use .any() or .all()")
+        return bool((self if self.dtype.kind == "b" else self != 0)._read())
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        if isinstance(self._data, Foreign):
+            return f"{name}({self._data!r}, shape={self.shape}, dtype={self.dtype})"
+        text = np.array2string(self._data, separator=", ", prefix=f"{name}(")
+        return f"{name}({text}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._read(), spec) if spec else str(self)
+
+    def __copy__(self) -> Tensor:
+        return snapshot(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.numpy(),)
+
+    def _take(self, value: Tensor) -> None:
+        self._data, self._layout, self._id = value._data, value._layout, value._id
+
+    def _single(self) -> Tensor:
+        if self.size != 1:
+            raise ShapeError(f"{self._layout} is not a single number")
+        return self
+
+    def _read(self) -> Array:
+        """The array itself, which the caller must neither change nor give away."""
+        data = snapshot(self)._data
+        return data.read() if isinstance(data, Foreign) else data  # type: ignore[no-any-return]
+
+    def _leave(self, how: str) -> Array:
+        """Reads on purpose. Tapes remember, to explain a missing gradient."""
+        scope = local.scope
+        if scope.on_exit:
+            scope.on_exit(self)
+        for tape in scope.all_tapes():
+            tape.note_cut(self, how)
+        return self._read()
+
+    def _convert(self, into: str, advice: str) -> Array:
+        """Reads for code that may not know that it has a tensor."""
+        scope = local.scope
+        if scope.on_exit:
+            scope.on_exit(self)
+        elif any(tape.tracks(self) for tape in scope.all_tapes()):
+            problem = f"a tensor that a tape is recording would lose its gradient as {into}"
+            raise ConversionError(problem, advice + " to leave the tape on purpose.")
+        return self._read()
+
+    _asarray: ClassVar[Any]  # `tape.asarray`
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+    __eq__: ClassVar[_Method]  # type: ignore[assignment]
+    __ne__: ClassVar[_Method]  # type: ignore[assignment]
+    __lt__: ClassVar[_Method]
+    __le__: ClassVar[_Method]
+    __gt__: ClassVar[_Method]
+    __ge__: ClassVar[_Method]
+    __neg__: ClassVar[_Method]
+    __pos__: ClassVar[_Method]
+    __abs__: ClassVar[_Method]
+    __invert__: ClassVar[_Method]
+    __add__: ClassVar[_Method]
+    __radd__: ClassVar[_Method]
+    __sub__: ClassVar[_Method]
+    __rsub__: ClassVar[_Method]
+    __mul__: ClassVar[_Method]
+    __rmul__: ClassVar[_Method]
+    __truediv__: ClassVar[_Method]
+    __rtruediv__: ClassVar[_Method]
+    __floordiv__: ClassVar[_Method]
+    __rfloordiv__: ClassVar[_Method]
+    __mod__: ClassVar[_Method]
+    __rmod__: ClassVar[_Method]
+    __pow__: ClassVar[_Method]
+    __rpow__: ClassVar[_Method]
+    __matmul__: ClassVar[_Method]
+    __rmatmul__: ClassVar[_Method]
+    __and__: ClassVar[_Method]
+    __rand__: ClassVar[_Method]
+    __or__: ClassVar[_Method]
+    __ror__: ClassVar[_Method]
+    __xor__: ClassVar[_Method]
+    __rxor__: ClassVar[_Method]
+    __lshift__: ClassVar[_Method]
+    __rshift__: ClassVar[_Method]
+    __getitem__: ClassVar[_Method]
+    all: ClassVar[_Method]
+    any: ClassVar[_Method]
+    argmax: ClassVar[_Method]
+    argmin: ClassVar[_Method]
+    astype: ClassVar[_Method]
+    clip: ClassVar[_Method]
+    conj: ClassVar[_Method]
+    copy: ClassVar[_Method]
+    flatten: ClassVar[_Method]
+    max: ClassVar[_Method]
+    mean: ClassVar[_Method]
+    min: ClassVar[_Method]
+    prod: ClassVar[_Method]
+    ravel: ClassVar[_Method]
+    reshape: ClassVar[_Method]
+    squeeze: ClassVar[_Method]
+    sum: ClassVar[_Method]
+    swapaxes: ClassVar[_Method]
+    transpose: ClassVar[_Method]
+    T: Tensor
+    mT: Tensor
+    real: Tensor
+    imag: Tensor
+
+
+_SCALAR_ADVICE = "Use tape's or NumPy's functions in place of math's, or else .item()"
+
+
+class Variable(Tensor):
+    """A tensor that tapes watch on use, and that `assign` gives a new value of the same kind."""
+
+    __slots__ = ("name",)
+
+    def __init__(
+        self, value: TensorLike, dtype: DTypeLike | None = None, name: str | None = None
+    ) -> None:
+        initial = Tensor._asarray(value, dtype=dtype)
+        if tracer := local.scope.tracer:
+            tracer.spoil()  # a replay would not make another variable
+        for tape in local.scope.tapes:
+            tape.note_cut(initial, "assignment to a variable")
+        self._take(from_array(np.asarray(initial._read(), order="C")))
+        self._id, self.name = -self._id, name
+
+    def __copy__(self) -> Variable:
+        return Variable(self, name=self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (self.numpy(), None, self.name)
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    assign: ClassVar[Callable[..., Variable]]
+    assign_add: ClassVar[Callable[..., Variable]]
+    assign_sub: ClassVar[Callable[..., Variable]]
+
+
+new_handle = object.__new__
+
+
+def wrap(data: Any, layout: Layout, id: int = 0) -> Tensor:
+    """A handle to a new value, or to the value with this id."""
+    tensor = new_handle(Tensor)
+    tensor._data, tensor._layout, tensor._id = data, layout, id or next_id()
+    return tensor
+
+
+def from_array(array: Array) -> Tensor:
+    """A tensor of an array that nobody will change."""
+    return wrap(array, layout_of(array))
+
+
+def snapshot(tensor: Tensor) -> Tensor:
+    """A handle to the value that a tensor has now. Gradients flow to the tensor."""
+    if tracer := local.scope.tracer:
+        tensor = tracer.adopt(tensor)
+    return wrap(tensor._data, tensor._layout, tensor._id)
+
+
+def operand(x: Any) -> Tensor:
+    """Anything array-like as an op's input. A NumPy array is borrowed, not copied, and a Python
+    scalar is weak, so the result must not outlive the op or reach the user."""
+    if isinstance(x, Tensor):
+        return x
+    kind = type(x)
+    if kind is float or kind is int:
+        return _cached_scalar(x) if x else _scalar(x)  # the cache takes -0.0 for 0.0
+    if kind is complex:
+        return _scalar(x)
+    if kind is Unknown:
+        return _scalar(1)
+    if isinstance(x, list | tuple):
+        return Tensor._asarray(x)
+    array = as_array(x)
+    return wrap(array, layout_of(array, Kind.OWNED if isinstance(x, np.generic) else Kind.BORROWED))
+
+
+def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
+    """Anything array-like as an aligned array of numbers. It may share the argument's memory."""
+    if type(x) is not np.ndarray and type(x).__name__ in ("MaskedArray", "MaskedConstant"):
+        raise DTypeError("a tensor cannot hold a masked array", "Use .filled() or .compressed().")
+    try:
+        array = np.asarray(x, dtype)
+    except ConversionError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise DTypeError(f"this {type(x).__name__} is no array of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise DTypeError(
+            f"a tensor holds numbers or bools, not {type(x).__name__} of {array.dtype}"
+        )
+    if array.dtype.isnative and array.flags.aligned:
+        return array
+    return array.astype(as_dtype(array.dtype))
+
+
+def _scalar(x: complex) -> Tensor:
+    array = np.array(x)
+    if array.dtype.kind == "O":  # an int of more than 64 bits
+        array = as_array(x, float)
+    return wrap(array, layout_of(array, Kind.WEAK))
+
+
+_cached_scalar = functools.lru_cache(maxsize=1024, typed=True)(_scalar)

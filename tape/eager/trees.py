@@ -1,0 +1,27 @@
+"""Nested lists, tuples, dicts and named tuples, and classes registered with optree as "tape"."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import optree
+
+Structure: TypeAlias = optree.PyTreeSpec
+
+# A function may iterate over a dict, so the order of its keys is part of its structure.
+_IN_ORDER = optree.dict_insertion_ordered(True, namespace="tape")
+_IN_ORDER.__enter__()
+
+flatten: Callable[[Any], tuple[list[Any], Structure]] = functools.partial(
+    optree.tree_flatten, namespace="tape"
+)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return structure.unflatten([function(leaf) for leaf in leaves])
+
+
+def leaf_name(root: str, structure: Structure, index: int) -> str:
+    """How the user would reach a leaf, such as `sources['bias']`."""
+    return structure.accessors()[index].codify(root)

@@ -1,0 +1,221 @@
+"""Divides a graph's nodes into units, each of which becomes one kernel, and puts them in order.
+
+A group of elementwise ops and reductions runs as one loop over a common shape, its `space`.
+Groups never span two turns of a Python loop, so each turn makes the same kernels.
+"""
+
+import dataclasses
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tape.eager.families import Elementwise, Reduction
+from tape.graph.nodes import Graph, Node, Value
+from tape.graph.placement import Places
+from tape.kernels import threads
+from tape.kernels.layout import Shape
+from tape.kernels.loops import CHEAP
+from tape.ops.products import MATMUL
+
+FUSED_FROM = 256  # elements; a smaller op replays in nanoseconds, and is not worth compiling for
+_MAX_GROUP = 96  # nodes
+_MAX_TURN = 512  # nodes; the search for merges is quadratic in this
+_MAX_RECOMPUTED = 8  # nodes
+_SERIAL_SIZE = 1 << 15  # elements that one thread may as well do alone
+
+
+@dataclasses.dataclass(eq=False)
+class Unit:
+    """A single node, or a group."""
+
+    nodes: list[Node]
+    space: Shape | None = None  # of a group
+    # Sets of nodes as bits, within a turn: its own, and those that must run before and after it.
+    members: int = 0
+    before: int = 0
+    after: int = 0
+
+
+class Schedule:
+    """The units in the order in which they run."""
+
+    def __init__(self, graph: Graph, places: Places) -> None:
+        self.places = places
+        self._outputs = {places[x].root for x in graph.outputs}
+        self._users: defaultdict[Value, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for x in node.inputs:
+                self._users[places[x].root].append(node)
+        self._spaces: dict[Node, Shape] = {}  # of the nodes that may fuse
+        for node in graph.nodes:
+            self._consider_fusing(node)
+        self._order = {node: index for index, node in enumerate(graph.nodes)}
+        fallible = [node for node in graph.nodes if node.op.can_fail]
+        self._follows = dict(zip(fallible[1:], fallible))  # a guard may protect what comes next
+
+        self.inlined: dict[Value, int] = {}  # their users compute these themselves; the costs
+        for node in graph.nodes:
+            self._join_product(node)
+        for node in graph.nodes:
+            self._consider_recomputing(node)
+        nodes = [node for node in graph.nodes if node.outputs[0] not in self.inlined]
+        self._units = {node: Unit([node], self._spaces.get(node)) for node in nodes}
+        for turn in self._turns(nodes):
+            self._merge_within(turn)
+        self.units = self._sorted(nodes)
+
+    def reads(self, node: Node) -> Iterator[Value]:
+        """A node's inputs, with those that it computes itself replaced by their own."""
+        for x in node.inputs:
+            if x in self.inlined:
+                assert x.node
+                yield from self.reads(x.node)
+            else:
+                yield x
+
+    def _consider_fusing(self, node: Node) -> None:
+        if not isinstance(node.op, Elementwise | Reduction):
+            return
+        extent = (node.inputs if isinstance(node.op, Reduction) else node.outputs)[0].layout
+        per_row = extent.shape[-1:] == (1,) and any(x.node in self._spaces for x in node.inputs)
+        if (extent.size >= FUSED_FROM or per_row) and extent.size and self.places.is_native(node):
+            self._spaces[node] = extent.shape
+
+    def _join_product(self, node: Node) -> None:
+        """A product adds to something as it writes its result, for free."""
+        if node not in self._spaces or getattr(node.op, "body", None) != "add":
+            return
+        out = node.outputs[0].layout
+        for x, other in sorted(itertools.permutations(node.inputs), key=self._latest):
+            is_private = len(self._users[x]) == 1 and x not in self._outputs
+            if x.node and x.node.op is MATMUL and is_private and self.places.is_native(x.node):
+                if x.layout is out and other.layout.dtype == out.dtype:
+                    del self._spaces[node]
+                    self.inlined[x] = 1
+                    return
+
+    def _latest(self, pair: tuple[Value, ...]) -> int:
+        return -self._order.get(pair[0].node, -1)  # type: ignore[arg-type]
+
+    def _consider_recomputing(self, node: Node) -> None:
+        """Cheap arithmetic that spreads small inputs wide costs less to redo than to store."""
+        x = node.outputs[0]
+        if node not in self._spaces or getattr(node.op, "body", None) not in CHEAP:
+            return
+        cost = 1 + sum(self.inlined.get(y, 0) for y in node.inputs)
+        spreads = all(y in self.inlined or 4 * y.layout.size <= x.layout.size for y in node.inputs)
+        stays_in_loops = x not in self._outputs and all(
+            self._spaces.get(user) == x.layout.shape
+            and all(y is x or self.places[y].root is not x for y in user.inputs)
+            for user in self._users[x]
+        )
+        if spreads and stays_in_loops and cost <= _MAX_RECOMPUTED:
+            self.inlined[x] = cost
+
+    def _turns(self, nodes: list[Node]) -> Iterator[list[Node]]:
+        """Stretches of the trace, cut wherever it comes back to a line that it had left."""
+        turn: list[Node] = []
+        visited: set[int] = set()
+        current = None
+        for node in nodes:
+            line = node.site[2] if node in self._spaces else current
+            if (line != current and line in visited) or len(turn) == _MAX_TURN:
+                yield turn
+                turn, visited = [], set()
+            turn.append(node)
+            if line is not None:
+                visited.add(current := line)
+        yield turn
+
+    def _makers(self, node: Node) -> list[Node]:
+        """The nodes that must have run before this one."""
+        roots = (self.places[x].root for x in self.reads(node))
+        makers = [root.node for root in roots if root.node]
+        return [*makers, self._follows[node]] if node in self._follows else makers
+
+    def _merge_within(self, turn: list[Node]) -> None:
+        fusible = [node for node in turn if node in self._spaces]
+        if len(fusible) < 2:
+            return
+        units, inside = self._units, set(turn)
+        edges = [(m, node) for node in turn for m in self._makers(node) if m in inside]
+        for place, node in enumerate(turn):
+            units[node].members, units[node].before, units[node].after = 1 << place, 0, 0
+        for maker, node in edges:
+            units[node].before |= units[maker].before | units[maker].members
+        for maker, node in reversed(edges):
+            units[maker].after |= units[node].after | units[node].members
+
+        # First each op with its inputs' makers, then ops that read the same large input.
+        pairs = [(a, b) for a, b in edges if a in self._spaces and b in self._spaces]
+        readers: defaultdict[Value, list[Node]] = defaultdict(list)
+        for node in fusible:
+            for x in node.inputs:
+                if x.layout.shape == self._spaces[node]:
+                    readers[x].append(node)
+        pairs += [pair for nodes in readers.values() for pair in itertools.pairwise(nodes)]
+        alive = {units[node] for node in turn}
+        for first, second in pairs:
+            a, b = units[first], units[second]
+            if a is not b and (space := self._common_space(a, b)):
+                self._merge(a, b, space, alive)
+
+    def _merge(self, a: Unit, b: Unit, space: Shape, alive: set[Unit]) -> None:
+        members = a.members | b.members
+        before, after = (a.before | b.before) & ~members, (a.after | b.after) & ~members
+        a.nodes = sorted(a.nodes + b.nodes, key=self._order.__getitem__)
+        a.space, a.members, a.before, a.after = space, members, before, after
+        self._units.update(dict.fromkeys(b.nodes, a))
+        alive.remove(b)
+        for unit in alive:
+            if unit.members & after:
+                unit.before |= before | members
+            elif unit.members & before:
+                unit.after |= after | members
+
+    def _common_space(self, a: Unit, b: Unit) -> Shape | None:
+        """The space of one loop that can do both groups, if there is one."""
+        between = (a.before | b.before) & (a.after | b.after) & ~(a.members | b.members)
+        if between or len(a.nodes) + len(b.nodes) > _MAX_GROUP:
+            return None
+        assert a.space and b.space
+        space = max(a.space, b.space, key=math.prod)
+        row = (*space[:-1], 1)
+        nodes = {*a.nodes, *b.nodes}
+        folds_rows = any(
+            isinstance(n.op, Reduction) and n.outputs[0].layout.shape == row for n in nodes
+        )
+        rows_suffice = math.prod(row) >= 2 * threads.count or math.prod(space) <= _SERIAL_SIZE
+        shapes = (space, row) if folds_rows and rows_suffice else (space,)
+        for node in nodes:
+            if self._spaces[node] not in (shapes if isinstance(node.op, Elementwise) else (space,)):
+                return None
+            for x in self.reads(node):
+                is_inside = self.places[x].root.node in nodes
+                if is_inside and (x.node not in nodes or x.layout.shape not in shapes):
+                    return None
+        return space
+
+    def _sorted(self, nodes: list[Node]) -> list[Unit]:
+        """Each unit as near as it can be to where its last node was."""
+        waits: dict[Unit, set[Unit]] = {self._units[node]: set() for node in nodes}
+        frees: defaultdict[Unit, list[Unit]] = defaultdict(list)
+        for node in nodes:
+            unit = self._units[node]
+            for other in map(self._units.__getitem__, self._makers(node)):
+                if other is not unit and other not in waits[unit]:
+                    waits[unit].add(other)
+                    frees[other].append(unit)
+        ready = [(self._order[unit.nodes[-1]], unit) for unit, wait in waits.items() if not wait]
+        heapq.heapify(ready)
+        ordered = []
+        while ready:
+            ordered.append(unit := heapq.heappop(ready)[1])
+            for other in frees[unit]:
+                waits[other].remove(unit)
+                if not waits[other]:
+                    heapq.heappush(ready, (self._order[other.nodes[-1]], other))
+        assert len(ordered) == len(waits)
+        return ordered

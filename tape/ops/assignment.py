@@ -1,0 +1,66 @@
+"""Gives variables new values. The old ones stay as they were, for the records that hold them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tape.eager.context import entered, local
+from tape.eager.errors import DTypeError, ShapeError
+from tape.eager.execute import apply
+from tape.eager.spec import broadcast_shapes, promoted
+from tape.eager.tensor import Foreign, Tensor, TensorLike, Variable, operand
+from tape.ops.casts import ASTYPE
+from tape.ops.elementwise import add, subtract
+from tape.ops.shapes import broadcast_to
+
+
+def assign(variable: Variable, value: TensorLike) -> Variable:
+    """Sets the variable to a value of its own shape, or to a scalar throughout."""
+    value = operand(value)
+    if value.ndim and value.shape != variable.shape:
+        raise _misfit(variable, value)
+    return _update(variable, value, lambda _, value: value)
+
+
+def assign_add(variable: Variable, value: TensorLike) -> Variable:
+    """variable += value"""
+    return _update(variable, operand(value), add)
+
+
+def assign_sub(variable: Variable, value: TensorLike) -> Variable:
+    """variable -= value"""
+    return _update(variable, operand(value), subtract)
+
+
+def updating(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Variable]:
+    """The in-place form of an operator."""
+    return lambda variable, value: _update(variable, operand(value), combine)
+
+
+def _update(
+    variable: Variable, value: Tensor, combine: Callable[[Tensor, Tensor], Tensor]
+) -> Variable:
+    if value.shape != variable.shape and (
+        broadcast_shapes("assignment", variable.shape, value.shape) != variable.shape
+    ):
+        raise _misfit(variable, value)
+    scope = local.scope
+    for tape in scope.all_tapes():
+        tape.note_cut(value, "assignment to a variable")
+    with entered(scope.with_tapes(())):
+        new = combine(variable, value)
+        if new._layout is not variable._layout:  # it stays contiguous, and so keeps its plans
+            if not np.can_cast(
+                promoted(variable._layout, new._layout), variable.dtype, "same_kind"
+            ):
+                raise DTypeError(f"a variable of {variable.dtype} cannot hold {new.dtype} values")
+            new = apply(ASTYPE, broadcast_to(new, variable.shape), dtype=variable.dtype)
+    if not (scope.tracer and scope.tracer.assign(variable, new)):
+        if isinstance(new._data, Foreign):
+            new._data.refuse()
+        variable._data = new._data
+    return variable
+
+
+def _misfit(variable: Variable, value: Tensor) -> ShapeError:
+    return ShapeError(f"a variable of shape {variable.shape} cannot take one of {value.shape}")

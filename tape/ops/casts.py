@@ -1,0 +1,99 @@
+"""Making tensors of other things, and tensors of other dtypes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tape.eager.context import local
+from tape.eager.errors import ArgumentError
+from tape.eager.execute import apply
+from tape.eager.families import Elementwise, View
+from tape.eager.spec import TensorSpec, as_dtype
+from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand, snapshot
+from tape.kernels import buffers
+from tape.kernels.layout import Array, DType, Kind, Layout
+from tape.ops import shapes
+from tape.ops.elementwise import CONJ, IMAG, REAL
+
+
+def _cast(x: Array, *, dtype: DTypeLike) -> Array:
+    drops_imaginary = np.iscomplexobj(x) and np.dtype(dtype).kind not in "bc"
+    return np.asarray(np.real(x) if drops_imaginary else x).astype(dtype)
+
+
+def _cast_typing(x: Layout, *, dtype: DTypeLike) -> tuple[DType, DType]:
+    return x.dtype, as_dtype(dtype)
+
+
+def _same(x: Layout) -> TensorSpec:
+    return TensorSpec(x.shape, x.dtype)
+
+
+ASTYPE = Elementwise("AsType", "cast", _cast, _cast_typing, arity=1)
+IDENTITY = View("Identity", _same, lambda: np.asarray)
+STOP_GRADIENT = View("StopGradient", _same, lambda: np.asarray)
+
+
+def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, copy: bool | None = None) -> Tensor:
+    """A tensor of anything array-like, nested lists of tensors included.
+
+    A NumPy array is copied. With `copy=False` it is shared, and must then not be changed.
+    """
+    if isinstance(obj, list | tuple) and _holds_tensor(obj):
+        obj = shapes.stack([asarray(item) for item in obj])
+    if isinstance(obj, Tensor):
+        return astype(obj, obj.dtype if dtype is None else dtype, copy=bool(copy))
+    dtype = None if dtype is None else as_dtype(dtype)
+    if local.scope.tracer and hasattr(obj, "__array__"):  # an op, so that replay reads it afresh
+        return asarray(operand(obj), dtype)
+    array = as_array(obj, dtype)
+    if copy is False and not np.may_share_memory(array, obj) and array.size:
+        raise ArgumentError(f"copy=False cannot share this {type(obj).__name__}'s memory")
+    is_ours = copy is False or isinstance(obj, list | tuple | float | int)
+    return from_array(array if is_ours else buffers.copy_of(array))
+
+
+def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return True
+    nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return nested and any(isinstance(x, list | tuple) and _holds_tensor(x) for x in items)
+
+
+def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+    """The values in another dtype. From complex to real, the imaginary part is dropped."""
+    x, dtype = operand(x), as_dtype(dtype)
+    if x.dtype != dtype or x._layout.kind is not Kind.OWNED:
+        return apply(ASTYPE, x, dtype=dtype)
+    if copy:
+        return identity(x)
+    return x if type(x) is Tensor else snapshot(x)
+
+
+def identity(x: TensorLike, /) -> Tensor:
+    """A new tensor of the same value, which a tape tells apart from `x`."""
+    return apply(IDENTITY, x)
+
+
+def stop_gradient(x: TensorLike, /) -> Tensor:
+    """The same value, through which no gradient flows."""
+    return apply(STOP_GRADIENT, x)
+
+
+def real(x: TensorLike, /) -> Tensor:
+    """The real part."""
+    x = operand(x)
+    return apply(REAL, x) if x.dtype.kind == "c" else asarray(x)
+
+
+def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part."""
+    return apply(IMAG, x)
+
+
+def conj(x: TensorLike, /) -> Tensor:
+    """The complex conjugate."""
+    x = operand(x)
+    return apply(CONJ, x) if x.dtype.kind == "c" else asarray(x)

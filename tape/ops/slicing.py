@@ -1,0 +1,114 @@
+"""Basic indexing, which gives views, and its transpose, which puts such pieces together."""
+
+import operator
+from collections.abc import Callable
+from types import EllipsisType
+from typing import TypeAlias
+
+import numpy as np
+
+from tape.eager.definition import OpDef
+from tape.eager.errors import IndexingError, ShapeError
+from tape.eager.families import View
+from tape.eager.spec import TensorSpec, Unknown, promoted, shapes_differ
+from tape.kernels import loops
+from tape.kernels.layout import Array, Layout, Shape
+from tape.kernels.program import Program, Ref
+
+# A basic index, with each slice as (start, stop, step) so that it can be hashed.
+Bounds: TypeAlias = tuple[int | None, int | None, int | None]
+Key: TypeAlias = tuple[int | Bounds | EllipsisType | None, ...]
+
+EVERYTHING: Bounds = (None, None, None)
+
+
+def spelt_out(key: Key, ndim: int) -> Key:
+    """The key with an entry for every axis, and no ellipsis."""
+    used = sum(item is not None and item is not ... for item in key)
+    if used > ndim:
+        raise IndexingError(f"{used} indices are too many for an array of {ndim} dimensions")
+    if key.count(...) > 1:
+        raise IndexingError("an index can have only one ellipsis")
+    at = key.index(...) if ... in key else len(key)
+    return (*key[:at], *[EVERYTHING] * (ndim - used), *key[at + 1 :])
+
+
+def sliced_shape(shape: Shape, key: Key) -> Shape:
+    result, axes = [], enumerate(shape)
+    for item in spelt_out(key, len(shape)):
+        if item is None:
+            result.append(1)
+            continue
+        axis, size = next(axes)
+        if isinstance(item, tuple):
+            result.append(_length(item, size))
+        elif not isinstance(item, int) or item >= size or -item > size:
+            raise IndexingError(f"index {item} is out of range for axis {axis} of size {size}")
+    return tuple(result)
+
+
+def _length(bounds: Bounds, size: int) -> int:
+    if isinstance(size, Unknown):
+        return size if bounds[:2] == (None, None) and bounds[2] in (None, 1, -1) else size + 0
+    try:
+        return len(range(size)[slice(*bounds)])
+    except (TypeError, ValueError) as error:
+        raise IndexingError(f"{slice(*bounds)} is no valid index: {error}") from None
+
+
+def _sliced(x: Layout, *, key: Key) -> TensorSpec:
+    return TensorSpec(sliced_shape(x.shape, key), x.dtype)
+
+
+def _slicer(*, key: Key) -> Callable[[Array], Array]:
+    index = [slice(*item) if isinstance(item, tuple) else item for item in key]
+    # The ellipsis makes NumPy give a 0-d view where it would give a scalar.
+    return operator.itemgetter(tuple(index) if ... in key else (*index, ...))
+
+
+SLICE = View("Slice", _sliced, _slicer)
+
+
+def _assembled(*pieces: Layout, shape: Shape, keys: tuple[Key, ...]) -> TensorSpec:
+    if not pieces or len(pieces) != len(keys):
+        raise ShapeError(f"Assemble has {len(keys)} keys for {len(pieces)} pieces")
+    for piece, key in zip(pieces, keys):
+        if shapes_differ(piece.shape, place := sliced_shape(shape, key)):
+            raise ShapeError(f"Assemble cannot put {piece.shape} in a place of shape {place}")
+    return TensorSpec(shape, promoted(*set(pieces)))
+
+
+def _assemble(*pieces: Array, shape: Shape, keys: tuple[Key, ...]) -> Array:
+    result = np.zeros(shape, np.result_type(*{np.result_type(piece) for piece in pieces}))
+    for piece, key in zip(pieces, keys):
+        _slicer(key=key)(result)[...] += piece
+    return result
+
+
+def _lower_assemble(program: Program, *refs: Ref, shape: Shape, keys: tuple[Key, ...]) -> None:
+    *pieces, out = refs
+    places = []
+    for key in keys:
+        view = SLICE.restride(out.layout, {"key": key})
+        assert view
+        places.append(out.view(*view))
+    if sum(piece.layout.size for piece in pieces) == out.layout.size and _cover(shape, keys):
+        copied = len(pieces)
+    else:
+        copied = 1
+        if pieces[0].layout.size < out.layout.size:
+            loops.fill(program, 0, out)
+    for index, (piece, place) in enumerate(zip(pieces, places)):
+        (loops.copy if index < copied else loops.add_into)(program, piece, place)
+
+
+def _cover(shape: Shape, keys: tuple[Key, ...]) -> bool:
+    """Whether some key selects each element."""
+    selected = np.zeros(shape, bool)
+    for key in keys:
+        _slicer(key=key)(selected)[...] = True
+    return bool(selected.all())
+
+
+# Zeros, with each piece added at its key.
+ASSEMBLE = OpDef("Assemble", _assembled, _assemble, _lower_assemble)
