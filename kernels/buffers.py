@@ -46,7 +46,7 @@ def allocator(layout: Layout) -> Callable[[], Array]:
             idle_bytes -= size
         except IndexError:
             block = _new_block(size)
-        array: Array = np.ndarray(shape, dtype, block)  # its views keep it alive
+        array: Array = np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
         watcher = weakref.ref(array, _take_back)
         _lent[id(watcher)] = watcher, block
         return array

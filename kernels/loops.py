@@ -22,11 +22,13 @@ from tape.kernels.formula import (
 from tape.kernels.layout import DType, Layout, Shape, broadcast_strides, contiguous
 from tape.kernels.program import Program, Ref
 
-CHEAP = frozenset(
-    "constant cast add subtract multiply chain negative absolute square maximum minimum where sign "
-    "equal not_equal less less_equal greater greater_equal isnan isinf isfinite relu clip "
-    "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift".split()
-)  # bodies of an instruction or three
+# The bodies of an instruction or three.
+CHEAP = {
+    *("constant", "cast", "add", "subtract", "multiply", "chain", "negative", "absolute"),
+    *("square", "maximum", "minimum", "where", "sign", "relu", "clip", "isnan", "isinf"),
+    *("isfinite", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
+}
 
 _GRAIN = 12_000  # cycles: the least work that pays for handing it to another thread
 _COSTLY, _MEMORY, _ROW, _FOLD, _STRIDED_LANE = 10, 2, 4, 10, 3  # rough costs, in cycles

@@ -10,7 +10,7 @@ from tape.eager import trees
 from tape.eager.context import entered, local
 from tape.eager.errors import ArgumentError, DTypeError, GradientError
 from tape.eager.recording import ForwardOp, Recorder
-from tape.eager.tensor import Tensor
+from tape.eager.tensor import Tensor, snapshot
 from tape.gradients.invoke import rule_for
 from tape.gradients.walk import backward, downstream, upstream
 
@@ -127,6 +127,7 @@ def _sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
             advice = "Make it a tensor with tape.asarray, and compute with that."
             raise DTypeError(f"{problem}, which a tape cannot follow", advice)
         require_differentiable(x, root, structure, index)
+        snapshot(x)  # a trace must learn of a captured source, even if no op reads it
     return leaves, structure
 
 

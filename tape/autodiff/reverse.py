@@ -52,7 +52,8 @@ class Recording:
             local.scope = scope
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise ArgumentError("with has_aux=True the function must return a pair: (result, aux)")
-        self.result, self.aux = result if has_aux else (result, None)
+        self.result: Any = result[0] if has_aux else result
+        self.aux: Any = result[1] if has_aux else None
 
     def pull_back(self, seeds: Pending, again: bool) -> Any:
         """The gradients, in the structure of the chosen arguments. Unless it may be asked

@@ -1,4 +1,4 @@
-"""Finds the user's line. Recording keeps a code object and an offset, which cost next to nothing."""
+"""Finds the user's line. A record keeps a code object and an offset, which cost little."""
 
 import os
 import sys
@@ -33,7 +33,7 @@ class _Internal(dict[str, bool]):
 
     def __missing__(self, filename: str) -> bool:
         folders = tuple(folder + os.sep for folder in (*self._FOLDERS, self._GRADIENTS))
-        plumbing = (f"optree{os.sep}ops.py", "contextlib.py")
+        plumbing = (f"optree{os.sep}ops.py", "contextlib.py", "functools.py")
         self[filename] = filename.startswith(folders) or filename.endswith(plumbing)
         return self[filename]
 

@@ -85,7 +85,8 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
 
 def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """One size or several, as a tuple of ints."""
-    sizes: Any = shape if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else (shape,)
+    is_several = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
+    sizes: Any = shape if is_several else (shape,)
     try:
         return tuple([n if type(n) in (int, Unknown) else operator.index(n) for n in sizes])
     except TypeError:

@@ -138,7 +138,7 @@ class Tensor:
     def _read(self) -> Array:
         """The array itself, which the caller must neither change nor give away."""
         data = snapshot(self)._data
-        return data.read() if isinstance(data, Foreign) else data  # type: ignore[no-any-return]
+        return data.read() if isinstance(data, Foreign) else data
 
     def _leave(self, how: str) -> Array:
         """Reads on purpose. Tapes remember, to explain a missing gradient."""
@@ -159,7 +159,7 @@ class Tensor:
             raise ConversionError(problem, advice + " to leave the tape on purpose.")
         return self._read()
 
-    _asarray: ClassVar[Any]  # `tape.asarray`
+    _asarray: ClassVar[_Method]  # `tape.asarray`
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
     __eq__: ClassVar[_Method]  # type: ignore[assignment]
     __ne__: ClassVar[_Method]  # type: ignore[assignment]

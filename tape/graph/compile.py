@@ -40,8 +40,9 @@ class Executable:
         self.units = schedule.units
         self.layouts = tuple([self._places[x].layout for x in work.outputs])
         stages: list[tuple[bool, list[Unit]]] = []
-        for native, units in itertools.groupby(self.units, self._is_native):
-            stages += [(True, [*units])] if native else [(False, [unit]) for unit in units]
+        for native, run in itertools.groupby(self.units, self._is_native):
+            units = [*run]
+            stages += [(True, units)] if native else [(False, [unit]) for unit in units]
         self.in_place = self._find_in_place(work, updates, stages[-1][1] if stages else [])
 
         self._names: dict[Value, str] = {}
@@ -199,7 +200,7 @@ def explained(run: Callable[..., Any], graph: Graph, layouts: Layouts) -> Callab
 
 
 def fuse(function: Callable[..., Any], layouts: Layouts) -> tuple[Callable[..., Any], Layouts]:
-    """Compiles a fixed series of ops for inputs of these layouts, and gives its outputs' layouts."""
+    """Compiles a fixed series of ops for these input layouts, and gives the output layouts."""
     trace = Trace()
 
     def outputs() -> list[Value]:

@@ -90,11 +90,11 @@ class Schedule:
         out = node.outputs[0].layout
         for x, other in sorted(itertools.permutations(node.inputs), key=self._latest):
             is_private = len(self._users[x]) == 1 and x not in self._outputs
-            if x.node and x.node.op is MATMUL and is_private and self.places.is_native(x.node):
-                if x.layout is out and other.layout.dtype == out.dtype:
-                    del self._spaces[node]
-                    self.inlined[x] = 1
-                    return
+            fits = is_private and x.layout is out and other.layout.dtype == out.dtype
+            if fits and x.node and x.node.op is MATMUL and self.places.is_native(x.node):
+                del self._spaces[node]
+                self.inlined[x] = 1
+                return
 
     def _latest(self, pair: tuple[Value, ...]) -> int:
         return -self._order.get(pair[0].node, -1)  # type: ignore[arg-type]

@@ -35,11 +35,10 @@ def simplify(graph: Graph) -> Graph:
             new[x] = simplifier.constant(x.constant, x.layout.kind)
         return new[x]
 
-    with entered(simplifier.scope()):
-        for node in graph.pruned().nodes:
-            simplifier.line = node.site
-            outputs = simplifier.emit(node.op, [*map(renamed, node.inputs)], node.attrs)
-            new.update(zip(node.outputs, outputs))
+    for node in graph.pruned().nodes:
+        simplifier.line = node.site
+        results = simplifier.emit(node.op, [*map(renamed, node.inputs)], node.attrs)
+        new.update(zip(node.outputs, results))
     inputs, outputs = [new[x] for x in graph.inputs], [*map(renamed, graph.outputs)]
     return Graph(inputs, simplifier.nodes, outputs).pruned()
 
@@ -81,7 +80,8 @@ class _Simplifier(Builder):
     def _simplest(self, plan: Plan, inputs: Sequence[Value]) -> Sequence[Value]:
         op, simpler = plan.op, None
         if isinstance(op, Composite):
-            results = op.expand(*[x.tensor() for x in inputs], **plan.attrs)
+            with entered(self.scope()):
+                results = op.expand(*[x.tensor() for x in inputs], **plan.attrs)
             results = results if isinstance(results, tuple | list) else [results]
             return [self.adopt(x)._data for x in results]
         if folded := self._folded(plan, inputs):
@@ -154,9 +154,9 @@ class _Simplifier(Builder):
         is_whole = [
             new is not old and old.layout.shape == out.shape for new, old in zip(sources, inputs)
         ]
-        if any(is_whole) and len(shapes) == 1:
-            if all(whole or not x.layout.shape for whole, x in zip(is_whole, inputs)):
-                return self._reshaped(self._one(op, *sources, **plan.attrs), out.shape)
+        rest_are_scalars = all(whole or not x.layout.shape for whole, x in zip(is_whole, inputs))
+        if any(is_whole) and len(shapes) == 1 and rest_are_scalars:
+            return self._reshaped(self._one(op, *sources, **plan.attrs), out.shape)
         return None
 
     def _reduction(self, plan: Plan, x: Value) -> Value | None:

@@ -37,6 +37,8 @@ class Trace(Builder):
         super().__init__()
         self.inputs: list[Value] = []  # the arguments, then the captured values
         self.captured: list[Tensor] = []  # tensors and arrays from outside, which are read live
+        self.proxies: dict[int, Tensor] = {}  # the function's own handle for each argument's
+        self.shared: dict[int, Tensor] = {}  # the arguments that it also reached by other ways
         self.writes: dict[int, tuple[Tensor, Value]] = {}  # by the id of the handle
         self.decisions: list[object] = []  # what each guard expects
         self.conditions: list[tuple[Callable[[], object], object]] = []
@@ -57,10 +59,6 @@ class Trace(Builder):
             self.known[value] = actual
         return value
 
-    def stand_for(self, tensor: Tensor, value: Value) -> None:
-        """Says that a tensor from outside has this value when the call starts."""
-        self._outside[id(tensor)] = value
-
     def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._entry, origin = sys._getframe(), local.origin
         local.origin = None
@@ -78,6 +76,9 @@ class Trace(Builder):
             if type(data) is Value and data.owner is not self:
                 data.refuse()
             return tensor
+        if id(tensor) in self.proxies:
+            self.shared[id(tensor)] = tensor
+            return self.proxies[id(tensor)]
         if id(tensor) in self.writes:
             self.self_contained &= tensor.dtype.kind not in "fc"
             value = self.writes[id(tensor)][1]
@@ -128,12 +129,18 @@ class Trace(Builder):
         data = self.adopt(value)._data
         if type(data) is not Value:
             data.refuse()
+        if id(tensor) in self.proxies:
+            tensor = self.adopt(tensor)
         if isinstance(tensor._data, Foreign) or not self._is_outside(tensor):
             tensor._data, tensor._layout = data, data.layout
         else:
             self.adopt(tensor)
             self.writes[id(tensor)] = tensor, data
         return True
+
+    def made(self, x: object) -> bool:
+        """Whether this is a tensor of this trace."""
+        return isinstance(x, Tensor) and type(x._data) is Value and x._data.owner is self
 
     def depend(self, read: Callable[[], object]) -> None:
         self.conditions.append((read, read()))

@@ -47,5 +47,5 @@ def arange(
     start: float, /, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None
 ) -> Tensor:
     """Evenly spaced values, as `range` gives them."""
-    bounds = (0, start) if stop is None else (start, stop)
-    return from_array(as_array(np.arange(*bounds, step, dtype=dtype)))
+    start, stop = (0, start) if stop is None else (start, stop)
+    return from_array(as_array(np.arange(start, stop, step, dtype=dtype)))

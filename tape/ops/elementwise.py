@@ -104,7 +104,7 @@ def _sigmoid(x: Array) -> Array:
     x = np.asarray(x, np.result_type(x, np.float16))
     negative = x.real < 0
     small = np.exp(np.where(negative, x, -x))
-    return np.where(negative, small, 1) / (1 + small)
+    return np.asarray(np.where(negative, small, 1) / (1 + small))
 
 
 def _real_valued(x: Layout) -> tuple[DType, DType]:

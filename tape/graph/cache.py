@@ -1,0 +1,96 @@
+"""The traces that one function remembers: a bounded LRU, which warns when it is not helping."""
+
+import collections
+import dataclasses
+import threading
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from tape.eager.definition import replacements
+from tape.eager.location import current_site, locate
+from tape.graph.keys import Call, difference
+from tape.graph.named import Names
+from tape.graph.path import Path
+
+MAX_KEYS = 64  # kinds of call
+MAX_STATES = 8  # sets of named values, for each of those
+MAX_PATHS = 16  # ways through the branches, for each of those
+_QUIET_TRACES = 7
+
+
+class TraceWarning(UserWarning):
+    """A compiled function is being traced again and again, or has to run eagerly."""
+
+
+@dataclasses.dataclass
+class Entry:
+    """The paths for one key, by the state of the names. None means to run eagerly."""
+
+    names: Names
+    paths: dict[Hashable, list[Path] | None] = dataclasses.field(default_factory=dict)
+
+
+class TraceCache:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.captured: frozenset[int] = frozenset()  # the ids of the tensors that paths capture
+        self._function, self._name = function, name
+        self._entries: collections.OrderedDict[tuple[Any, ...], Entry] = collections.OrderedDict()
+        self._ignored: set[Hashable] = set()  # the names that the function itself changes
+        self._revision = len(replacements)
+        self._lock = threading.RLock()
+        self._warned: set[str] = set()
+        self._traces = 0
+
+    def entry(self, call: Call) -> Entry:
+        """The call's entry, or a new one that is not stored until it has a path."""
+        if self._revision != len(replacements):
+            self._revision = len(replacements)
+            self._entries.clear()
+        try:
+            self._entries.move_to_end(call.key)
+            return self._entries[call.key]
+        except KeyError:
+            statics = [leaf for leaf, slot in zip(call.leaves, call.slots) if slot is None]
+            return Entry(Names([self._function, *statics], self._ignored))
+
+    def keep(self, entry: Entry, call: Call, path: Path) -> None:
+        paths = entry.paths.get(entry.names.state()) or []
+        if len(paths) >= MAX_PATHS:
+            causes = "its branches, data-dependent shapes or conversions to Python"
+            self.give_up(entry, call, f"{causes} have taken more than {MAX_PATHS} paths")
+            return
+        if not paths:
+            self.count_trace(entry, call)
+        self._store(entry, call, [path, *paths])
+
+    def give_up(self, entry: Entry, call: Call, reason: str) -> None:
+        self._store(entry, call, None)
+        self._warn("eager", f"{self._name} now runs eagerly, because {reason}")
+
+    def count_trace(self, entry: Entry, call: Call, cause: str | None = None) -> None:
+        self._traces += 1
+        if self._traces > _QUIET_TRACES:
+            if cause is None and call.key in self._entries:
+                cause = f"the value of {entry.names.last_changed!r} changed"
+            elif cause is None and self._entries:
+                cause = difference(self._function, next(reversed(self._entries)), call)
+            message = f"{self._name} has been traced {self._traces} times, which is slow"
+            self._warn("retracing", message + (f". This time, {cause}" if cause else ""))
+
+    def _store(self, entry: Entry, call: Call, paths: list[Path] | None) -> None:
+        with self._lock:
+            entry.paths[entry.names.state()] = paths
+            self._entries[call.key] = entry
+            if len(entry.paths) > MAX_STATES:
+                del entry.paths[next(iter(entry.paths))]
+            if len(self._entries) > MAX_KEYS:
+                self._entries.popitem(last=False)
+            lists = [paths for each in [*self._entries.values()] for paths in each.paths.values()]
+            kept = [path for paths in lists for path in paths or ()]
+            self.captured = frozenset(id(x) for path in kept for x in path.captured + path.shared)
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn_explicit(message, TraceWarning, *locate(current_site()))

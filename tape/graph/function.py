@@ -1,0 +1,177 @@
+"""`function`: finds the path that fits a call, or traces a new one."""
+
+import collections
+import functools
+import os
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tape.autodiff.arguments import to_numpy, wants_numpy
+from tape.eager import trees
+from tape.eager.context import local
+from tape.eager.definition import FUNCTIONS, claim
+from tape.eager.errors import ArgumentError, RegistryError, TraceError
+from tape.eager.tensor import Tensor
+from tape.graph import calls
+from tape.graph.cache import Entry, TraceCache
+from tape.graph.checking import check_against_eager
+from tape.graph.guards import GuardFailure
+from tape.graph.inspection import Graph, describe
+from tape.graph.keys import Call, is_array, take_apart
+from tape.graph.path import Path
+from tape.graph.trace import Trace, Untraceable
+from tape.ops.casts import asarray
+
+counts: collections.Counter[str] = collections.Counter()  # of "traces" and "guard failures"
+
+
+class Function:
+    """A function that `tape.function` has compiled."""
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        if not callable(f):
+            raise ArgumentError(f"tape.function needs a function, not {f!r}")
+        self.__name__ = self.__qualname__ = type(f).__name__
+        functools.update_wrapper(self, f, updated=())
+        self._cache = TraceCache(f, self.__name__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        scope, mode = local.scope, os.environ.get("TAPE_FUNCTION")
+        # Inside another trace or a vmap, its ops simply join those around it.
+        if not scope.plain or scope.on_exit or mode == "off":
+            result = self._eagerly(args, kwargs)
+        else:
+            call = take_apart(args, kwargs, self._cache.captured)
+            result = self._compiled(call, mode == "check" and not scope.tapes)
+        if args and type(args[0]) is Tensor:
+            return result
+        return to_numpy(result) if wants_numpy((args, kwargs)) else result
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method, it keeps each instance's traces on that instance."""
+        if instance is None or not hasattr(instance, "__dict__"):
+            return self if instance is None else types.MethodType(self, instance)
+        bound = vars(instance).get(key := f"_compiled_{self.__qualname__}")
+        if bound is None or bound.__wrapped__.__self__ is not instance:
+            bound = vars(instance)[key] = Function(types.MethodType(self.__wrapped__, instance))
+        return bound
+
+    def __reduce__(self) -> Any:
+        is_global = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
+        return self.__qualname__ if is_global else (Function, (self.__wrapped__,))
+
+    def __repr__(self) -> str:
+        return f"<tape.function {self.__qualname__}>"
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The simplified graph for these arguments. No variable changes."""
+        try:
+            return describe(
+                Path(self.__wrapped__, take_apart(args, kwargs, ()), Trace()).executable
+            )
+        except Untraceable as reason:
+            raise TraceError(f"{self.__name__} has no graph, because {reason}") from None
+
+    def register(self, name: str, replace: bool = False) -> None:
+        """Makes the function callable as `tape.execute(name, ...)`."""
+        claim(name, replace)
+        FUNCTIONS[name] = self
+
+    def unregister(self, name: str | None = None) -> None:
+        """Undoes `register`, for one name or for all of this function's."""
+        names = [known for known, f in FUNCTIONS.items() if f is self and name in (None, known)]
+        if not names:
+            raise RegistryError(f"{self.__name__} is not registered as {name or 'anything'}")
+        for known in names:
+            claim(known, replace=True)
+
+    def _eagerly(self, args: Any, kwargs: Any) -> Any:
+        """Arrays become tensors, as they do in a trace."""
+        if any(map(is_array, trees.flatten((args, kwargs))[0])):
+            args, kwargs = trees.map_leaves(
+                lambda x: asarray(x) if is_array(x) else x, (args, kwargs)
+            )
+        return self.__wrapped__(*args, **kwargs)
+
+    def _compiled(self, call: Call, check: bool) -> Any:
+        entry = self._cache.entry(call)
+        paths = candidates = entry.paths.get(entry.names.state(), [])
+        if paths is None:
+            return self._eagerly(*call.arguments())
+        while candidates:
+            path, *candidates = candidates
+            if not path.fits():
+                continue
+            try:
+                result = self._run(path, call, check)
+            except GuardFailure as failure:
+                counts["guard failures"] += 1
+                taken = path.decisions[: failure.number + 1]
+                candidates = [p for p in candidates if p.decisions[: len(taken)] != taken]
+                continue
+            if path is not paths[0]:  # the next call is likely to go the same way
+                paths.sort(key=lambda other: other is not path)
+            return result
+        return self._trace(entry, call, check)
+
+    def _run(self, path: Path, call: Call, check: bool) -> Any:
+        inputs, tapes = call.tensors + path.captured, local.scope.tapes
+        if check:
+            eagerly = functools.partial(self._eagerly, *call.arguments())
+            return check_against_eager(self.__name__, path, inputs, eagerly)
+        if not tapes or not any(tape.tracks(x) for tape in tapes for x in inputs):
+            return path.result(inputs, path.replay(inputs))
+        if not path.self_contained or not path.result_count:
+            return self._eagerly(*call.arguments())
+        if not path.as_op:
+            path.as_op = calls.Differentiable(path, self.__name__, Function)
+        return path.result(inputs, calls.record(path.as_op, inputs))
+
+    def _trace(self, entry: Entry, call: Call, check: bool) -> Any:
+        cache, trace, before = self._cache, Trace(), entry.names.each()
+        counts["traces"] += 1
+        try:
+            path = Path(self.__wrapped__, call, trace)
+        except Untraceable as reason:
+            cache.give_up(entry, call, str(reason))
+            return self._eagerly(*call.arguments())
+        if path.shared:
+            args, kwargs = call.arguments()
+            call = take_apart(args, kwargs, cache.captured | {*map(id, path.shared)})
+
+        changed = entry.names.changed_since(before)
+        leaked = {text: [*filter(trace.made, leaves)] for text, leaves in changed.values()}
+        keeper = next((text for text, tensors in leaked.items() if tensors), None)
+        if not trace.spoiled:
+            entry.names.ignore(changed)
+        if keeper:
+            cache.give_up(
+                entry, call, f"it keeps a tensor in {keeper!r} (use a Variable for state)"
+            )
+        elif trace.spoiled:
+            cache.count_trace(entry, call, "it created a Variable")
+        if keeper or trace.spoiled:
+            return path.finish_eagerly(trace, call, [x for each in leaked.values() for x in each])
+
+        trace.known.clear()
+        try:
+            return self._run(path, call, check)
+        except GuardFailure:  # the compiled value rounds to the other side of a comparison
+            return self._eagerly(*call.arguments())
+        finally:
+            cache.keep(entry, call, path)
+
+
+def function(f: Callable[..., Any]) -> Function:
+    """Compiles a function of tensors, arrays and floats. It gives what `f` gives, only faster.
+
+    The first call of each kind traces `f`, and later ones replay its ops natively, so Python's
+    own side effects, such as `print`, happen only while it is traced.
+    """
+    return Function(f)

@@ -1,0 +1,201 @@
+"""One way through a function: how it is traced, replayed and committed."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.eager import trees
+from tape.eager.tensor import Tensor, Variable, operand, snapshot, wrap
+from tape.graph.compile import Executable, explained
+from tape.graph.floats import TracedFloat
+from tape.graph.keys import Call
+from tape.graph.nodes import Graph, Value, evaluate
+from tape.graph.trace import Trace
+from tape.kernels import buffers
+from tape.kernels.layout import Array, Kind
+from tape.ops.casts import asarray
+
+
+class Path:
+    """A trace of one call. It serves any other call with the same key whose guards hold.
+
+    The graph's inputs are the call's tensors and then the captured ones. Its outputs are the
+    tensors of the result, and then a new value for each input that the function assigned.
+    """
+
+    def __init__(self, function: Callable[..., Any], call: Call, trace: Trace) -> None:
+        proxies = [_proxy(trace, x) for x in call.tensors]
+        trace.proxies.update(zip(map(id, call.tensors), proxies))
+        leaves = [x if slot is None else proxies[slot] for x, slot in zip(call.leaves, call.slots)]
+        args, kwargs = call.key[0].unflatten(leaves)
+        starts = [x._data for x in proxies]
+        outputs = trace.run(lambda: self._take_result(trace, function(*args, **kwargs)))
+        trace.settle_arrays()
+
+        written = {i: x._data for i, x in enumerate(proxies) if x._data is not starts[i]}
+        places = {id(x): place for place, x in enumerate(trace.captured, len(proxies))}
+        written.update({places[handle]: value for handle, (_, value) in trace.writes.items()})
+        self.assigned = [*written]
+        self.result_count = len(outputs)
+        self.graph = Graph(trace.inputs, trace.nodes, [*outputs, *written.values()]).pruned()
+        self.captured, self.decisions, self.conditions = (
+            trace.captured,
+            trace.decisions,
+            trace.conditions,
+        )
+        self.layouts = tuple([x._layout for x in (*call.tensors, *self.captured)])
+        self.self_contained = trace.self_contained
+        self.shared = [*trace.shared.values()]
+        self.as_op: Any = None  # see `calls.Differentiable`
+        self.lock = threading.RLock()  # makes its updates atomic
+
+    def _take_result(self, trace: Trace, result: Any) -> list[Value]:
+        leaves, self._structure = trees.flatten(result)
+        outputs: list[Value] = []
+        self._leaves: list[Callable[[Sequence[Tensor], Sequence[Tensor]], Any]] = []
+        for leaf in leaves:
+            slot = next((i for i, x in enumerate(trace.proxies.values()) if x is leaf), None)
+            if isinstance(leaf, Variable) and slot is not None:
+                self._leaves.append(lambda _, inputs, slot=slot: inputs[slot])  # type: ignore[misc]
+            elif isinstance(leaf, Tensor) and not isinstance(leaf, Variable):
+                finish = _to_float if type(leaf) is TracedFloat else _pick
+                self._leaves.append(functools.partial(finish, len(outputs)))
+                value = trace.adopt(leaf)._data
+                outputs.append(value if type(value) is Value else value.refuse())
+            else:
+                self._leaves.append(functools.partial(_static, leaf))
+        self._all_tensors = len(outputs) == len(leaves) and TracedFloat not in map(type, leaves)
+        return outputs
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        updates = {self.result_count + i: source for i, source in enumerate(self.assigned)}
+        return Executable(self.graph, self.layouts, updates)
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., Any]:
+        return explained(self.executable.run, self.graph, self.layouts)
+
+    @functools.cached_property
+    def _in_place(self) -> list[tuple[int, Callable[[], Array]]]:
+        sources = [self.assigned[output - self.result_count] for output in self.executable.in_place]
+        layouts = [self.executable.layouts[output] for output in self.executable.in_place]
+        return [*zip(sources, map(buffers.allocator, layouts))]
+
+    def fits(self) -> bool:
+        """Whether what the function captured is still as the trace assumed."""
+        for tensor, layout in zip(reversed(self.captured), reversed(self.layouts)):
+            if tensor._layout is not layout:
+                return False
+        return not self.conditions or all(read() == then for read, then in self.conditions)
+
+    def compute(self, *arrays: Array) -> Any:
+        """The outputs for the inputs' arrays, which it leaves as they are."""
+        return self._run(*arrays, *[allocate() for _, allocate in self._in_place])
+
+    def outputs(self, arrays: Any) -> list[Tensor]:
+        layouts = self.executable.layouts
+        return [wrap(arrays, layouts[0])] if len(layouts) == 1 else [*map(wrap, arrays, layouts)]
+
+    def replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Computes and commits."""
+        if not self.assigned:
+            return self.outputs(self._run(*[x._data for x in inputs]))
+        with self.lock, _deferred_interrupt() if self._in_place else contextlib.nullcontext():
+            spares = [_reusable(inputs[source], allocate) for source, allocate in self._in_place]
+            outputs = self.outputs(self._run(*[x._data for x in inputs], *spares))
+            self.commit(inputs, outputs)
+        return outputs
+
+    def commit(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        changes: list[tuple[Tensor, str, Any]] = []
+        for source, new in zip(self.assigned, outputs[self.result_count :]):
+            target = inputs[source]
+            changes += (target, "_data", new._data), (target, "_layout", new._layout)
+            if not isinstance(target, Variable):
+                changes.append((target, "_id", new._id))
+        # One call into C, in which Python cannot raise KeyboardInterrupt.
+        collections.deque(itertools.starmap(setattr, changes), maxlen=0)
+
+    def finish_eagerly(self, trace: Trace, call: Call, leaked: Sequence[Tensor]) -> Any:
+        """Completes the traced call op by op, and gives real values to tensors that it kept."""
+        inputs = call.tensors + self.captured
+        known = dict(zip(trace.inputs, inputs))
+        evaluate(trace.nodes, known)
+
+        def real(x: Value) -> Tensor:
+            return snapshot(asarray(known[x] if x in known else x.constant_tensor()))
+
+        outputs = [*map(real, self.graph.outputs)]
+        for tensor, value in [(x, real(x._data)) for x in leaked]:
+            tensor._take(value)
+        self.commit(inputs, outputs)
+        return self.result(inputs, outputs)
+
+    def result(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Any:
+        if self._all_tensors:
+            return self._structure.unflatten(outputs[: self.result_count])
+        return self._structure.unflatten([leaf(outputs, inputs) for leaf in self._leaves])
+
+
+def _proxy(trace: Trace, tensor: Tensor) -> Tensor:
+    """A handle of the function's own, so that a captured tensor is never mistaken for it."""
+    proxy = trace.argument(tensor._layout, wrap(tensor._data, tensor._layout)).tensor(tensor._id)
+    if tensor._layout.kind is Kind.WEAK:
+        return TracedFloat.of(proxy)
+    if not isinstance(tensor, Variable):
+        return proxy
+    variable = object.__new__(Variable)
+    variable._take(proxy)
+    variable.name = tensor.name
+    return variable
+
+
+def _pick(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Tensor:
+    return outputs[index]
+
+
+def _to_float(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> float:
+    return float(outputs[index]._data)
+
+
+def _static(leaf: Any, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _references(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._data)
+
+
+_UNSHARED = _references(operand(np.float64(0)))
+
+
+def _reusable(tensor: Tensor, allocate: Callable[[], Array]) -> Array:
+    """The tensor's own array if nothing else can see it, and otherwise a new one."""
+    is_ours = _references(tensor) == _UNSHARED and buffers.owns_memory(tensor._data)
+    return tensor._data if is_ours and tensor._layout.contiguous else allocate()
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[None]:
+    """Holds Ctrl-C back until the block is over."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or not callable(handler := signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    arrived: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *details: arrived.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
