@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from tape.eager.context import local
-from tape.eager.recording import Record, new_keeper
-from tape.eager.recording import keeper as usual_keeper
+from tape.eager.recording import Record, keeper as usual_keeper, new_keeper
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients
 from tape.gradients.shortcuts import ZERO, compile_rule

@@ -1,241 +1,46 @@
 """Fast reverse-mode automatic differentiation for NumPy."""
 
-from tape import nn
-from tape.autodiff.gradient_tape import GradientTape
-from tape.autodiff.reverse import grad, value_and_grad, vjp
-from tape.eager.errors import (
-    ArgumentError,
-    AxisError,
-    ConversionError,
-    DTypeError,
-    GradientError,
-    IndexingError,
-    RegistryError,
-    ShapeError,
-    TapeError,
-    TraceError,
-    UnconnectedError,
+# A family of functions lists what it exports in its own `__all__`.
+import types as _types
+import typing as _typing
+
+from tape import nn as nn
+from tape.autodiff.gradient_tape import GradientTape as GradientTape
+from tape.autodiff.reverse import grad as grad, value_and_grad as value_and_grad, vjp as vjp
+from tape.eager.errors import *
+from tape.eager.execute import execute as execute
+from tape.eager.recording import ForwardOp as ForwardOp
+from tape.eager.settings import (
+    get_num_threads as get_num_threads,
+    set_num_threads as set_num_threads,
 )
-from tape.eager.execute import execute
-from tape.eager.recording import ForwardOp
-from tape.eager.settings import get_num_threads, set_num_threads
-from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Tensor, Variable
-from tape.eager.user_ops import register_op
-from tape.gradients.custom import custom_gradient
-from tape.gradients.registry import not_differentiable, override_gradients, register_gradient
-from tape.graph.cache import TraceWarning
-from tape.graph.function import function
-from tape.graph.shapes import infer_shapes
-from tape.ops.casts import asarray, astype, conj, imag, real, stop_gradient
-from tape.ops.creation import arange, full, full_like, ones, ones_like, zeros, zeros_like
-from tape.ops.elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    chain,
-    clip,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    pow,
-    remainder,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
+from tape.eager.spec import TensorSpec as TensorSpec
+from tape.eager.tensor import Tensor as Tensor, Variable as Variable
+from tape.eager.user_ops import register_op as register_op
+from tape.gradients.custom import custom_gradient as custom_gradient
+from tape.gradients.registry import (
+    not_differentiable as not_differentiable,
+    override_gradients as override_gradients,
+    register_gradient as register_gradient,
 )
-from tape.ops.logical import logical_and, logical_not, logical_or, logical_xor
-from tape.ops.products import matmul
-from tape.ops.protocols import implements
-from tape.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
-from tape.ops.shapes import (
-    broadcast_to,
-    concat,
-    expand_dims,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    squeeze,
-    stack,
-    swapaxes,
-)
-from tape.ops.softmax import logsumexp
+from tape.graph.cache import TraceWarning as TraceWarning
+from tape.graph.function import function as function
+from tape.graph.shapes import infer_shapes as infer_shapes
+from tape.ops.casts import *
+from tape.ops.creation import *
+from tape.ops.elementwise import *
+from tape.ops.logical import *
+from tape.ops.products import *
+from tape.ops.protocols import implements as implements
+from tape.ops.reductions import *
+from tape.ops.shapes import *
+from tape.ops.softmax import logsumexp as logsumexp
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "ArgumentError",
-    "AxisError",
-    "ConversionError",
-    "DTypeError",
-    "ForwardOp",
-    "GradientError",
-    "GradientTape",
-    "IndexingError",
-    "RegistryError",
-    "ShapeError",
-    "TapeError",
-    "Tensor",
-    "TensorSpec",
-    "TraceError",
-    "TraceWarning",
-    "UnconnectedError",
-    "Variable",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "broadcast_to",
-    "ceil",
-    "chain",
-    "clip",
-    "concat",
-    "conj",
-    "copysign",
-    "cos",
-    "cosh",
-    "custom_gradient",
-    "divide",
-    "equal",
-    "erf",
-    "execute",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "full",
-    "full_like",
-    "function",
-    "get_num_threads",
-    "grad",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "imag",
-    "implements",
-    "infer_shapes",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "negative",
-    "nn",
-    "not_differentiable",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "override_gradients",
-    "permute_dims",
-    "pow",
-    "prod",
-    "real",
-    "register_gradient",
-    "register_op",
-    "remainder",
-    "reshape",
-    "set_num_threads",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "stop_gradient",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "tan",
-    "tanh",
-    "trunc",
-    "value_and_grad",
-    "vjp",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+if not _typing.TYPE_CHECKING:  # a checker cannot evaluate this, and follows the imports instead
+    __all__ = sorted(
+        name
+        for name, value in globals().items()
+        if not name.startswith("_") and not isinstance(value, _types.ModuleType)
+    )

@@ -4,6 +4,11 @@ import numpy as np
 
 from tape.eager.location import Location, Site, current_site, locate
 
+__all__ = [
+    "ArgumentError", "AxisError", "ConversionError", "DTypeError", "GradientError", "IndexingError",
+    "RegistryError", "ShapeError", "TapeError", "TraceError", "UnconnectedError",
+]  # fmt: skip
+
 
 class TapeError(Exception):
     """Any error of this library. It reads: what went wrong (the user's line). The way out."""

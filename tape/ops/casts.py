@@ -16,6 +16,8 @@ from tape.kernels.layout import Array, DType, Kind, Layout
 from tape.ops import shapes
 from tape.ops.elementwise import CONJ, IMAG, REAL
 
+__all__ = ["asarray", "astype", "conj", "imag", "real", "stop_gradient"]
+
 
 def _cast(x: Array, *, dtype: DTypeLike) -> Array:
     drops_imaginary = np.iscomplexobj(x) and np.dtype(dtype).kind not in "bc"

@@ -9,6 +9,8 @@ from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand
 from tape.ops.casts import asarray
 from tape.ops.shapes import broadcast_to
 
+__all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
+
 
 def full(
     shape: int | Sequence[int], fill_value: TensorLike, dtype: DTypeLike | None = None

@@ -14,6 +14,16 @@ from tape.eager.spec import promoted
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels.layout import Array, DType, Layout
 
+__all__ = [
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "ceil", "chain", "clip", "copysign", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1",
+    "floor", "floor_divide", "greater", "greater_equal", "hypot", "isfinite", "isinf", "isnan",
+    "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "maximum", "minimum",
+    "multiply", "negative", "not_equal", "pow", "remainder", "sign", "sin", "sinh", "sqrt",
+    "square", "subtract", "tan", "tanh", "trunc", "where",
+]  # fmt: skip
+
 _F = TypeVar("_F", bound=Callable[..., Tensor])
 
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}  # what NumPy's ufuncs do to tensors

@@ -3,6 +3,8 @@
 from tape.eager.tensor import Tensor, TensorLike
 from tape.ops.casts import astype
 
+__all__ = ["logical_and", "logical_not", "logical_or", "logical_xor"]
+
 
 def _truth(x: TensorLike) -> Tensor:
     return astype(x, bool, copy=False)

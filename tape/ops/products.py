@@ -10,6 +10,8 @@ from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.matmul import matmul as multiply_matrices
 from tape.kernels.program import Program, Ref
 
+__all__ = ["matmul"]
+
 
 def _flipped(sizes: Shape, flip: bool) -> Shape:
     return (*sizes[:-2], sizes[-1], sizes[-2]) if flip else sizes

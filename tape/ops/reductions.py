@@ -20,6 +20,8 @@ from tape.kernels.program import Program, Ref
 from tape.ops.casts import astype
 from tape.ops.shapes import reshape
 
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
+
 SUM = Reduction("Sum", "sum", np.add)
 PROD = Reduction("Prod", "prod", np.multiply)
 MAX = Reduction("Max", "max", np.maximum)

@@ -27,6 +27,11 @@ from tape.kernels import loops
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.program import Program, Ref
 
+__all__ = [
+    "broadcast_to", "concat", "expand_dims", "matrix_transpose", "moveaxis", "permute_dims",
+    "reshape", "squeeze", "stack", "swapaxes",
+]  # fmt: skip
+
 
 def _reshaped(x: Layout, *, shape: Shape) -> TensorSpec:
     shape = as_shape(shape)
