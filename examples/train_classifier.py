@@ -1,0 +1,145 @@
+"""Trains a small neural network to classify images.
+
+By default it learns the 8x8 digits that scikit-learn bundles. For MNIST or Fashion-MNIST, name
+the folder of their IDX files: --data /usr/share/datasets/fashion-mnist, if that comes from
+Debian's dataset-fashion-mnist.
+"""
+
+import argparse
+import itertools
+import math
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from idx import DataError, load_split
+from tqdm import trange
+
+import tape
+
+MOMENTUM = 0.9
+
+
+class Network:
+    """Dense layers with ReLU between them, and the velocities of their descent."""
+
+    def __init__(self, sizes, rng):
+        self.layers = [
+            (
+                tape.Variable(rng.normal(0, math.sqrt(2 / inputs), (inputs, outputs)), np.float32),
+                tape.Variable(np.zeros(outputs), np.float32),
+            )
+            for inputs, outputs in itertools.pairwise(sizes)
+        ]
+        self.parameters = [parameter for layer in self.layers for parameter in layer]
+        self.velocities = [tape.Variable(tape.zeros_like(p)) for p in self.parameters]
+
+    def logits(self, images):
+        x = images.reshape(len(images), -1)
+        *hidden, (last_weights, last_bias) = self.layers
+        for weights, bias in hidden:
+            x = tape.nn.relu(x @ weights + bias)
+        return x @ last_weights + last_bias
+
+    def step(self, images, labels, rate):
+        """One step of gradient descent with momentum. Gives the loss before it."""
+        with tape.GradientTape() as t:
+            loss = tape.nn.cross_entropy(self.logits(images), labels)
+        gradients = t.gradient(loss, self.parameters)
+        for parameter, velocity, gradient in zip(self.parameters, self.velocities, gradients):
+            velocity.assign(MOMENTUM * velocity + gradient)
+            parameter.assign_sub(rate * velocity)
+        return loss
+
+    def accuracy(self, images, labels):
+        return (self.logits(images).argmax(-1) == labels).mean().item()
+
+
+def load_digits():
+    from sklearn import datasets, model_selection
+
+    digits = datasets.load_digits()
+    images, labels = (digits.images / 16).astype(np.float32), digits.target
+    train, test = model_selection.train_test_split(
+        np.arange(len(labels)), test_size=0.25, stratify=labels, random_state=0
+    )
+    return (images[train], labels[train]), (images[test], labels[test])
+
+
+def batches(count, size, rng):
+    """Indices for ever, in a new order each epoch. All are of one size, so one trace serves."""
+    size = min(size, count)
+    while True:
+        yield from rng.permutation(count)[: count - count % size].reshape(-1, size)
+
+
+def train(network, images, labels, options, rng):
+    """Gives the loss of each step."""
+    step = network.step if options.eager else tape.function(network.step)
+    losses = []
+    with trange(options.steps, unit="step") as progress:
+        for index, batch in zip(progress, batches(len(labels), options.batch_size, rng)):
+            rate = options.learning_rate * (1 + math.cos(math.pi * index / options.steps)) / 2
+            losses.append(step(images[batch], labels[batch], rate).item())
+            if index % 100 == 0:
+                progress.set_postfix_str(f"loss {np.mean(losses[-100:]):.4f}", refresh=False)
+    return losses
+
+
+def plot(losses, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    axes = figure.add_subplot(xlabel="step", ylabel="training loss", yscale="log")
+    axes.plot(losses, linewidth=0.5)
+    figure.savefig(path)
+
+
+def positive(kind):
+    def parse(text):
+        if not 0 < (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+        return value
+
+    parse.__name__ = kind.__name__  # for argparse's message
+    return parse
+
+
+def parse_options(arguments):
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, metavar="DIR", help="a folder of IDX files")
+    add("--steps", type=positive(int), default=3000, help="default: %(default)s")
+    add("--batch-size", type=positive(int), default=128, help="default: %(default)s")
+    add("--hidden", type=positive(int), nargs="*", default=[256], help="default: %(default)s")
+    add("--learning-rate", type=positive(float), default=0.1, help="default: %(default)s")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    add("--eager", action="store_true", help="run op by op, without tape.function")
+    add("--plot", type=Path, metavar="FILE", help="save the loss curve as an image")
+    return parser.parse_args(arguments)
+
+
+def main(arguments=None):
+    options = parse_options(arguments)
+    if options.data:
+        training, test = load_split(options.data, "train"), load_split(options.data, "t10k")
+    else:
+        training, test = load_digits()
+    images, labels = training
+
+    rng = np.random.default_rng(options.seed)
+    network = Network([images[0].size, *options.hidden, labels.max() + 1], rng)
+    start = time.perf_counter()
+    losses = train(network, images, labels, options, rng)
+    print(f"Trained on {len(labels)} images in {time.perf_counter() - start:.1f} s")
+    print(f"Test accuracy: {network.accuracy(*test):.2%} on {len(test[1])} held-out images")
+    if options.plot:
+        plot(losses, options.plot)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (DataError, OSError) as error:
+        sys.exit(f"error: {error}")
