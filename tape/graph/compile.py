@@ -12,7 +12,7 @@ from typing import Any
 from tape.eager.context import ROOT, entered, local
 from tape.eager.definition import Layouts
 from tape.eager.families import Reduction, View
-from tape.eager.tensor import wrap
+from tape.eager.tensor import Tensor, wrap
 from tape.graph.fusion import Schedule, Unit
 from tape.graph.guards import GUARD, GuardFailure
 from tape.graph.lowering import Stretch
@@ -182,8 +182,13 @@ def _composed(functions: list[Callable[[Array], Array]]) -> Callable[[Array], Ar
     return view
 
 
-def explained(run: Callable[..., Any], graph: Graph, layouts: Layouts) -> Callable[..., Any]:
-    """`run`, but if a kernel fails, the graph runs op by op to raise the error in full."""
+def explained(
+    run: Callable[..., Any],
+    graph: Graph,
+    layouts: Layouts,
+    rerun: Callable[[list[Tensor]], Any] | None = None,
+) -> Callable[..., Any]:
+    """`run`, but if a kernel fails, the graph (or `rerun`) goes op by op to raise the error."""
 
     def checked(*arrays: Array) -> Any:
         try:
@@ -193,7 +198,7 @@ def explained(run: Callable[..., Any], graph: Graph, layouts: Layouts) -> Callab
             if failure.label.op is GUARD:
                 raise GuardFailure(failure.label.attrs["number"]) from None
         with entered(ROOT):
-            graph.evaluate([*map(wrap, arrays, layouts)])
+            (rerun or graph.evaluate)([*map(wrap, arrays, layouts)])
         raise AssertionError("an op failed in a program, and not on its own")
 
     return checked if any(node.op.can_fail for node in graph.nodes) else run
@@ -211,4 +216,6 @@ def fuse(function: Callable[..., Any], layouts: Layouts) -> tuple[Callable[..., 
     values = trace.run(outputs)
     trace.settle_arrays()
     executable = Executable(Graph(trace.inputs, trace.nodes, values), layouts)
-    return explained(executable.run, executable.graph, layouts), executable.layouts
+    # The graph holds the line of the first call, and an error must name that of its own.
+    run = explained(executable.run, executable.graph, layouts, lambda inputs: function(*inputs))
+    return run, executable.layouts
