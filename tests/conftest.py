@@ -1,0 +1,34 @@
+"""What every test gets."""
+
+import pytest
+
+from tape.eager.definition import FUNCTIONS, OPS, replacements
+from tape.eager.user_ops import UserOp
+from tape.ops.protocols import IMPLEMENTATIONS
+
+_RULE = ("gradient", "differentiable", "reads", "fuses_gradient", "batch")
+
+
+def is_built_in(entry):
+    return not isinstance(entry, UserOp) and getattr(entry, "__module__", "").startswith("tape")
+
+
+@pytest.fixture(autouse=True)
+def restored_registry():
+    """Forgets the ops, rules and NumPy overrides that a test registers."""
+    tables = [(table, dict(table)) for table in (OPS, IMPLEMENTATIONS)]
+    functions = dict(FUNCTIONS)
+    rules = [(op, {name: getattr(op, name) for name in _RULE}) for op in OPS.values()]
+    yield
+    for table, entries in tables:
+        for key in table.keys() - entries.keys():
+            if not is_built_in(table[key]):  # a module of ours may be imported on first use
+                del table[key]
+        table.update(entries)
+    FUNCTIONS.clear()
+    FUNCTIONS.update(functions)
+    for op, rule in rules:
+        if op.gradient is not rule["gradient"] or op.differentiable != rule["differentiable"]:
+            op.plans.clear()
+            replacements.append(op.name)
+        vars(op).update(rule)

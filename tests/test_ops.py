@@ -1,0 +1,199 @@
+"""Every row of the op table, put to every kind of test."""
+
+import warnings
+
+import numpy as np
+import optree
+import pytest
+
+import tape
+from tape.eager.definition import OPS, OpDef
+from tape.eager.user_ops import UserOp
+from tests.table import LARGE, SMALL, all_rows
+
+ROWS = all_rows()
+REFUSALS = (TypeError, ValueError, IndexError, OverflowError)
+
+
+def each(rows):
+    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
+
+
+def tensors(arrays):
+    return [tape.asarray(x, copy=False) for x in arrays]
+
+
+def run_reference(row, call, arrays):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return call.bind(row.reference)(*arrays)
+
+
+def assert_close(actual, expected, ulps):
+    for x, y in zip(optree.tree_leaves(actual), optree.tree_leaves(expected), strict=True):
+        x, y = np.asarray(x), np.asarray(y)
+        if y.dtype.kind in "fc":
+            scale = np.abs(y[np.isfinite(y)]).max(initial=1)
+            tolerance = ulps * float(np.finfo(y.dtype).eps) * float(scale)
+            np.testing.assert_allclose(x, y, rtol=0, atol=tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(x, y, strict=True)
+
+
+def check_value(row, call, arrays):
+    """The function gives what the reference gives, or refuses what it refuses."""
+    function = call.bind(row.function)
+    try:
+        expected = run_reference(row, call, arrays)
+    except REFUSALS:
+        with pytest.raises(tape.TapeError):
+            function(*tensors(arrays))
+    else:
+        assert_close(function(*tensors(arrays)), expected, row.ulps)
+
+
+def strided(x):
+    """The same values, in memory that runs backwards, with gaps, and in Fortran's order."""
+    view = np.empty([2 * size for size in x.shape], x.dtype, order="F")
+    view = view[(*[slice(None, None, -2)] * x.ndim, ...)]
+    view[...] = x
+    return view
+
+
+@each(ROWS)
+def test_values(row):
+    for call in row.calls:
+        arrays = call.draw(row.dtypes[0])
+        expected = run_reference(row, call, arrays)
+        assert_close(call.bind(row.function)(*tensors(arrays)), expected, row.ulps)
+
+
+@each(ROWS)
+def test_dtypes(row):
+    for dtype in row.dtypes[1:]:
+        check_value(row, row.calls[0], row.calls[0].draw(dtype))
+
+
+@each(ROWS)
+def test_strided_inputs(row):
+    check_value(row, row.calls[0], [*map(strided, row.calls[0].draw(row.dtypes[0]))])
+
+
+@each(ROWS)
+def test_empty_inputs(row):
+    call = row.calls[0]
+    for letter in SMALL:
+        if any(letter in x.shape for x in call.samples):
+            check_value(row, call, call.draw(row.dtypes[0], {**SMALL, letter: 0}))
+
+
+@each([row for row in ROWS if row.bad])
+def test_bad_inputs(row):
+    for call in row.bad:
+        with pytest.raises(tape.TapeError):
+            call.bind(row.function)(*tensors(call.draw(row.dtypes[0])))
+
+
+def is_inexact(x):
+    return x.dtype.kind in "fc"
+
+
+def differentiable_calls(row):
+    """Functions from double-precision arrays to a list of inexact tensors, and their arguments."""
+    cases = [(call, row.dtypes[0]) for call in row.calls]
+    cases += [(row.calls[0], t) for t in ("float64", "complex128") if t in row.dtypes[1:]]
+    for call, dtype in cases:
+        arrays = call.draw(dtype)
+        arrays = [x.astype(np.result_type(x, "f8")) if is_inexact(x) else x for x in arrays]
+
+        def function(*inexact, call=call, arrays=arrays):
+            rest = iter(inexact)
+            inputs = [tape.asarray(next(rest) if is_inexact(x) else x) for x in arrays]
+            return [*filter(is_inexact, optree.tree_leaves(call.bind(row.function)(*inputs)))]
+
+        args = [*filter(is_inexact, arrays)]
+        try:
+            run_reference(row, call, arrays)
+        except REFUSALS:
+            continue
+        if args and function(*args):
+            yield function, args
+
+
+def like(arrays, seed):
+    rng = np.random.default_rng(seed)
+    draws = [rng.normal(size=x.shape) + 1j * rng.normal(size=x.shape) for x in arrays]
+    return [np.array(z if x.dtype.kind == "c" else z.real, x.dtype) for z, x in zip(draws, arrays)]
+
+
+def finite_differences(function, args, directions, step=1e-6):
+    def at(distance):
+        return function(*[x + distance * d for x, d in zip(args, directions)])
+
+    return [(np.asarray(a) - np.asarray(b)) / (2 * step) for a, b in zip(at(step), at(-step))]
+
+
+def inner(xs, ys):
+    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
+
+
+def check_gradients(function, args, order):
+    outputs, pull_back = tape.vjp(function, *args)
+    directions, weights = like(args, 1), like(outputs, 2)
+    slope = inner(finite_differences(function, args, directions), weights)
+    assert inner(pull_back(weights), directions) == pytest.approx(slope, rel=1e-6, abs=1e-6)
+
+    def gradients(*both):
+        return tape.vjp(function, *both[: len(args)])[1](both[len(args) :])
+
+    if order > 1:
+        check_gradients(gradients, [*args, *weights], order - 1)
+
+
+@each([row for row in ROWS if row.order])
+def test_gradients(row):
+    for function, args in differentiable_calls(row):
+        check_gradients(function, args, row.order)
+
+
+@each(ROWS)
+def test_compiled(row):
+    for call, sizes in [(row.calls[0], LARGE), *[(call, SMALL) for call in row.calls]]:
+        eager = call.bind(row.function)
+        compiled = tape.function(eager)
+        for seed in range(2):  # a trace, and a replay on other values
+            inputs = tensors(call.draw(row.dtypes[0], sizes, seed))
+            assert_close(compiled(*inputs), eager(*inputs), row.ulps)
+
+
+@each([row for row in ROWS if not row.reads_values])
+def test_inferred_shapes(row):
+    def spec(x):
+        return tape.TensorSpec(x.shape, x.dtype)
+
+    for call in row.calls:
+        function, inputs = call.bind(row.function), tensors(call.draw(row.dtypes[0]))
+        inferred = tape.infer_shapes(function, *map(spec, inputs))
+        assert optree.tree_leaves(inferred) == [*map(spec, optree.tree_leaves(function(*inputs)))]
+
+
+@each([row for row in ROWS if row.name[0].isupper()])
+def test_a_row_runs_the_op_that_it_names(row, monkeypatch):
+    op, planned = OPS[row.name.split()[0]], []
+    op.plans.clear()
+    plan = type(op).plan
+    monkeypatch.setattr(OpDef, "plan", lambda op, *args: planned.append(op) or plan(op, *args))
+    for call in row.calls:
+        call.bind(row.function)(*tensors(call.draw(row.dtypes[0])))
+    assert op in planned
+
+
+def built_in_ops():
+    return [op for op in OPS.values() if not isinstance(op, UserOp)]
+
+
+def test_every_op_has_a_row():
+    assert {op.name for op in built_in_ops()} - {row.name.split()[0] for row in ROWS} == set()
+
+
+def test_every_op_has_a_rule_or_is_marked_as_having_none():
+    assert [op for op in built_in_ops() if op.differentiable and not op.gradient] == []
