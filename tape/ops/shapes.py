@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tape.eager.definition import OpDef
-from tape.eager.errors import AxisError, ShapeError
+from tape.eager.errors import ArgumentError, AxisError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.families import View
 from tape.eager.spec import (
@@ -110,7 +110,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int] | None = None) -> Tensor:
 def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
     """Exchanges two axes."""
     x = operand(x)
-    return apply(TRANSPOSE, x, axes=_swapped(x.ndim, operator.index(axis1), operator.index(axis2)))
+    return apply(TRANSPOSE, x, axes=_swapped(x.ndim, *as_shape((axis1, axis2))))
 
 
 @functools.cache
@@ -163,16 +163,15 @@ def broadcast_to(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
     """Joins arrays along an axis that they have, or flat if the axis is None."""
+    tensors = _operands("concat", arrays)
     if axis is None:
-        return concat([reshape(x, -1) for x in arrays])
-    return apply(CONCAT, *arrays, axis=axis)
+        return concat([reshape(x, -1) for x in tensors])
+    return apply(CONCAT, *tensors, axis=axis)
 
 
 def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
     """Joins arrays of one shape along a new axis."""
-    tensors = [*map(operand, arrays)]
-    if not tensors:
-        raise ShapeError("stack needs at least one array")
+    tensors = _operands("stack", arrays)
     shape = tensors[0].shape
     for x in tensors:
         if shapes_differ(x.shape, shape):
@@ -180,3 +179,11 @@ def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
     axis = normalize_axis("stack", axis, len(shape) + 1)
     layer = (*shape[:axis], 1, *shape[axis:])
     return concat([apply(RESHAPE, x, shape=layer) for x in tensors], axis)
+
+
+def _operands(name: str, arrays: Iterable[Any]) -> list[Tensor]:
+    if not isinstance(arrays, Iterable):
+        raise ArgumentError(f"{name} needs a sequence of arrays, not {arrays!r}")
+    if not (tensors := [*map(operand, arrays)]):
+        raise ShapeError(f"{name} needs at least one array")
+    return tensors
