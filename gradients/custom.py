@@ -26,6 +26,7 @@ class Closure:
     outputs: int
     pull: Callable[..., Sequence[Any]]
     in_ops: bool  # whether all that it holds was computed by ops, and can be differentiated
+    again: Callable[..., Sequence[Tensor]] | None = None  # repeats the call, for other sources
 
     def __repr__(self) -> str:
         return self.name
@@ -97,7 +98,14 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
             flat = _per_leaf(name, given, structure)
             return [flat[place] for place in places]
 
-        rule = Closure(name, len(values), pull, in_ops)
+        settings = [None if isinstance(x, Tensor) else x for x in leaves]
+
+        def again(*tensors: Tensor) -> list[Tensor]:
+            given = dict(zip(places, tensors))
+            arguments = structure.unflatten([given.get(p, x) for p, x in enumerate(settings)])
+            return trees.flatten(wrapper(*arguments, **kwargs))[0]
+
+        rule = Closure(name, len(values), pull, in_ops, again)
         return outputs.unflatten(attach(rule, [*map(asarray, values)], sources + captured))
 
     return wrapper

@@ -4,7 +4,7 @@
 import types as _types
 import typing as _typing
 
-from tape import nn as nn
+from tape import nn as nn, testing as testing
 from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.reverse import grad as grad, value_and_grad as value_and_grad, vjp as vjp
 from tape.eager.errors import *

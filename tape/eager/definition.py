@@ -80,6 +80,7 @@ class OpDef:
         self.gradient: Callable[..., Any] | None = None
         self.fuses_gradient = False  # whether the rule is a fixed series of ops, fit to compile
         self.differentiable = True
+        self.symmetric = False  # whether its first input is taken to be a Hermitian matrix
         self.reads: Reads = "all"
         self.batch: Callable[..., Any] | None = None  # its own rule for `vmap`, if it has one
         if register:

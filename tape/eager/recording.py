@@ -13,7 +13,7 @@ import numpy as np
 from tape.eager.definition import Attrs, Plan, Reads
 from tape.eager.errors import GradientError
 from tape.eager.location import Location, Site, current_site, locate
-from tape.eager.tensor import Foreign, Tensor, wrap
+from tape.eager.tensor import Foreign, Tensor, Variable, wrap
 from tape.kernels import buffers
 from tape.kernels.layout import Kind, Layout, contiguous, layout
 
@@ -71,6 +71,16 @@ class Recorder:
     def note_cut(self, tensor: Tensor, how: str) -> None:
         if self.tracks(tensor):
             self.cuts.append(Cut(tensor._id, how, current_site()))
+
+    def note_assignment(self, variable: Variable, value: Tensor) -> None:
+        """Called before a variable changes."""
+        self.note_cut(value, "assignment to a variable")
+
+
+def label(record: Record) -> str:
+    """The name by which the user knows an op: a function that brings its own rule has its own."""
+    plan = record[0].plan
+    return str(plan.attrs["rule"]) if plan.op.name == "CustomGradient" else plan.op.name
 
 
 def keeper(plan: Plan, tracked: Flags) -> Keeper:

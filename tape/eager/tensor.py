@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn, TypeAlias, Union
 
@@ -239,6 +240,7 @@ class Variable(Tensor):
             tape.note_cut(initial, "assignment to a variable")
         self._take(from_array(np.asarray(initial._read(), order="C")))
         self._id, self.name = -self._id, name
+        VARIABLES[self._id] = self
 
     def __copy__(self) -> Variable:
         return Variable(self, name=self.name)
@@ -251,6 +253,8 @@ class Variable(Tensor):
     assign_add: ClassVar[Callable[..., Variable]]
     assign_sub: ClassVar[Callable[..., Variable]]
 
+
+VARIABLES: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()  # by id
 
 new_handle = object.__new__
 

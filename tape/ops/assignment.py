@@ -46,7 +46,7 @@ def _update(
         raise _misfit(variable, value)
     scope = local.scope
     for tape in scope.all_tapes():
-        tape.note_cut(value, "assignment to a variable")
+        tape.note_assignment(variable, value)
     with entered(scope.with_tapes(())):
         new = combine(variable, value)
         if new._layout is not variable._layout:  # it stays contiguous, and so keeps its plans

@@ -1,0 +1,70 @@
+"""Narrows a disagreement down to one element of the Jacobian."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tape.kernels.layout import Array
+from tape.testing.comparison import Finding
+from tape.testing.differences import SAFETY
+from tape.testing.subjects import Element, Subject
+
+_PARTS = 16  # into which the suspects are divided at a time
+
+
+class Mismatch(NamedTuple):
+    """The derivative of an output by an input, from the rules and from differences."""
+
+    output: str
+    input: Element
+    analytic: float
+    numerical: float
+
+
+def worst_element(subject: Subject, finding: Finding) -> Mismatch:
+    _, direction, weights = finding
+    gradient, tolerance = subject.pull_back(weights), subject.bench.tolerance
+
+    def input_gap(places: Array) -> float:
+        slope = subject.line(_only(direction, places)).slope(tolerance)
+        seen = np.isfinite(slope.error)
+        analytic = gradient[places] @ direction[places]
+        if not np.isfinite(analytic) and not seen[weights != 0].all():
+            return -np.inf
+        error = abs(weights[seen]) @ slope.error[seen]
+        return float(abs(analytic - weights @ slope.value) - SAFETY * error)
+
+    suspects = np.flatnonzero(direction)
+    place = _narrow(suspects, input_gap)
+    column = subject.line(_only(direction, place)).slope(tolerance).value / direction[place]
+
+    def output_gap(places: Array) -> float:
+        some = _only(weights, places)
+        return float(abs(subject.pull_back(some)[place] - some @ column))
+
+    element = subject.inputs.element(place)
+    moved = np.flatnonzero(weights * column)
+    for rows in (moved, np.flatnonzero(weights)):
+        if rows.size:
+            row = _narrow(rows, output_gap)
+            analytic = subject.pull_back(_only(np.ones_like(weights), row))[place]
+            if not np.isclose(analytic, column[row], rtol=tolerance, atol=0):
+                output = str(subject.outputs.element(row))
+                return Mismatch(output, element, float(analytic), float(column[row]))
+    # The rule is right for a weight of 1, so it misuses the gradient that it is given.
+    return Mismatch("a weighted sum", element, float(gradient[place]), float(weights @ column))
+
+
+def _only(values: Array, places: Array | int) -> Array:
+    result = np.zeros_like(values)
+    result[places] = values[places]
+    return result
+
+
+def _narrow(places: Array, gap: Callable[[Array], float]) -> int:
+    """The place with the widest gap. A NaN is the widest of all."""
+    while places.size > 1:
+        parts = np.array_split(places, min(places.size, _PARTS if places.size < 4096 else 2))
+        places = parts[np.argmax([*map(gap, parts)])]
+    return int(places[0])
