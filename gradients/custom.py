@@ -82,7 +82,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten(args)
-        leaves = [asarray(x) if hasattr(x, "__array__") else x for x in leaves]
+        leaves = [snapshot(asarray(x)) if hasattr(x, "__array__") else x for x in leaves]
         places = [place for place, x in enumerate(leaves) if isinstance(x, Tensor)]
         sources = [snapshot(leaves[place]) for place in places]
         call = functools.partial(function, *structure.unflatten(leaves), **kwargs)

@@ -215,6 +215,7 @@ def clip_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 
 
 @built_in("AsType", "nothing")
+@built_in("Copy", "nothing")
 @built_in("Real", "nothing")
 def cast_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """The walk gives every gradient its input's dtype."""

@@ -1,13 +1,18 @@
 """Rules of indexing and of its transposes."""
 
+import math
+
 from tape.eager.execute import apply
 from tape.eager.recording import ForwardOp
 from tape.eager.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, not_differentiable
 from tape.gradients.sums import Piece, Rows
-from tape.ops.gathering import GATHER
+from tape.ops.casts import COPY
+from tape.ops.creation import arange, zeros, zeros_like
+from tape.ops.elementwise import where
+from tape.ops.gathering import GATHER, SCATTER
 from tape.ops.shapes import reshape
-from tape.ops.slicing import SLICE
+from tape.ops.slicing import SET_SLICE, SLICE
 
 not_differentiable("NonZero")
 
@@ -36,3 +41,28 @@ def scatter_add_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     if not op.needs_gradient(1):
         return [grad]
     return grad, apply(GATHER, grad, *op.inputs[2:], axis=op.attrs["axis"])
+
+
+@built_in("SetSlice", "nothing")
+def set_slice_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The piece's is a copy, since a view would keep this whole gradient alive."""
+    key, piece = op.attrs["key"], apply(SLICE, grad, key=op.attrs["key"])
+    return apply(SET_SLICE, grad, zeros_like(piece), key=key), apply(COPY, piece)
+
+
+@built_in("Scatter", slice(2, None), fuse=False)
+def scatter_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """Of several writes to one place, only the last has an effect."""
+    (_, updates, *indices), axis = op.inputs, op.attrs["axis"]
+    for_base = for_updates = None
+    if op.needs_gradient(0):
+        for_base = apply(SCATTER, grad, zeros_like(updates), *indices, axis=axis)
+    if op.needs_gradient(1):
+        after = grad.ndim - axis - len(indices)
+        common = updates.shape[axis : updates.ndim - after]
+        writes = reshape(arange(math.prod(common)), common)
+        places = zeros(grad.shape[axis : axis + len(indices)], int)
+        is_last = apply(GATHER, apply(SCATTER, places, writes, *indices), *indices) == writes
+        selected = apply(GATHER, grad, *indices, axis=axis)
+        for_updates = where(reshape(is_last, common + (1,) * after), selected, 0.0)
+    return for_base, for_updates

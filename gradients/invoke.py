@@ -9,7 +9,7 @@ from tape.eager.execute import apply_all
 from tape.eager.location import locate
 from tape.eager.recording import DROPPED, ForwardOp, Record, new_keeper
 from tape.eager.spec import TensorSpec, shapes_differ
-from tape.eager.tensor import Foreign, Tensor, from_array
+from tape.eager.tensor import Foreign, Tensor, from_array, wrap
 from tape.eager.user_ops import UserOp
 from tape.gradients.registry import BUILT_IN, Rule
 from tape.gradients.sums import Piece, Rows
@@ -73,6 +73,7 @@ def _restore(grad: Any, x: Layout) -> Any:
 
 def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
     scope = local.scope
+    grads = [wrap(x._data, x._layout, x._id) for x in grads]  # handles that the rule may assign to
     if not scope.tapes and not scope.interpreter:
         return _checked(record, rule(ForwardOp(record), *grads))
 

@@ -62,6 +62,8 @@ def run_formula(
 
 def copy(program: Program, source: Ref, destination: Ref) -> None:
     """Writes `source` to `destination`, broadcasting and casting."""
+    if source == destination:
+        return
     formula = _copying(source.layout.dtype, destination.layout.dtype)
     run_formula(program, formula, destination.layout.shape, [source], [destination])
 

@@ -1,6 +1,7 @@
 """`GradientTape`: records ops in a block, and differentiates them afterwards."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
@@ -10,7 +11,7 @@ from tape.eager import trees
 from tape.eager.context import entered, local
 from tape.eager.errors import ArgumentError, DTypeError, GradientError
 from tape.eager.recording import ForwardOp, Recorder
-from tape.eager.tensor import Tensor, snapshot
+from tape.eager.tensor import Tensor, snapshot, wrap
 from tape.gradients.invoke import rule_for
 from tape.gradients.walk import backward, downstream, upstream
 
@@ -25,6 +26,7 @@ class GradientTape:
         self._persistent, self._watch_variables = persistent, watch_variables
         self._recorder = Recorder(watch_variables)
         self._used_up = self._in_block = False
+        self._watched: dict[int, tuple[Any, int]] = {}  # each handle, and the id that it had
 
     def __enter__(self) -> Self:
         if self._in_block:
@@ -46,6 +48,8 @@ class GradientTape:
         """Records, from now on, the ops that use these tensors. They may be nested."""
         leaves = _sources("the tensor to watch", tensors[0] if len(tensors) == 1 else tensors)[0]
         self._recorder.tracked.update(x._id for x in leaves)
+        for x in leaves:
+            self._watched[id(x)] = weakref.ref(x), x._id
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -61,6 +65,7 @@ class GradientTape:
     def reset(self) -> None:
         """Forgets all that was recorded and watched, so that the tape can be used again."""
         self._recorder.clear()
+        self._watched.clear()
         self._recorder.watch_variables, self._used_up = self._watch_variables, False
 
     def gradient(
@@ -84,6 +89,7 @@ class GradientTape:
             raise GradientError("this tape has already given its gradient", advice)
         recorder = self._recorder
         leaves, structure = _sources("sources", sources)
+        leaves = [*map(self._as_watched, leaves)]
         wanted = {x._id for x in leaves}
 
         # Everything that can be wrong with the call is found before the tape is used up.
@@ -110,6 +116,12 @@ class GradientTape:
                 gradient_or_zeros(found, x) if x._id in found or unconnected == "zero" else None
                 for x in leaves
             )
+
+    def _as_watched(self, source: Tensor) -> Tensor:
+        """A source that has been assigned to since it was watched means its value at that time."""
+        handle, then = self._watched.get(id(source), (None, source._id))
+        has_changed = then != source._id and handle and handle() is source
+        return wrap(source._data, source._layout, then) if has_changed else source
 
     def _start(self) -> None:
         local.scope = local.scope.with_tapes((*local.scope.tapes, self._recorder))

@@ -77,6 +77,8 @@ class OpDef:
         self.can_fail = can_fail  # whether some values are errors, so a compiler must keep the op
         self.defaults: Attrs = getattr(infer, "__kwdefaults__", None) or {}
         self.plans: dict[Any, Plan] = {}
+        # Whether, given its attrs, its output starts as a copy of its first input.
+        self.updates_first: Callable[[Attrs], bool] = lambda attrs: False
         self.gradient: Callable[..., Any] | None = None
         self.fuses_gradient = False  # whether the rule is a fixed series of ops, fit to compile
         self.differentiable = True
@@ -148,10 +150,9 @@ class OpDef:
                 results = self.kernel(*operands, **attrs)
             results = results if isinstance(results, tuple) else (results,)
             results = [np.asarray(result, order="C") for result in results]
-            if outputs:  # kernels trust these layouts, so `reshape` holds each to its size
+            if outputs:
                 results = [
-                    result.astype(x.dtype, copy=False).reshape(x.shape)
-                    for result, x in zip(results, outputs, strict=True)
+                    _as_promised(result, x) for result, x in zip(results, outputs, strict=True)
                 ]
             if borrows:
                 results = [_apart_from(arrays, result) for result in results]
@@ -203,6 +204,13 @@ def _explained(native: Callable[..., Any], with_numpy: Callable[..., Any]) -> Ca
         return with_numpy(*arrays)
 
     return run
+
+
+def _as_promised(result: Array, x: Layout) -> Array:
+    """Native kernels will trust the layout, so a result of another size must not get through."""
+    return (result if result.shape == x.shape else result.reshape(x.shape)).astype(
+        x.dtype, copy=False
+    )
 
 
 def _apart_from(arrays: Sequence[Array], result: Array) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NoReturn, TypeAlias, Union
@@ -45,7 +46,8 @@ class Tensor:
     """An array whose ops a `GradientTape` can record. It follows NumPy's rules."""
 
     # `_id` names the value to tapes, which so need not keep it alive. A variable's is negative.
-    __slots__ = ("__weakref__", "_data", "_id", "_layout")
+    __slots__ = ("__weakref__", "_aliases", "_data", "_id", "_layout")
+    _aliases: Any  # set only once it has, or is, a view: see `ops/aliases.py`
     _data: Any  # an ndarray or a `Foreign`
     _id: int
     _layout: Layout
@@ -197,6 +199,7 @@ class Tensor:
     __lshift__: ClassVar[_Method]
     __rshift__: ClassVar[_Method]
     __getitem__: ClassVar[_Method]
+    __setitem__: ClassVar[Callable[..., None]]
     all: ClassVar[_Method]
     any: ClassVar[_Method]
     argmax: ClassVar[_Method]
@@ -276,6 +279,20 @@ def snapshot(tensor: Tensor) -> Tensor:
     if tracer := local.scope.tracer:
         tensor = tracer.adopt(tensor)
     return wrap(tensor._data, tensor._layout, tensor._id)
+
+
+def _references(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._data)
+
+
+_ALONE = _references(from_array(np.empty(0)))
+
+
+def is_unshared(tensor: Tensor) -> bool:
+    """Whether its memory is contiguous and is seen by nothing else, such as a view or a record."""
+    if _references(tensor) > _ALONE or not tensor._layout.contiguous:
+        return False
+    return buffers.owns_memory(tensor._data) and tensor._data.flags.writeable
 
 
 def operand(x: Any) -> Tensor:

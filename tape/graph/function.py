@@ -122,6 +122,8 @@ class Function:
 
     def _run(self, path: Path, call: Call, check: bool) -> Any:
         inputs, tapes = call.tensors + path.captured, local.scope.tapes
+        if path.assigned and path.would_miss_aliases(inputs):
+            return self._eagerly(*call.arguments())
         if check:
             eagerly = functools.partial(self._eagerly, *call.arguments())
             return check_against_eager(self.__name__, path, inputs, eagerly)

@@ -42,12 +42,19 @@ class Stretch:
             self._roots[x] = program.input(contiguous(x.layout.shape, x.layout.dtype))
         for x, shape in exports.items():
             self._roots[x] = program.output(shape, x.layout.dtype)
+        self._last_reader = {
+            self._places[x].root: unit
+            for unit in units
+            for node in unit.nodes
+            for x in schedule.reads(node)
+        }
+        self._kept = {*self._roots}
         for unit in units:
             program.label = unit.nodes[0]
             if unit.space:
                 self._lower_group(unit.nodes, unit.space)
             else:
-                self._lower_node(unit.nodes[0])
+                self._lower_node(unit)
         self.run: Callable[..., Any] = program.finish()
 
     def _ref(self, x: Value) -> Ref:
@@ -56,15 +63,28 @@ class Stretch:
             self._roots[root] = self._program.scratch(root.layout.shape, root.layout.dtype)
         return Ref(self._roots[root].buffer, offset, layout)
 
-    def _lower_node(self, node: Node) -> None:
+    def _lower_node(self, unit: Unit) -> None:
+        (node,) = unit.nodes
         outputs, extra = node.outputs, {}
+        if node.op.updates_first(node.attrs):
+            self._take_over(node.inputs[0], unit)
         for x, other in zip(node.inputs, node.inputs[::-1]):
             if x in self._schedule.inlined:  # a product, which does this addition as well
                 assert x.node
+                self._take_over(other, unit)
                 node, extra = x.node, {"addend": self._ref(other)}
         assert node.op.lower
         refs = map(self._ref, (*node.inputs, *outputs))
         node.op.lower(self._program, *refs, **node.attrs, **extra)
+
+    def _take_over(self, old: Value, unit: Unit) -> None:
+        """Lets a node's output use the memory of a value that dies here, and so skip a copy."""
+        (node,), place = unit.nodes, self._places[old]
+        (new,), root = node.outputs, place.root
+        readings = sum(self._places[x].root is root for x in self._schedule.reads(node))
+        dies = self._last_reader[root] is unit and readings == 1 and not {root, new} & self._kept
+        if dies and place.is_whole and place.layout is self._places[new].layout:
+            self._roots[new] = self._ref(old)
 
     def _lower_group(self, nodes: list[Node], space: Shape) -> None:
         builder = FormulaBuilder()

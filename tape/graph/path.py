@@ -5,7 +5,6 @@ import contextlib
 import functools
 import itertools
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tape.eager import trees
-from tape.eager.tensor import Tensor, Variable, operand, snapshot, wrap
+from tape.eager.tensor import Tensor, Variable, is_unshared, snapshot, wrap
 from tape.graph.compile import Executable, explained
 from tape.graph.floats import TracedFloat
 from tape.graph.keys import Call
@@ -21,6 +20,7 @@ from tape.graph.nodes import Graph, Value, evaluate
 from tape.graph.trace import Trace
 from tape.kernels import buffers
 from tape.kernels.layout import Array, Kind
+from tape.ops.aliases import has_aliases
 from tape.ops.casts import asarray
 
 
@@ -42,7 +42,7 @@ class Path:
 
         written = {i: x._data for i, x in enumerate(proxies) if x._data is not starts[i]}
         places = {id(x): place for place, x in enumerate(trace.captured, len(proxies))}
-        written.update({places[handle]: value for handle, (_, value) in trace.writes.items()})
+        written.update({places[handle]: value._data for handle, value in trace.writes.items()})
         self.assigned = [*written]
         self.result_count = len(outputs)
         self.graph = Graph(trace.inputs, trace.nodes, [*outputs, *written.values()]).pruned()
@@ -97,6 +97,11 @@ class Path:
                 return False
         return not self.conditions or all(read() == then for read, then in self.conditions)
 
+    def would_miss_aliases(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether it assigns to a tensor that is or has a view, which replay would not update."""
+        targets = (inputs[source] for source in self.assigned)
+        return any(type(x) is Tensor and has_aliases(x) for x in targets)
+
     def compute(self, *arrays: Array) -> Any:
         """The outputs for the inputs' arrays, which it leaves as they are."""
         return self._run(*arrays, *[allocate() for _, allocate in self._in_place])
@@ -110,7 +115,9 @@ class Path:
         if not self.assigned:
             return self.outputs(self._run(*[x._data for x in inputs]))
         with self.lock, _deferred_interrupt() if self._in_place else contextlib.nullcontext():
-            spares = [_reusable(inputs[source], allocate) for source, allocate in self._in_place]
+            spares = [
+                inputs[i]._data if is_unshared(inputs[i]) else new() for i, new in self._in_place
+            ]
             outputs = self.outputs(self._run(*[x._data for x in inputs], *spares))
             self.commit(inputs, outputs)
         return outputs
@@ -169,19 +176,6 @@ def _to_float(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -
 
 def _static(leaf: Any, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-
-def _references(tensor: Tensor) -> int:
-    return sys.getrefcount(tensor._data)
-
-
-_UNSHARED = _references(operand(np.float64(0)))
-
-
-def _reusable(tensor: Tensor, allocate: Callable[[], Array]) -> Array:
-    """The tensor's own array if nothing else can see it, and otherwise a new one."""
-    is_ours = _references(tensor) == _UNSHARED and buffers.owns_memory(tensor._data)
-    return tensor._data if is_ours and tensor._layout.contiguous else allocate()
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ class Trace(Builder):
         self.captured: list[Tensor] = []  # tensors and arrays from outside, which are read live
         self.proxies: dict[int, Tensor] = {}  # the function's own handle for each argument's
         self.shared: dict[int, Tensor] = {}  # the arguments that it also reached by other ways
-        self.writes: dict[int, tuple[Tensor, Value]] = {}  # by the id of the handle
+        self.writes: dict[int, Tensor] = {}  # the new values of captured tensors, by handle
         self.decisions: list[object] = []  # what each guard expects
         self.conditions: list[tuple[Callable[[], object], object]] = []
         self.spoiled = False
@@ -81,8 +81,8 @@ class Trace(Builder):
             return self.proxies[id(tensor)]
         if id(tensor) in self.writes:
             self.self_contained &= tensor.dtype.kind not in "fc"
-            value = self.writes[id(tensor)][1]
-        elif id(tensor) in self._outside:
+            return self.writes[id(tensor)]
+        if id(tensor) in self._outside:
             value = self._outside[id(tensor)]
         elif tensor._layout.kind is Kind.BORROWED:
             value = self._array(data)
@@ -127,15 +127,20 @@ class Trace(Builder):
 
     def assign(self, tensor: Tensor, value: Tensor) -> bool:
         data = self.adopt(value)._data
-        if type(data) is not Value:
+        if type(data) is not Value:  # batched, which only a handle of the function's own may be
+            if not isinstance(tensor, Variable) and (
+                self.made(tensor) or not self._is_outside(tensor)
+            ):
+                return False
             data.refuse()
         if id(tensor) in self.proxies:
             tensor = self.adopt(tensor)
+        value = data.tensor(tensor._id if isinstance(tensor, Variable) else value._id)
         if isinstance(tensor._data, Foreign) or not self._is_outside(tensor):
-            tensor._data, tensor._layout = data, data.layout
+            tensor._take(value)
         else:
             self.adopt(tensor)
-            self.writes[id(tensor)] = tensor, data
+            self.writes[id(tensor)] = value
         return True
 
     def made(self, x: object) -> bool:

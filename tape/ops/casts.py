@@ -14,6 +14,7 @@ from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand,
 from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout
 from tape.ops import shapes
+from tape.ops.aliases import view
 from tape.ops.elementwise import CONJ, IMAG, REAL
 
 __all__ = ["asarray", "astype", "conj", "imag", "real", "stop_gradient"]
@@ -33,6 +34,9 @@ def _same(x: Layout) -> TensorSpec:
 
 
 ASTYPE = Elementwise("AsType", "cast", _cast, _cast_typing, arity=1)
+COPY = Elementwise(
+    "Copy", "cast", np.array, lambda x: (x.dtype, x.dtype), arity=1
+)  # into new memory
 IDENTITY = View("Identity", _same, lambda: np.asarray)
 STOP_GRADIENT = View("StopGradient", _same, lambda: np.asarray)
 
@@ -87,15 +91,15 @@ def stop_gradient(x: TensorLike, /) -> Tensor:
 def real(x: TensorLike, /) -> Tensor:
     """The real part."""
     x = operand(x)
-    return apply(REAL, x) if x.dtype.kind == "c" else asarray(x)
+    return view(REAL, x) if x.dtype.kind == "c" else asarray(x)
 
 
 def imag(x: TensorLike, /) -> Tensor:
     """The imaginary part."""
-    return apply(IMAG, x)
+    return view(IMAG, x) if operand(x).dtype.kind == "c" else apply(IMAG, x)
 
 
 def conj(x: TensorLike, /) -> Tensor:
     """The complex conjugate."""
     x = operand(x)
-    return apply(CONJ, x) if x.dtype.kind == "c" else asarray(x)
+    return apply(CONJ, x) if x.dtype.kind == "c" else snapshot(asarray(x))

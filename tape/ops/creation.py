@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.eager.execute import apply
+from tape.eager.spec import as_shape
 from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand
 from tape.ops.casts import asarray
-from tape.ops.shapes import broadcast_to
+from tape.ops.shapes import BROADCAST_TO
 
 __all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
 
@@ -16,7 +18,7 @@ def full(
     shape: int | Sequence[int], fill_value: TensorLike, dtype: DTypeLike | None = None
 ) -> Tensor:
     """A tensor with one value throughout."""
-    return broadcast_to(asarray(fill_value, dtype), shape)
+    return apply(BROADCAST_TO, asarray(fill_value, dtype), shape=as_shape(shape))
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Tensor:

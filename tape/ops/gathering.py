@@ -11,6 +11,7 @@ from tape.eager.spec import TensorSpec, broadcast_shapes, shapes_differ
 from tape.kernels import gather, loops
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.program import Program, Ref
+from tape.ops.slicing import Update
 
 
 def selected_shape(shape: Shape, indices: Sequence[Layout], axis: int) -> Shape:
@@ -64,6 +65,28 @@ def _lower_scatter_add(program: Program, base: Ref, updates: Ref, *refs: Ref, ax
     gather.scatter(program, "add", out, indices, axis, updates)
 
 
+def _overwritten(base: Layout, *rest: Layout, axis: int = 0, reuse: bool = False) -> TensorSpec:
+    return _scattered(base, *rest, axis=axis)
+
+
+def _scatter(base: Array, updates: Array, *indices: Array, axis: int, reuse: bool) -> Array:
+    result = base if reuse else base.copy()
+    result[checked_key(base.shape, indices, axis)] = updates
+    return result
+
+
+def _lower_scatter(
+    program: Program, base: Ref, updates: Ref, *refs: Ref, axis: int, reuse: bool
+) -> None:
+    *indices, out = refs
+    loops.copy(program, base, out)
+    gather.scatter(program, "put", out, indices, axis, updates)
+
+
 GATHER = OpDef("Gather", _gathered, _gather, _lower_gather, can_fail=True)
 SCATTER_ADD = OpDef("ScatterAdd", _scattered, _scatter_add, _lower_scatter_add, can_fail=True)
+SCATTER_ADD.updates_first = lambda attrs: True
+SCATTER = Update(
+    "Scatter", _overwritten, _scatter, _lower_scatter, can_fail=True
+)  # the last write wins
 NONZERO = OpDef("NonZero", lambda mask: None, np.nonzero)

@@ -10,6 +10,8 @@ from tape.eager.execute import apply, apply_all
 from tape.eager.spec import shapes_differ
 from tape.eager.tensor import Tensor, from_array, operand
 from tape.kernels.layout import Shape
+from tape.ops import aliases
+from tape.ops.casts import COPY
 from tape.ops.gathering import GATHER, NONZERO
 from tape.ops.shapes import permute_dims
 from tape.ops.slicing import EVERYTHING, SLICE, Key
@@ -20,7 +22,11 @@ _PLAIN_BOUND = frozenset((int, type(None)))
 def getitem(x: Tensor, key: Any) -> Tensor:
     items = key if type(key) is tuple else (key,)
     if (basic := basic_key(items)) is not None:
-        return apply(SLICE, x, key=basic)
+        result = apply(SLICE, x, key=basic)
+        if aliases.was_written(x):  # a record that kept a view would force each write to copy all
+            result = apply(COPY, result)
+        is_scalar = not result._layout.shape and ... not in basic
+        return result if is_scalar else aliases.link(result, x, SLICE, {"key": basic})
     selection = select(x.shape, items)
     if any(item is not EVERYTHING for item in selection.key):
         x = apply(SLICE, x, key=selection.key)

@@ -6,7 +6,17 @@ from typing import Any
 from tape.eager.definition import OPS
 from tape.eager.execute import binary
 from tape.eager.tensor import Tensor, Variable
-from tape.ops import assignment, casts, elementwise, indexing, products, reductions, shapes
+from tape.ops import (
+    aliases,
+    assignment,
+    casts,
+    elementwise,
+    indexing,
+    item_assignment,
+    products,
+    reductions,
+    shapes,
+)
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
@@ -60,6 +70,7 @@ _METHODS: dict[str, Any] = {
     "__abs__": elementwise.abs,
     "__invert__": elementwise.bitwise_invert,
     "__getitem__": indexing.getitem,
+    "__setitem__": item_assignment.setitem,
     "_asarray": staticmethod(casts.asarray),
     "all": reductions.all,
     "any": reductions.any,
@@ -69,7 +80,7 @@ _METHODS: dict[str, Any] = {
     "clip": elementwise.clip,
     "conj": casts.conj,
     "copy": casts.identity,
-    "flatten": _ravel,
+    "flatten": lambda x: aliases.unlinked(_ravel(x)),
     "max": reductions.max,
     "mean": reductions.mean,
     "min": reductions.min,
@@ -86,14 +97,14 @@ _METHODS: dict[str, Any] = {
     "imag": property(casts.imag),
 }
 
+_AUGMENTED = {f"__i{name}__": _METHODS[f"__{name}__"] for name in [*_OPERATORS, "pow", "matmul"]}
+_METHODS.update({name: item_assignment.in_place(method) for name, method in _AUGMENTED.items()})
+
 _VARIABLE_METHODS: dict[str, Any] = {
     "assign": assignment.assign,
     "assign_add": assignment.assign_add,
     "assign_sub": assignment.assign_sub,
-    **{
-        f"__i{name}__": assignment.updating(_METHODS[f"__{name}__"])
-        for name in [*_OPERATORS, "pow"]
-    },
+    **{name: assignment.updating(method) for name, method in _AUGMENTED.items()},
 }
 
 for _class, _members in (Tensor, _METHODS), (Variable, _VARIABLE_METHODS):

@@ -26,6 +26,7 @@ from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels import loops
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.program import Program, Ref
+from tape.ops.aliases import view
 
 __all__ = [
     "broadcast_to", "concat", "expand_dims", "matrix_transpose", "moveaxis", "permute_dims",
@@ -61,10 +62,10 @@ def _broadcaster(*, shape: Shape) -> Callable[[Array], Array]:
     sizes = as_shape(shape)
     still = (0,) * len(sizes)
 
-    def view(x: Array) -> Array:  # NumPy's own takes ten times as long over a scalar
+    def stretch(x: Array) -> Array:  # NumPy's own takes ten times as long over a scalar
         return np.broadcast_to(x, sizes) if x.ndim else np.ndarray(sizes, x.dtype, x, 0, still)
 
-    return view
+    return stretch
 
 
 def _joined(*inputs: Layout, axis: int = 0) -> TensorSpec:
@@ -98,19 +99,19 @@ CONCAT = OpDef("Concat", _joined, lambda *arrays, axis: np.concatenate(arrays, a
 
 def reshape(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
     """The same elements in another shape. One size may be -1."""
-    return apply(RESHAPE, x, shape=as_shape(shape))
+    return view(RESHAPE, x, shape=as_shape(shape))
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int] | None = None) -> Tensor:
     """Reorders the axes. The default reverses them."""
     x = operand(x)
-    return apply(TRANSPOSE, x, axes=as_shape(range(x.ndim)[::-1] if axes is None else axes))
+    return view(TRANSPOSE, x, axes=as_shape(range(x.ndim)[::-1] if axes is None else axes))
 
 
 def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
     """Exchanges two axes."""
     x = operand(x)
-    return apply(TRANSPOSE, x, axes=_swapped(x.ndim, *as_shape((axis1, axis2))))
+    return view(TRANSPOSE, x, axes=_swapped(x.ndim, *as_shape((axis1, axis2))))
 
 
 @functools.cache
@@ -158,7 +159,7 @@ def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
 
 def broadcast_to(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
     """Repeats `x` to fill a shape, without copying."""
-    return apply(BROADCAST_TO, x, shape=as_shape(shape))
+    return view(BROADCAST_TO, x, shape=as_shape(shape))
 
 
 def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:

@@ -1,14 +1,14 @@
-"""Basic indexing, which gives views, and its transpose, which puts such pieces together."""
+"""Basic indexing, which gives views, and the ops that put such pieces back."""
 
 import operator
 from collections.abc import Callable
 from types import EllipsisType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tape.eager.definition import OpDef
-from tape.eager.errors import IndexingError, ShapeError
+from tape.eager.definition import Attrs, Layouts, OpDef
+from tape.eager.errors import ArgumentError, IndexingError, ShapeError
 from tape.eager.families import View
 from tape.eager.spec import TensorSpec, Unknown, promoted, shapes_differ
 from tape.kernels import loops
@@ -87,19 +87,20 @@ def _assemble(*pieces: Array, shape: Shape, keys: tuple[Key, ...]) -> Array:
 
 def _lower_assemble(program: Program, *refs: Ref, shape: Shape, keys: tuple[Key, ...]) -> None:
     *pieces, out = refs
-    places = []
-    for key in keys:
-        view = SLICE.restride(out.layout, {"key": key})
-        assert view
-        places.append(out.view(*view))
     if sum(piece.layout.size for piece in pieces) == out.layout.size and _cover(shape, keys):
         copied = len(pieces)
     else:
         copied = 1
         if pieces[0].layout.size < out.layout.size:
             loops.fill(program, 0, out)
-    for index, (piece, place) in enumerate(zip(pieces, places)):
-        (loops.copy if index < copied else loops.add_into)(program, piece, place)
+    for index, (piece, key) in enumerate(zip(pieces, keys)):
+        (loops.copy if index < copied else loops.add_into)(program, piece, _place(out, key))
+
+
+def _place(x: Ref, key: Key) -> Ref:
+    view = SLICE.restride(x.layout, {"key": key})
+    assert view
+    return x.view(*view)
 
 
 def _cover(shape: Shape, keys: tuple[Key, ...]) -> bool:
@@ -112,3 +113,45 @@ def _cover(shape: Shape, keys: tuple[Key, ...]) -> bool:
 
 # Zeros, with each piece added at its key.
 ASSEMBLE = OpDef("Assemble", _assembled, _assemble, _lower_assemble)
+ASSEMBLE.updates_first = lambda attrs: attrs["keys"][0] == ()
+
+
+class Update(OpDef):
+    """An op that gives its first input with a part replaced.
+
+    With `reuse`, the caller vouches that nothing can see that input again, and it is overwritten.
+    """
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.updates_first = lambda attrs: True
+
+    def check_call(self, input_count: int, attrs: Attrs) -> None:
+        if attrs.get("reuse"):
+            raise ArgumentError(f"{self.name} decides for itself whether to reuse a buffer")
+        super().check_call(input_count, attrs)
+
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        return not attrs["reuse"] and super().is_native(inputs, outputs, attrs)
+
+
+def _updated(base: Layout, piece: Layout, *, key: Key, reuse: bool = False) -> TensorSpec:
+    if shapes_differ(piece.shape, place := sliced_shape(base.shape, key)):
+        raise ShapeError(f"SetSlice cannot put {piece.shape} in a place of shape {place}")
+    return TensorSpec(base.shape, base.dtype)
+
+
+def _set_slice(base: Array, piece: Array, *, key: Key, reuse: bool) -> Array:
+    result = base if reuse else np.array(base, order="C")
+    _slicer(key=key)(result)[...] = piece
+    return result
+
+
+def _lower_set_slice(
+    program: Program, base: Ref, piece: Ref, out: Ref, *, key: Key, reuse: bool
+) -> None:
+    loops.copy(program, base, out)
+    loops.copy(program, piece, _place(out, key))
+
+
+SET_SLICE = Update("SetSlice", _updated, _set_slice, _lower_set_slice)

@@ -1,0 +1,125 @@
+"""Remembers which tensors are views of which, so that a write reaches all that it would in NumPy.
+
+Values stay immutable. A view knows its root and the steps from there, the root knows its living
+views, and `item_assignment` uses both to rebind the handles.
+"""
+
+import weakref
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tape.eager.definition import Attrs, OpDef
+from tape.eager.execute import apply_all
+from tape.eager.families import View
+from tape.eager.spec import Unknown
+from tape.eager.tensor import Tensor
+from tape.kernels.layout import Array, c_strides
+
+Steps: TypeAlias = list[tuple[OpDef, Attrs]]
+
+_PRUNED_FROM = 32
+_MEMORY = np.empty(1, np.uint8)
+
+
+class Origin:
+    """How a view came about: by an op on its root, or on another view."""
+
+    __slots__ = ("_phantom", "attrs", "op", "parent", "root")
+
+    def __init__(self, root: Tensor, parent: "Origin | None", op: OpDef, attrs: Attrs) -> None:
+        self.root, self.parent, self.op, self.attrs = root, parent, op, attrs
+        self._phantom: Array | None = None
+
+    def steps(self) -> Steps:
+        steps, origin = [(self.op, self.attrs)], self
+        while origin.parent:
+            origin = origin.parent
+            steps.append((origin.op, origin.attrs))
+        return steps[::-1]
+
+    def phantom(self) -> Array:
+        if self._phantom is None:
+            self._phantom = phantom(self.root, self.steps())
+        return self._phantom
+
+
+class Family:
+    """A root's views."""
+
+    __slots__ = ("_limit", "_views", "was_written")
+
+    def __init__(self) -> None:
+        self._views: list[weakref.ref[Tensor]] = []
+        self._limit, self.was_written = _PRUNED_FROM, False
+
+    def add(self, view: Tensor) -> None:
+        self._views.append(weakref.ref(view))
+        if len(self._views) > self._limit:
+            self.living()
+
+    def living(self) -> list[tuple[Tensor, Origin]]:
+        views = [(x, found) for ref in self._views if (found := origin(x := ref()))]
+        self._views = [weakref.ref(x) for x, _ in views]
+        self._limit = _PRUNED_FROM + 2 * len(views)
+        return views  # type: ignore[return-value]
+
+
+def view(op: OpDef, x: Any, **attrs: Any) -> Tensor:
+    """Applies an op whose result, in NumPy, may share the memory of `x`."""
+    return link(apply_all(op, (x,), attrs)[0], x, op, attrs)
+
+
+def link(result: Tensor, x: Any, op: OpDef, attrs: Attrs) -> Tensor:
+    if isinstance(x, Tensor):
+        parent = origin(x)
+        made = Origin(parent.root if parent else x, parent, op, attrs)
+        if parent and op.name == "Reshape":
+            try:
+                made.phantom()
+            except ValueError:  # NumPy would have to copy
+                return result
+        result._aliases = made
+        family(made.root).add(result)
+    return result
+
+
+def unlinked(x: Tensor) -> Tensor:
+    """A function's own new tensor, as the copy that NumPy would have made."""
+    if origin(x):
+        del x._aliases
+    return x
+
+
+def origin(x: object) -> Origin | None:
+    aliases = getattr(x, "_aliases", None)
+    return aliases if type(aliases) is Origin else None
+
+
+def family(root: Tensor) -> Family:
+    aliases: Family | None = getattr(root, "_aliases", None)
+    if aliases is None:
+        aliases = root._aliases = Family()
+    return aliases
+
+
+def was_written(x: Tensor) -> bool:
+    """Whether this tensor, or its root, has been assigned to."""
+    aliases = getattr(x, "_aliases", None)
+    return aliases is not None and family(getattr(aliases, "root", x)).was_written
+
+
+def has_aliases(x: Tensor) -> bool:
+    return bool(origin(x) or family(x).living())
+
+
+def phantom(root: Tensor, steps: Steps) -> Array:
+    """Where some steps would lead in a contiguous array of bytes, which is never touched."""
+    if any(isinstance(size, Unknown) for size in root.shape):
+        return _MEMORY
+    array = as_strided(_MEMORY, root.shape, c_strides(root.shape, 1))
+    for op, attrs in steps:
+        if isinstance(op, View) and array.ndim:
+            array = op.viewer(**attrs)(array)
+    return array
