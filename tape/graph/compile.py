@@ -84,10 +84,10 @@ class Executable:
                 or returned.count(new) > 1
             ):
                 continue
-            element_by_element = not any(
-                isinstance(node.op, Reduction) for node in unit.nodes
-            ) and all(x is old for x in self._reads([unit]) if self._places[x].root is old)
-            if element_by_element and position[last_reader.get(old, unit)] <= position[unit]:
+            made = [x.node for x in self._reads([unit]) if x.node in unit.nodes]
+            in_one_pass = not any(isinstance(node.op, Reduction) for node in made if node)
+            in_order = all(x is old for x in self._reads([unit]) if self._places[x].root is old)
+            if in_one_pass and in_order and position[last_reader.get(old, unit)] <= position[unit]:
                 chosen.append(output)
         return chosen
 

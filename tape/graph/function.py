@@ -57,10 +57,10 @@ class Function:
         """As a method, it keeps each instance's traces on that instance."""
         if instance is None or not hasattr(instance, "__dict__"):
             return self if instance is None else types.MethodType(self, instance)
-        bound = vars(instance).get(key := f"_compiled_{self.__qualname__}")
-        if bound is None or bound.__wrapped__.__self__ is not instance:
-            bound = vars(instance)[key] = Function(types.MethodType(self.__wrapped__, instance))
-        return bound
+        methods = vars(instance).get("_compiled_methods")
+        if methods is None or methods.instance is not instance:
+            methods = vars(instance)["_compiled_methods"] = _Methods(instance)
+        return methods[self]
 
     def __reduce__(self) -> Any:
         is_global = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
@@ -168,6 +168,21 @@ class Function:
             return self._eagerly(*call.arguments())
         finally:
             cache.keep(entry, call, path)
+
+
+class _Methods(dict[Function, Function]):
+    """An instance's compiled methods. A copy of the instance starts without them."""
+
+    def __init__(self, instance: object) -> None:
+        self.instance = instance
+
+    def __missing__(self, method: Function) -> Function:
+        return self.setdefault(
+            method, Function(types.MethodType(method.__wrapped__, self.instance))
+        )
+
+    def __reduce__(self) -> Any:
+        return _Methods, (None,)
 
 
 def function(f: Callable[..., Any]) -> Function:

@@ -60,10 +60,11 @@ class Family:
             self.living()
 
     def living(self) -> list[tuple[Tensor, Origin]]:
-        views = [(x, found) for ref in self._views if (found := origin(x := ref()))]
+        alive = [x for ref in self._views if (x := ref()) is not None]
+        views = [(x, found) for x in alive if (found := origin(x))]
         self._views = [weakref.ref(x) for x, _ in views]
         self._limit = _PRUNED_FROM + 2 * len(views)
-        return views  # type: ignore[return-value]
+        return views
 
 
 def view(op: OpDef, x: Any, **attrs: Any) -> Tensor:
