@@ -152,7 +152,7 @@ def _parts_of_sum(product: _Product) -> int:
         return 1
     tasks = -(-_tasks(product) // product.batch_size)
     runs = min(-(-k // _LONG_SUM), _PARTIAL_SUMS // (product.batch_size * m * n))
-    return max(1, min(_round_up(max(runs, 1), tasks), k // 64))
+    return max(1, min(round_up(max(runs, 1), tasks), k // 64))
 
 
 def _split_sum(program: Program, product: _Product, parts: int) -> None:
@@ -240,7 +240,7 @@ def _by_tiles(program: Program, product: _Product) -> None:
     ragged = any((bottom - top) % rows for _, _, top, bottom, _, _ in shares)
 
     # Packing pays when many rows of `a` would each fetch a scattered panel from beyond L1.
-    depth = _even_step(k.size, _DEPTH, width)
+    depth = even_step(k.size, _DEPTH, width)
     spread = abs(k.b) / (panel_width * size)
     rereads = m > (_FEW_ROWS if spread > 1 else 8 * _FEW_ROWS) and depth * abs(k.b) > _L1_BYTES
     column_stride = product.n.b if product.n.size > 1 else size
@@ -248,7 +248,7 @@ def _by_tiles(program: Program, product: _Product) -> None:
     kept_rows = depth  # of `b` in the L2 cache, or of `out` if `b` only streams past it
     if not packs_b and m <= _FEW_ROWS and spread > 4 and k.size * abs(k.b) > _BLOCK_BYTES:
         depth, kept_rows = _STREAMING_DEPTH, m
-    columns = _even_step(n, _BLOCK_BYTES // (kept_rows * size), panel_width)
+    columns = even_step(n, _BLOCK_BYTES // (kept_rows * size), panel_width)
     space = depth * size * (columns if packs_b else panel_width)
 
     blocking = Blocking(
@@ -260,7 +260,7 @@ def _by_tiles(program: Program, product: _Product) -> None:
         depth=depth,
         columns=columns,
         packs_b=packs_b,
-        packer=_packer(dtype, k.b, column_stride),
+        packer=packer(dtype, k.b, column_stride),
         scratch_bytes=space if space > STACK_BYTES else 0,
     )
     scratch = product.out  # a stand-in, when the stack will do
@@ -272,12 +272,12 @@ def _by_tiles(program: Program, product: _Product) -> None:
 def _tile_shape(m: int, n_vectors: int) -> tuple[int, int]:
     """The rows and vectors of the widest tile that leaves few lanes idle."""
     vectors = target.VECTOR_REGISTERS // 8
-    while vectors > 1 and _round_up(n_vectors, vectors) > 1.2 * n_vectors:
+    while vectors > 1 and round_up(n_vectors, vectors) > 1.2 * n_vectors:
         vectors //= 2
     return 1 if m == 1 else min(8, 3 * target.VECTOR_REGISTERS // 4 // vectors), vectors
 
 
-def _packer(dtype: DType, row_stride: int, column_stride: int) -> int:
+def packer(dtype: DType, row_stride: int, column_stride: int) -> int:
     if row_stride == dtype.itemsize != column_stride:
         return cache.load("packing.transposer", dtype)
     return cache.load("packing.copier", dtype, column_stride != dtype.itemsize)
@@ -291,7 +291,7 @@ def _shares(product: _Product, rows: int, columns: int) -> list[Shape]:
 
     def steps(grid: Shape) -> Shape:
         units = 1, rows, columns
-        return tuple(_round_up(-(-n // cuts), unit) for n, cuts, unit in zip(sizes, grid, units))
+        return tuple(round_up(-(-n // cuts), unit) for n, cuts, unit in zip(sizes, grid, units))
 
     def cost(steps: Shape) -> int:
         count, m, n = map(min, steps, sizes)
@@ -320,11 +320,11 @@ def _launch(
     program.launch(kernel, [a, b, out, addend or out, *scratch], params, len(shares))
 
 
-def _round_up(size: int, unit: int) -> int:
+def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def _even_step(size: int, most: int, unit: int) -> int:
+def even_step(size: int, most: int, unit: int) -> int:
     """A multiple of `unit` that cuts `size` into nearly equal pieces of about `most` at most."""
     pieces = -(-size // most)
-    return _round_up(-(-size // pieces), unit) if size else unit
+    return round_up(-(-size // pieces), unit) if size else unit

@@ -1,0 +1,166 @@
+"""Plans the convolution and its two transposes, each as contractions.
+
+`x` is (batch, height, width, channels), `y` likewise, and `w` is (height, width, channels of `x`
+in a group, channels of `y`). Each function writes one of them, which is contiguous, from the
+other two, which may have any strides and dtype.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tape.kernels import loops
+from tape.kernels.contraction import Axis, Contraction, contract
+from tape.kernels.layout import DType, c_strides
+from tape.kernels.program import Program, Ref
+from tape.kernels.windows import Slide
+
+
+def convolve(
+    program: Program, x: Ref, w: Ref, y: Ref, slides: Sequence[Slide], groups: int
+) -> None:
+    """y[b, i, j, o] = the sum of x[b, window (i, j), c] * w[window, c, o]."""
+    w = _cast(program, w, y.layout.dtype)
+    x = _padded_for(program, x, y, slides, y.layout.dtype, _is_depthwise(w, groups))
+    pixels, taps, (group, inputs, outputs) = _axes(x, w, y, slides, groups)
+    _contract(program, Contraction(x, w, y, group, pixels, [*taps, inputs], outputs))
+
+
+def correlate(
+    program: Program, x: Ref, y: Ref, w: Ref, slides: Sequence[Slide], groups: int
+) -> None:
+    """w[window, c, o] = the sum of x[b, window (i, j), c] * y[b, i, j, o]."""
+    y = _cast(program, y, w.layout.dtype)
+    x = _padded_for(program, x, y, slides, w.layout.dtype, _is_depthwise(w, groups))
+    pixels, taps, (group, inputs, outputs) = (
+        [axis._replace(b=axis.out, out=axis.b) for axis in axes]
+        for axes in _axes(x, w, y, slides, groups)
+    )
+    _contract(program, Contraction(x, y, w, group, [*taps, inputs], pixels, outputs))
+
+
+def convolve_transposed(
+    program: Program, y: Ref, w: Ref, x: Ref, slides: Sequence[Slide], groups: int
+) -> None:
+    """x[b, window (i, j), c] = the sum of y[b, i, j, o] * w[window, c, o].
+
+    Pixels a stride apart meet the same taps, so each such phase is a convolution of its own.
+    """
+    w = _cast(program, w, x.layout.dtype)
+    phases = [[*_phases(slide, size)] for slide, size in zip(slides, x.layout.shape[1:])]
+    margins = [_margins(each, size) for each, size in zip(phases, y.layout.shape[1:])]
+    y = _padded(program, y, margins, x.layout.dtype, _is_depthwise(w, groups))
+    (batch, *_), _, (group, inputs, outputs) = (
+        [axis._replace(a=axis.out, out=axis.a) for axis in axes]
+        for axes in _axes(x, w, y, slides, groups)
+    )
+    for pair in itertools.product(*phases):
+        a, b, out, pixels, taps = y, w, x, [batch], []
+        steps = zip(y.layout.strides[1:], w.layout.strides, x.layout.strides[1:])
+        for phase, slide, (before, _), (in_y, in_w, in_x) in zip(pair, slides, margins, steps):
+            a = a._replace(offset=a.offset + (before + phase.window) * in_y)
+            b = b._replace(offset=b.offset + phase.tap * in_w)
+            out = out._replace(offset=out.offset + phase.pixel * in_x)
+            pixels.append(Axis(phase.pixels, a=in_y, out=slide.stride * in_x))
+            taps.append(Axis(phase.taps, phase.window_step * in_y, -phase.tap_step * in_w))
+        _contract(program, Contraction(a, b, out, group, pixels, [*taps, outputs], inputs))
+
+
+class _Phase(NamedTuple):
+    """Every `stride`th pixel along an axis, and the taps that fall on them, from last to first."""
+
+    pixel: int  # the first
+    pixels: int
+    tap: int
+    taps: int
+    tap_step: int
+    window: int  # the one whose `tap` falls on `pixel`
+    window_step: int
+
+
+def _phases(slide: Slide, size: int) -> Iterator[_Phase]:
+    common = math.gcd(slide.stride, slide.dilation)
+    for pixel in range(min(slide.stride, size)):
+        reaches = {tap: pixel + slide.before - tap * slide.dilation for tap in range(slide.taps)}
+        taps = [tap for tap, reach in reaches.items() if reach % slide.stride == 0]
+        tap, window = (taps[-1], reaches[taps[-1]] // slide.stride) if taps else (0, 0)
+        pixels = len(range(pixel, size, slide.stride))
+        yield _Phase(
+            pixel, pixels, tap, len(taps), slide.stride // common, window, slide.dilation // common
+        )
+
+
+def _margins(phases: Sequence[_Phase], windows: int) -> tuple[int, int]:
+    """How many windows the phases read before the first and after the last."""
+    read = [phase for phase in phases if phase.taps]
+    ends = [p.window + p.pixels + (p.taps - 1) * p.window_step for p in read]
+    return max([0, *(-phase.window for phase in read)]), max([windows, *ends]) - windows
+
+
+def _axes(x: Ref, w: Ref, y: Ref, slides: Sequence[Slide], groups: int) -> list[list[Axis]]:
+    """The loops over pixels, taps and channels, with `x` as `a`, `w` as `b` and `y` as `out`."""
+    in_x, in_w, in_y = x.layout.strides, w.layout.strides, y.layout.strides
+    pixels, taps = [Axis(y.layout.shape[0], a=in_x[0], out=in_y[0])], []
+    for axis, slide in enumerate(slides, 1):
+        pixels.append(Axis(y.layout.shape[axis], a=slide.stride * in_x[axis], out=in_y[axis]))
+        taps.append(Axis(slide.taps, slide.dilation * in_x[axis], in_w[axis - 1]))
+    inputs = Axis(w.layout.shape[-2], in_x[-1], in_w[-2])
+    outputs = Axis(w.layout.shape[-1] // groups, b=in_w[-1], out=in_y[-1])
+    group = Axis(groups, inputs.size * in_x[-1], outputs.size * in_w[-1], outputs.size * in_y[-1])
+    return [pixels, taps, [group, inputs, outputs]]
+
+
+def _is_depthwise(w: Ref, groups: int) -> bool:
+    return w.layout.shape[-2:] == (1, groups)
+
+
+def _contract(program: Program, product: Contraction) -> None:
+    """Groups of one column each go side by side, in the lanes of a vector."""
+    size, groups = product.out.layout.dtype.itemsize, product.groups
+    if product.n.size == 1 and groups.a == groups.out == size:
+        product = product._replace(groups=Axis(1), n=groups)
+    contract(program, product)
+
+
+def _cast(program: Program, x: Ref, dtype: DType) -> Ref:
+    return x if x.layout.dtype == dtype else loops.dense(program, x, x.layout.shape, dtype)
+
+
+def _padded_for(
+    program: Program, x: Ref, y: Ref, slides: Sequence[Slide], dtype: DType, by_pixels: bool
+) -> Ref:
+    """`x` with as much of its padding as the windows reach."""
+    margins = [
+        (slide.before, max(0, slide.least_size(windows) + slide.after - size))
+        for slide, size, windows in zip(slides, x.layout.shape[1:], y.layout.shape[1:])
+    ]
+    return _padded(program, x, margins, dtype, by_pixels)
+
+
+def _padded(
+    program: Program, x: Ref, margins: Sequence[tuple[int, int]], dtype: DType, by_pixels: bool
+) -> Ref:
+    """`x` within margins of zeros. Unless it is wanted `by_pixels`, planes stay planes."""
+    (batch, *sizes, channels), steps = x.layout.shape, x.layout.strides
+    scattered = channels > 1 and steps[-1] != x.layout.dtype.itemsize
+    if x.layout.dtype == dtype and not any(map(sum, margins)) and not (scattered and by_pixels):
+        return x
+    sizes = [size + sum(margin) for size, margin in zip(sizes, margins)]
+    padded = program.scratch((batch, *sizes, channels), dtype)
+    if scattered and not by_pixels and steps[-2] == x.layout.dtype.itemsize:
+        image, plane, *within = c_strides((batch, channels, *sizes), dtype.itemsize)
+        padded = padded.view(padded.layout.shape, (image, *within, plane))
+    inside = padded
+    for axis, (before, after) in enumerate(margins, 1):
+        size = x.layout.shape[axis]
+        loops.fill(program, 0, _slab(inside, axis, 0, before))
+        loops.fill(program, 0, _slab(inside, axis, before + size, after))
+        inside = _slab(inside, axis, before, size)
+    loops.copy(program, x, inside)
+    return padded
+
+
+def _slab(x: Ref, axis: int, start: int, size: int) -> Ref:
+    shape, strides = x.layout.shape, x.layout.strides
+    return x.view((*shape[:axis], size, *shape[axis + 1 :]), strides, start * strides[axis])
