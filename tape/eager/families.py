@@ -19,7 +19,7 @@ from tape.eager.spec import (
     weak_type,
 )
 from tape.kernels import loops
-from tape.kernels.formula import FormulaBuilder, Term
+from tape.kernels.formula import Formula, FormulaBuilder, Term
 from tape.kernels.layout import NATIVE_DTYPES, Array, DType, Kind, Layout, Shape, layout
 from tape.kernels.program import Program, Ref
 
@@ -29,7 +29,9 @@ Typing: TypeAlias = Callable[..., Sequence[DType]]
 
 def typed_as(ufunc: np.ufunc) -> Typing:
     """NumPy's own promotion for a ufunc."""
-    return lambda *inputs: ufunc.resolve_dtypes((*map(weak_type, inputs), None))
+    return functools.lru_cache(256)(
+        lambda *inputs: ufunc.resolve_dtypes((*map(weak_type, inputs), None))
+    )
 
 
 class Elementwise(OpDef):
@@ -86,10 +88,14 @@ class Elementwise(OpDef):
 
     def _lower(self, program: Program, *refs: Ref, **attrs: Any) -> None:
         *inputs, out = refs
+        formula = self._formula(*[x.layout for x in inputs], **attrs)
+        loops.run_formula(program, formula, out.layout.shape, inputs, [out])
+
+    @functools.lru_cache(maxsize=4096)  # noqa: B019  (ops live for ever)
+    def _formula(self, *inputs: Layout, **attrs: Any) -> Formula:
         builder = FormulaBuilder()
-        places = [builder.input(x.layout.dtype) for x in inputs]
-        place = self.term(builder, places, self.typing(*(x.layout for x in inputs), **attrs))
-        loops.run_formula(program, builder.finish(place), out.layout.shape, inputs, [out])
+        places = [builder.input(x.dtype) for x in inputs]
+        return builder.finish(self.term(builder, places, self.typing(*inputs, **attrs)))
 
 
 class Reduction(OpDef):

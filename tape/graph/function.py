@@ -20,6 +20,7 @@ from tape.graph.checking import check_against_eager
 from tape.graph.guards import GuardFailure
 from tape.graph.inspection import Graph, describe
 from tape.graph.keys import Call, is_array, take_apart
+from tape.graph.nodes import collector_paused
 from tape.graph.path import Path
 from tape.graph.trace import Trace, Untraceable
 from tape.ops.casts import asarray
@@ -118,7 +119,8 @@ class Function:
             if path is not paths[0]:  # the next call is likely to go the same way
                 paths.sort(key=lambda other: other is not path)
             return result
-        return self._trace(entry, call, check)
+        with collector_paused():
+            return self._trace(entry, call, check)
 
     def _run(self, path: Path, call: Call, check: bool) -> Any:
         inputs, tapes = call.tensors + path.captured, local.scope.tapes

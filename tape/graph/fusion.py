@@ -9,7 +9,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tape.eager.families import Elementwise, Reduction
 from tape.graph.nodes import Graph, Node, Value
@@ -23,6 +23,7 @@ FUSED_FROM = 256  # elements; a smaller op replays in nanoseconds, and is not wo
 _MAX_GROUP = 96  # nodes
 _MAX_TURN = 512  # nodes; the search for merges is quadratic in this
 _MAX_RECOMPUTED = 8  # nodes
+_SIBLINGS = 3  # how many earlier readers of a value an op may try to join
 _SERIAL_SIZE = 1 << 15  # elements that one thread may as well do alone
 
 
@@ -64,16 +65,14 @@ class Schedule:
         self._units = {node: Unit([node], self._spaces.get(node)) for node in nodes}
         for turn in self._turns(nodes):
             self._merge_within(turn)
-        self.units = self._sorted(nodes)
+        is_fused = any(unit.nodes[1:] for unit in self._units.values())
+        self.units = self._sorted(nodes) if is_fused else [*self._units.values()]
 
-    def reads(self, node: Node) -> Iterator[Value]:
+    def reads(self, node: Node) -> Sequence[Value]:
         """A node's inputs, with those that it computes itself replaced by their own."""
-        for x in node.inputs:
-            if x in self.inlined:
-                assert x.node
-                yield from self.reads(x.node)
-            else:
-                yield x
+        if self.inlined.keys().isdisjoint(node.inputs):
+            return node.inputs
+        return [x for x in self._uses(node) if x not in self.inlined]
 
     def _consider_fusing(self, node: Node) -> None:
         if not isinstance(node.op, Elementwise | Reduction):
@@ -135,6 +134,13 @@ class Schedule:
         makers = [root.node for root in roots if root.node]
         return [*makers, self._follows[node]] if node in self._follows else makers
 
+    def _uses(self, node: Node) -> Iterator[Value]:
+        """A node's inputs, and those of the inputs that it computes itself."""
+        for x in node.inputs:
+            yield x
+            if x in self.inlined and x.node:
+                yield from self._uses(x.node)
+
     def _merge_within(self, turn: list[Node]) -> None:
         fusible = [node for node in turn if node in self._spaces]
         if len(fusible) < 2:
@@ -152,10 +158,10 @@ class Schedule:
         pairs = [(a, b) for a, b in edges if a in self._spaces and b in self._spaces]
         readers: defaultdict[Value, list[Node]] = defaultdict(list)
         for node in fusible:
-            for x in node.inputs:
+            for x in dict.fromkeys(self._uses(node)):
                 if x.layout.shape == self._spaces[node]:
+                    pairs += [(other, node) for other in readers[x][-_SIBLINGS:]]
                     readers[x].append(node)
-        pairs += [pair for nodes in readers.values() for pair in itertools.pairwise(nodes)]
         alive = {units[node] for node in turn}
         for first, second in pairs:
             a, b = units[first], units[second]

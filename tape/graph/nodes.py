@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Sequence
+import gc
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NoReturn
 
 from tape.eager.context import ROOT, Scope, local
@@ -95,6 +97,18 @@ def evaluate(nodes: Iterable[Node], known: dict[Value, Tensor]) -> None:
             known.update(zip(node.outputs, apply_all(node.op, inputs, node.attrs)))
     finally:
         local.origin = origin
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building a graph frees little, and the collector's passes over it would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Builder:

@@ -54,6 +54,7 @@ class _Simplifier(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.line: Site = current_site()
+        self._casts: dict[tuple[Value, DType], Value] = {}
         self._seen: dict[Any, Sequence[Value]] = {}
 
     def adopt(self, tensor: Tensor) -> Tensor:
@@ -135,9 +136,11 @@ class _Simplifier(Builder):
 
     def _elementwise(self, op: Elementwise, plan: Plan, inputs: Sequence[Value]) -> Value | None:
         out = plan.output
-        dtypes = op.typing(*plan.inputs, **plan.attrs)
         if op is ASTYPE and inputs[0].layout is out:
             return inputs[0]
+        if all(x.node and x.node.op not in (BROADCAST_TO, RESHAPE) for x in inputs):
+            return None
+        dtypes = op.typing(*plan.inputs, **plan.attrs)
 
         # An op broadcasts by itself, and may then have less to compute.
         bare = [self._typed(self._unbroadcast(x), dtype) for x, dtype in zip(inputs, dtypes)]
@@ -190,10 +193,10 @@ class _Simplifier(Builder):
 
     def _typed(self, x: Value, dtype: DType) -> Value:
         """A Python number as a constant of the dtype in which it is used."""
-        if x.constant is not None and x.layout.kind is Kind.WEAK:
+        if x.constant is not None and x.layout.kind is Kind.WEAK and (x, dtype) not in self._casts:
             with contextlib.suppress(OverflowError), np.errstate(over="ignore"):
-                return self.constant(np.array(x.constant.item(), dtype))
-        return x
+                self._casts[x, dtype] = self.constant(np.array(x.constant.item(), dtype))
+        return self._casts.get((x, dtype), x)
 
     @staticmethod
     def _unbroadcast(x: Value) -> Value:
