@@ -27,7 +27,9 @@ from tape.graph.cache import TraceWarning as TraceWarning
 from tape.graph.function import function as function
 from tape.graph.shapes import infer_shapes as infer_shapes
 from tape.ops.casts import *
+from tape.ops.contractions import *
 from tape.ops.creation import *
+from tape.ops.einsum import einsum as einsum
 from tape.ops.elementwise import *
 from tape.ops.logical import *
 from tape.ops.products import *

@@ -208,6 +208,8 @@ class Tensor:
     clip: ClassVar[_Method]
     conj: ClassVar[_Method]
     copy: ClassVar[_Method]
+    diagonal: ClassVar[_Method]
+    dot: ClassVar[_Method]
     flatten: ClassVar[_Method]
     max: ClassVar[_Method]
     mean: ClassVar[_Method]
@@ -218,6 +220,7 @@ class Tensor:
     squeeze: ClassVar[_Method]
     sum: ClassVar[_Method]
     swapaxes: ClassVar[_Method]
+    trace: ClassVar[_Method]
     transpose: ClassVar[_Method]
     T: Tensor
     mT: Tensor
