@@ -12,7 +12,7 @@ from tape.eager.errors import GradientError
 from tape.eager.execute import apply_all
 from tape.eager.recording import ForwardOp
 from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Tensor, next_id, snapshot, wrap
+from tape.eager.tensor import Tensor, next_id, outwards, snapshot, wrap
 from tape.gradients.registry import Gradients
 from tape.kernels.layout import Layout
 from tape.ops.casts import asarray
@@ -24,6 +24,7 @@ class Closure:
 
     name: str
     outputs: int
+    sources: int
     pull: Callable[..., Sequence[Any]]
     in_ops: bool  # whether all that it holds was computed by ops, and can be differentiated
     again: Callable[..., Sequence[Tensor]] | None = None  # repeats the call, for other sources
@@ -105,7 +106,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
             arguments = structure.unflatten([given.get(p, x) for p, x in enumerate(settings)])
             return trees.flatten(wrapper(*arguments, **kwargs))[0]
 
-        rule = Closure(name, len(values), pull, in_ops, again)
+        rule = Closure(name, len(values), len(sources), pull, in_ops, again)
         return outputs.unflatten(attach(rule, [*map(asarray, values)], sources + captured))
 
     return wrapper
@@ -136,14 +137,16 @@ def _observe(call: Callable[[], Any], sources: list[Tensor]) -> tuple[Any, bool,
     """Calls a function that may use NumPy. Also gives whether it kept to ops, and a stand-in for
     each tracked value that it used besides the sources, so that a walk which needs one objects."""
     scope, newest = local.scope, next_id()
-    starts = [len(tape.records) for tape in scope.tapes]
+    tapes = [*scope.all_tapes()]
+    starts = [len(tape.records) for tape in tapes]
     exited: list[Tensor] = []
     with entered(scope.replace(on_exit=exited.append)):
         returned = call()
     used = {x._id for x in exited}
-    for tape, start in zip(scope.tapes, starts):
+    for tape, start in zip(tapes, starts):
         used.update(id for _, ids, _, _ in tape.records[start:] for id in ids)
     blank = snapshot(asarray(0.0))
-    outside = sorted({id for id in used if id < newest} - {x._id for x in sources})
+    given = {level._id for x in sources for level in outwards(x)}
+    outside = sorted({id for id in used if id < newest} - given)
     stand_ins = [wrap(blank._data, blank._layout, id) for id in outside]
-    return returned, not exited, [x for x in stand_ins if any(t.tracks(x) for t in scope.tapes)]
+    return returned, not exited, [x for x in stand_ins if any(t.tracks(x) for t in tapes)]

@@ -103,3 +103,12 @@ def accumulate(pending: Pending, id: int, source: Layout, part: Tensor | Piece |
 
 def densify(total: Tensor | SparseSum) -> Tensor:
     return total.dense() if isinstance(total, SparseSum) else total
+
+
+def dense_part(part: Tensor | Piece | Rows | None, source: Layout) -> Tensor | None:
+    """What a rule gave for one input, as a tensor if it is anything."""
+    if not isinstance(part, Piece | Rows):
+        return part
+    total = SparseSum(source, None)
+    total.add(part)
+    return total.dense()

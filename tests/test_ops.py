@@ -1,5 +1,6 @@
 """Every row of the op table, put to every kind of test."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -153,6 +154,54 @@ def check_gradients(function, args, order):
 def test_gradients(row):
     for function, args in differentiable_calls(row):
         check_gradients(function, args, row.order)
+
+
+@each([row for row in ROWS if row.order])
+def test_forward_mode(row):
+    for function, args in differentiable_calls(row):
+        directions = like(args, 1)
+        slopes = finite_differences(function, args, directions)
+        for actual, slope in zip(tape.jvp(function, args, directions)[1], slopes, strict=True):
+            np.testing.assert_allclose(actual, slope, rtol=1e-5, atol=1e-6, strict=True)
+
+
+def batches(examples):
+    """Arguments for vmap and their in_axes: each mapped alone, and then all together."""
+    count = len(examples[0])
+    for chosen in [{place} for place in range(count) if count > 1] + [{*range(count)}]:
+        rows = [[x[i] if i in chosen else examples[0][i] for i in range(count)] for x in examples]
+        axes = tuple(0 if place in chosen else None for place in range(count))
+        args = [x[0] if axis is None else np.stack(x) for x, axis in zip(zip(*rows), axes)]
+        yield rows, args, axes
+
+
+def stacked(results):
+    return optree.tree_map(lambda *leaves: np.stack([*map(np.asarray, leaves)]), *results)
+
+
+@each([row for row in ROWS if not row.reads_values])
+def test_vmap(row):
+    for call in filter(lambda call: call.samples, row.calls):
+        function = call.bind(row.function)
+        for rows, args, axes in batches([call.draw(row.dtypes[0], seed=i) for i in range(2)]):
+            expected = stacked([run_reference(row, call, arrays) for arrays in rows])
+            assert_close(tape.vmap(function, axes)(*tensors(args)), expected, row.ulps)
+
+
+@each([row for row in ROWS if row.order and not row.reads_values])
+def test_vmap_with_gradients(row):
+    for function, args in itertools.islice(differentiable_calls(row), 1):
+        weights = like(function(*args), 2)
+
+        def loss(*args, function=function, weights=weights):
+            return sum((x * w).real.sum() for x, w in zip(function(*args), weights))
+
+        everything = range(len(args))
+        gradient, twice = tape.grad(loss, everything), [np.stack([x, x]) for x in args]
+        expected = stacked([gradient(*args)] * 2)
+        assert_close(tape.vmap(gradient)(*twice), expected, 4 * row.ulps)
+        outside = tape.grad(lambda *args, loss=loss: tape.vmap(loss)(*args).sum(), everything)
+        assert_close(outside(*twice), expected, 4 * row.ulps)
 
 
 @each(ROWS)

@@ -22,18 +22,32 @@ def require_differentiable(x: Tensor, root: str, structure: trees.Structure, ind
         raise DTypeError(f"{problem}, and an integer or a bool has no gradient", advice)
 
 
+def require_callable(transform: str, f: Any) -> None:
+    if not callable(f):
+        raise ArgumentError(f"{transform} needs a function, not a {type(f).__name__}")
+
+
+def as_leaf(leaf: Any, root: str, structure: trees.Structure, index: int) -> Tensor:
+    """A leaf as a tensor, or an error that names it."""
+    try:
+        return asarray(leaf)
+    except DTypeError as error:
+        raise DTypeError(f"{trees.leaf_name(root, structure, index)}: {error.args[0]}") from None
+
+
+def as_results(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
+    """A handle of its own for each leaf that a function returned."""
+    leaves, structure = trees.flatten(tree)
+    return [snapshot(as_leaf(x, root, structure, i)) for i, x in enumerate(leaves)], structure
+
+
 def as_sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
     """A new tensor for each leaf, so that no other use of the same value is mistaken for it."""
     leaves, structure = trees.flatten(tree)
     observed = not is_outermost()
     sources = []
     for index, leaf in enumerate(leaves):
-        try:
-            x = leaf if type(leaf) is Tensor else asarray(leaf)
-        except DTypeError as error:
-            raise DTypeError(
-                f"{trees.leaf_name(root, structure, index)}: {error.args[0]}"
-            ) from None
+        x = leaf if type(leaf) is Tensor else as_leaf(leaf, root, structure, index)
         require_differentiable(x, root, structure, index)
         sources.append(identity(x) if observed else wrap(x._data, x._layout))
     return sources, structure
@@ -52,6 +66,9 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
         if result is not None and shapes_differ(result.shape, x.shape):
             name = trees.leaf_name(root, structure, index)
             raise ShapeError(f"{name} has the shape {result.shape}, not {x.shape}")
+        if result is not None and result.dtype.kind == "c" != x.dtype.kind:
+            name = trees.leaf_name(root, structure, index)
+            raise DTypeError(f"{name} is complex, but stands for a value of {x.dtype}")
     return [r if r is None else astype(r, x.dtype, copy=False) for r, x in zip(results, like)]
 
 

@@ -2,18 +2,20 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, Self
 
-from tape.autodiff import causes
+from tape.autodiff import causes, sweeps
 from tape.autodiff.arguments import cotangents, gradient_or_zeros, require_differentiable
 from tape.eager import trees
 from tape.eager.context import entered, local
-from tape.eager.errors import ArgumentError, DTypeError, GradientError
-from tape.eager.recording import ForwardOp, Recorder
+from tape.eager.errors import ArgumentError, DTypeError, GradientError, ShapeError
+from tape.eager.recording import ForwardOp, Record, Recorder
 from tape.eager.tensor import Tensor, snapshot, wrap
 from tape.gradients.invoke import rule_for
 from tape.gradients.walk import backward, downstream, upstream
+
+Unconnected = Literal["raise", "zero", "none"]
 
 
 class GradientTape:
@@ -73,40 +75,18 @@ class GradientTape:
         target: Any,
         sources: Any,
         output_gradients: Any = None,
-        unconnected: Literal["raise", "zero", "none"] = "raise",
+        unconnected: Unconnected = "raise",
     ) -> Any:
         """The gradient of `target` with respect to `sources`, in the structure of `sources`.
 
         The elements of the target, or of several, are summed, weighted by `output_gradients`.
         `unconnected` says what a source gives if the target does not depend on it.
         """
-        if unconnected not in ("raise", "zero", "none"):
-            raise ArgumentError(
-                f'unconnected must be "raise", "zero" or "none", not {unconnected!r}'
-            )
-        if self._used_up:
-            advice = "Make it with persistent=True to ask for more than one."
-            raise GradientError("this tape has already given its gradient", advice)
-        recorder = self._recorder
-        leaves, structure = _sources("sources", sources)
-        leaves = [*map(self._as_watched, leaves)]
-        wanted = {x._id for x in leaves}
-
-        # Everything that can be wrong with the call is found before the tape is used up.
-        tapes = [t for t in local.scope.tapes if self._persistent or t is not recorder]
-        with entered(local.scope.with_tapes(tuple(tapes))):
+        leaves, structure = self._accept(sources, unconnected)
+        with self._answering():
             seeds = cotangents("output_gradients", target, output_gradients)
-            records, reached = upstream(downstream(recorder.records, wanted)[0], seeds)
-            for record in records:
-                rule_for(record)
-            for index, x in enumerate(leaves):
-                if x._id not in reached and unconnected == "raise":
-                    reason = causes.cause(recorder, seeds, x)
-                    raise causes.unconnected_error(_name(x, structure, index), reason)
-            if not self._persistent:
-                recorder.clear()
-                recorder.watch_variables, self._used_up = False, True
-            found = backward(records, seeds, wanted)
+            records, _ = self._take_records(seeds, leaves, structure, unconnected)
+            found = backward(records, seeds, {x._id for x in leaves})
 
             for index, x in enumerate(leaves):
                 if x._id not in found and unconnected == "raise":
@@ -116,6 +96,83 @@ class GradientTape:
                 gradient_or_zeros(found, x) if x._id in found or unconnected == "zero" else None
                 for x in leaves
             )
+
+    def jacobian(self, target: Any, sources: Any, unconnected: Unconnected = "raise") -> Any:
+        """The derivative of each element of `target` for each element of `sources`.
+
+        It is shaped, and nested, as the target and then as the sources.
+        """
+        leaves, structure = self._accept(sources, unconnected)
+        with self._answering():
+            targets, outer = sweeps.as_targets("target", target, leaves)
+            ids = {x._id for x in targets}
+            records, reached = self._take_records(ids, leaves, structure, unconnected)
+            shown = [x._id in reached or unconnected == "zero" for x in leaves]
+            return outer.unflatten(
+                structure.unflatten(block if show else None for block, show in zip(row, shown))
+                for row in sweeps.blocks(records, targets, leaves)
+            )
+
+    def batch_jacobian(
+        self, target: Tensor, source: Tensor, unconnected: Unconnected = "raise"
+    ) -> Tensor | None:
+        """The Jacobian of `target[i]` for `source[i]`, for each i.
+
+        `target[i]` must depend on no other part of the source.
+        """
+        leaves, structure = self._accept(source, unconnected)
+        with self._answering():
+            targets, outer = sweeps.as_targets("target", target, leaves)
+            if not (outer.is_leaf() and structure.is_leaf()):
+                raise ArgumentError("batch_jacobian takes one target and one source, not nests")
+            (y,), (x,) = targets, leaves
+            if not y.ndim or y.shape[:1] != x.shape[:1]:
+                problem = "batch_jacobian needs a target and a source with the same first axis"
+                raise ShapeError(f"{problem}, not {y.shape} and {x.shape}")
+            records, reached = self._take_records({y._id}, leaves, structure, unconnected)
+            shown = x._id in reached or unconnected == "zero"
+            return sweeps.batch_block(records, y, x) if shown else None
+
+    def _accept(self, sources: Any, unconnected: str) -> tuple[list[Tensor], trees.Structure]:
+        if unconnected not in ("raise", "zero", "none"):
+            raise ArgumentError(
+                f'unconnected must be "raise", "zero" or "none", not {unconnected!r}'
+            )
+        if self._used_up:
+            advice = "Make it with persistent=True to ask for more than one."
+            raise GradientError("this tape has already given its gradient", advice)
+        leaves, structure = _sources("sources", sources)
+        return [*map(self._as_watched, leaves)], structure
+
+    def _answering(self) -> contextlib.AbstractContextManager[None]:
+        """Only a persistent tape records its own backward pass."""
+        tapes = [t for t in local.scope.tapes if self._persistent or t is not self._recorder]
+        return entered(local.scope.with_tapes(tuple(tapes)))
+
+    def _take_records(
+        self,
+        targets: Collection[int],
+        sources: list[Tensor],
+        structure: trees.Structure,
+        unconnected: str,
+    ) -> tuple[list[Record], set[int]]:
+        """The records between the sources and the targets, and the ids that the targets depend on.
+
+        Everything that can be wrong with the call is found before the tape is used up.
+        """
+        recorder = self._recorder
+        records, _ = downstream(recorder.records, [x._id for x in sources])
+        records, reached = upstream(records, targets)
+        for record in records:
+            rule_for(record)
+        for index, x in enumerate(sources):
+            if x._id not in reached and unconnected == "raise":
+                reason = causes.cause(recorder, targets, x)
+                raise causes.unconnected_error(_name(x, structure, index), reason)
+        if not self._persistent:
+            recorder.clear()
+            recorder.watch_variables, self._used_up = False, True
+        return records, reached
 
     def _as_watched(self, source: Tensor) -> Tensor:
         """A source that has been assigned to since it was watched means its value at that time."""

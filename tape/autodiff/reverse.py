@@ -1,7 +1,7 @@
 """`grad`, `value_and_grad` and `vjp`: a tape around a function."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tape.autodiff import causes
@@ -58,8 +58,7 @@ class Recording:
     def pull_back(self, seeds: Pending, again: bool) -> Any:
         """The gradients, in the structure of the chosen arguments. Unless it may be asked
         `again`, the recording is freed on the way."""
-        if self.recorder.cuts:
-            self._refuse_cut_paths(seeds)
+        self.refuse_cut_paths(seeds)
         records = self.recorder.records
         found = backward(records.copy() if again else records, seeds, {x._id for x in self.sources})
         return self.arrange([gradient_or_zeros(found, x) for x in self.sources])
@@ -69,9 +68,11 @@ class Recording:
         chosen = self.structure.unflatten(leaves)
         return chosen[self.places[0]] if self.single else tuple([chosen[p] for p in self.places])
 
-    def _refuse_cut_paths(self, seeds: Pending) -> None:
+    def refuse_cut_paths(self, targets: Iterable[int]) -> None:
         """Zeros are right for a source that was not used, but not for one that left the tape."""
-        _, reached = upstream(self.recorder.records, seeds)
+        if not self.recorder.cuts:
+            return
+        _, reached = upstream(self.recorder.records, targets)
         for index, x in enumerate(self.sources):
             if x._id not in reached and (cuts := causes.cuts_after(self.recorder, x)):
                 name = trees.leaf_name("args", self.structure, index)

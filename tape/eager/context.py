@@ -75,6 +75,14 @@ class Scope:
         """A new level, for an interpreter."""
         return self.replace(tapes=(), interpreter=interpreter, outer=self)
 
+    def outside(self) -> Scope:
+        """Where the interpreter works. Rules that were overridden inside hold for its ops too."""
+        outer = self.outer
+        assert outer
+        if outer.rules is self.rules and outer.on_exit is self.on_exit:
+            return outer
+        return outer.replace(rules=self.rules, on_exit=self.on_exit)
+
     def all_tapes(self) -> Iterator[Recorder]:
         """The tapes of this level and of those outside it."""
         yield from self.tapes

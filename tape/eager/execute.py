@@ -46,8 +46,7 @@ def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tens
         inputs = [*map(scope.tracer.adopt, inputs)]
     plan = op.plan((*map(_layout, inputs),), attrs)
     if scope.interpreter:
-        assert scope.outer
-        local.scope = scope.outer
+        local.scope = scope.outside()
         try:
             outputs = scope.interpreter.execute(plan, inputs)
         finally:

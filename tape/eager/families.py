@@ -184,8 +184,9 @@ class Composite(OpDef):
         expand: Callable[..., Any],
         *,
         can_fail: bool = False,
+        register: bool = True,
     ) -> None:
-        super().__init__(name, infer, expand, can_fail=can_fail)
+        super().__init__(name, infer, expand, can_fail=can_fail, register=register)
         self.expand = expand
 
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:

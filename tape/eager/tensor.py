@@ -32,6 +32,7 @@ class Foreign:
     """A value that is no array here: it is traced, batched, or was not kept."""
 
     __slots__ = ()
+    beneath: Tensor | None = None  # what it stands for, one level further out
 
     def read(self) -> Array:
         """The array, for Python code that depends on it."""
@@ -296,6 +297,13 @@ def is_unshared(tensor: Tensor) -> bool:
     if _references(tensor) > _ALONE or not tensor._layout.contiguous:
         return False
     return buffers.owns_memory(tensor._data) and tensor._data.flags.writeable
+
+
+def outwards(tensor: Tensor) -> Iterator[Tensor]:
+    """A tensor, and what it stands for outside each `vmap` that maps it."""
+    yield tensor
+    if isinstance(tensor._data, Foreign) and tensor._data.beneath is not None:
+        yield from outwards(tensor._data.beneath)
 
 
 def operand(x: Any) -> Tensor:

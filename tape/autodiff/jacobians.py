@@ -1,0 +1,43 @@
+"""`jacobian` and `hessian`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tape.autodiff import sweeps
+from tape.autodiff.arguments import require_callable, to_numpy, wants_numpy
+from tape.autodiff.reverse import Argnums, Recording
+from tape.gradients.walk import upstream
+
+
+def jacobian(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the derivative of each element of `f(*args)` for each element of the
+    chosen arguments. It is shaped, and nested, as the result and then as the arguments.
+
+    With `has_aux`, `f` returns `(result, aux)`, and this gives `(jacobian, aux)`.
+    """
+    require_callable("jacobian", f)
+
+    @functools.wraps(f, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        recording = Recording(f, args, kwargs, argnums, has_aux)
+        targets, structure = sweeps.as_targets("result", recording.result, recording.sources)
+        ids = {x._id for x in targets}
+        recording.refuse_cut_paths(ids)
+        records, _ = upstream(recording.recorder.records, ids)
+        rows = sweeps.blocks(records, targets, recording.sources)
+        result = structure.unflatten(map(recording.arrange, rows))
+        results = (result, recording.aux) if has_aux else result
+        return to_numpy(results) if wants_numpy((args, kwargs)) else results
+
+    return differentiated
+
+
+def hessian(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that gives the second derivatives of `f(*args)`: the Jacobian of its Jacobian."""
+    require_callable("hessian", f)
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
