@@ -3,4 +3,4 @@
 Rules are written in ops alone, so each is differentiable again, and can be batched and compiled.
 """
 
-from tape.gradients import elementwise, indexing, products, reductions, shapes, windows  # noqa: F401
+from tape.gradients import elementwise, indexing, products, reductions, shapes, special, windows  # noqa: F401

@@ -4,7 +4,7 @@
 import types as _types
 import typing as _typing
 
-from tape import nn as nn, testing as testing
+from tape import nn as nn, special as special, testing as testing
 from tape.autodiff.forward import hvp as hvp, jvp as jvp
 from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.mapping import vmap as vmap

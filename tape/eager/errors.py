@@ -6,7 +6,8 @@ from tape.eager.location import Location, Site, current_site, locate
 
 __all__ = [
     "ArgumentError", "AxisError", "ConversionError", "DTypeError", "GradientError", "IndexingError",
-    "RegistryError", "ShapeError", "TapeError", "TraceError", "UnconnectedError",
+    "MissingExtraError", "RegistryError", "ShapeError", "TapeError", "TraceError",
+    "UnconnectedError",
 ]  # fmt: skip
 
 
@@ -56,6 +57,10 @@ class GradientError(TapeError, RuntimeError):
 
 class TraceError(TapeError, RuntimeError):
     """A function cannot be traced, or a traced value was used after its trace."""
+
+
+class MissingExtraError(TapeError, ImportError):
+    """A function needs a library that is optional, and is not installed."""
 
 
 class UnconnectedError(GradientError, ValueError):

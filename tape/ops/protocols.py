@@ -1,5 +1,7 @@
 """NumPy's override protocols, by which `np.sin(t)` and `np.sum(t)` reach our ops."""
 
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -57,6 +59,8 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
     np.where: elementwise.where,
     np.zeros_like: creation.zeros_like,
 }
+# By name, because SciPy is not imported until the user's own code does that.
+SCIPY_UFUNCS: dict[str, Callable[..., Any]] = {}
 
 
 def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
@@ -71,7 +75,16 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
     return register
 
 
+def _learn_from_scipy(ufunc: np.ufunc) -> None:
+    """Under SCIPY_ARRAY_API, what `scipy.special` exports is a wrapper of the ufunc."""
+    exported: Any = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
+    if ufunc.__name__ in SCIPY_UFUNCS and inspect.unwrap(exported) is ufunc:
+        IMPLEMENTATIONS[ufunc] = SCIPY_UFUNCS[ufunc.__name__]
+
+
 def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if ufunc not in IMPLEMENTATIONS:
+        _learn_from_scipy(ufunc)
     if method == "__call__" and not options and ufunc in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[ufunc](*inputs)
     return _with_numpy(getattr(ufunc, method), f"np.{ufunc.__name__}", inputs, options)

@@ -1,0 +1,1 @@
+"""The special functions. `tape.special` exports them under SciPy's names."""

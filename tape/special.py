@@ -1,0 +1,19 @@
+"""Special functions, under SciPy's names. SciPy's own ufuncs of these names lead here too."""
+
+from tape.ops.elementwise import erf
+from tape.ops.protocols import SCIPY_UFUNCS
+from tape.ops.special.bessel import i0, i1
+from tape.ops.special.gamma import betaln, digamma, gamma, gammaln, polygamma
+from tape.ops.special.incomplete import betainc, gammainc, gammaincc
+from tape.ops.special.logarithms import expit, log_expit, logit, logsumexp, xlog1py, xlogy
+from tape.ops.special.normal import erfc, erfinv, log_ndtr, ndtr
+
+__all__ = [
+    "betainc", "betaln", "digamma", "erf", "erfc", "erfinv", "expit", "gamma", "gammainc",
+    "gammaincc", "gammaln", "i0", "i1", "log_expit", "log_ndtr", "logit", "logsumexp", "ndtr",
+    "polygamma", "psi", "xlog1py", "xlogy",
+]  # fmt: skip
+
+psi = digamma
+
+SCIPY_UFUNCS.update({name: globals()[name] for name in __all__})
