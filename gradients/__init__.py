@@ -3,4 +3,15 @@
 Rules are written in ops alone, so each is differentiable again, and can be batched and compiled.
 """
 
-from tape.gradients import elementwise, indexing, products, reductions, shapes, special, windows  # noqa: F401
+from tape.gradients import (  # noqa: F401
+    decompositions,
+    elementwise,
+    fourier,
+    indexing,
+    products,
+    reductions,
+    shapes,
+    solvers,
+    special,
+    windows,
+)

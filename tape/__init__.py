@@ -4,11 +4,11 @@
 import types as _types
 import typing as _typing
 
-from tape import nn as nn, special as special, testing as testing
+from tape import fft as fft, linalg as linalg, nn as nn, special as special, testing as testing
 from tape.autodiff.forward import hvp as hvp, jvp as jvp
 from tape.autodiff.gradient_tape import GradientTape as GradientTape
-from tape.autodiff.mapping import vmap as vmap
 from tape.autodiff.jacobians import hessian as hessian, jacobian as jacobian
+from tape.autodiff.mapping import vmap as vmap
 from tape.autodiff.reverse import grad as grad, value_and_grad as value_and_grad, vjp as vjp
 from tape.eager.errors import *
 from tape.eager.execute import execute as execute

@@ -47,6 +47,10 @@ class RegistryError(TapeError, KeyError, ValueError):
     """An op's name is unknown, or already taken."""
 
 
+class LinAlgError(TapeError, np.linalg.LinAlgError):
+    """A matrix does not suit its use: it is singular, say, or not square."""
+
+
 class ConversionError(TapeError, TypeError):
     """A value was about to leave a tape or a transform by accident."""
 

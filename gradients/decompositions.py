@@ -1,0 +1,157 @@
+"""Rules of the decompositions.
+
+Where a derivative does not exist, a factor is NaN. It meets the gradient through `chain`, so it
+spoils only the results that depend on it.
+"""
+
+import math
+
+import numpy as np
+
+from tape.eager.recording import ForwardOp
+from tape.eager.tensor import Tensor
+from tape.gradients.registry import Gradients, built_in
+from tape.ops.casts import conj, imag, real, stop_gradient
+from tape.ops.creation import arange, zeros_like
+from tape.ops.decompositions import eigh, svd
+from tape.ops.elementwise import chain, where
+from tape.ops.matrices import adjoint, on_diagonal, triangle
+from tape.ops.shapes import concat
+from tape.ops.solvers import inv, solve_triangular
+
+_EPS = float(np.finfo(float).eps)  # NumPy decomposes in double precision, whatever the dtype
+
+
+def _hermitian(x: Tensor) -> Tensor:
+    return 0.5 * (x + adjoint(x))
+
+
+def _mirrored(x: Tensor) -> Tensor:
+    """The Hermitian matrix that has this lower triangle."""
+    return _hermitian(triangle(x, lower=True) + triangle(x, lower=True, strict=True))
+
+
+def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:
+    return where(on_diagonal(x.shape[-1]), values[..., None, :], x)
+
+
+def _column_dots(a: Tensor, b: Tensor) -> Tensor:
+    return (conj(a) * b).sum(-2, keepdims=True)
+
+
+def _inverse_gaps(values: Tensor) -> Tensor:
+    """1 / (values[j] - values[i]), with 0 for i == j, and NaN if only rounding parts the two."""
+    size = values.shape[-1]
+    gaps = values[..., None, :] - values[..., :, None]
+    noise = 4 * size * _EPS * abs(values).max(-1)[..., None, None]
+    return where(on_diagonal(size), 0.0, 1.0 / where(abs(gaps) <= noise, math.nan, gaps))
+
+
+def _phase_gradient(vectors: Tensor, twist: Tensor, row: Tensor | int) -> Tensor:
+    """LAPACK turns each complex vector so that its element in some row is real. This is what that
+    adds to the gradient, given `twist`, the result's rate of change with each vector's phase."""
+    # A tiny element fixes no phase, and would only magnify the rounding in a twist of zero.
+    is_firm = abs(vectors) > math.sqrt(np.finfo(vectors.dtype).eps)
+    is_pivot = is_firm & (arange(vectors.shape[-2])[:, None] == row)
+    return chain(-1j * twist, where(is_pivot, 1.0 / real(vectors), 0.0))
+
+
+def _leading_columns(q: Tensor, grad: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The columns that a matrix determines, with the gradient of those that complete the basis.
+    One real column follows from the rest. More are LAPACK's choice, and have no derivative."""
+    if q.shape[-1] == count:
+        return q, grad
+    basis, extra, for_extra = q[..., :count], q[..., count:], grad[..., count:]
+    if extra.shape[-1] == 1 and q.dtype.kind != "c":
+        return basis, grad[..., :count] - extra @ (adjoint(for_extra) @ basis)
+    return basis, grad[..., :count] + chain(for_extra, math.nan).sum((-2, -1), keepdims=True)
+
+
+@built_in("Cholesky", "outputs")
+def cholesky_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    (factor,) = op.outputs
+    half = solve_triangular(factor, _mirrored(adjoint(factor) @ grad), "C", lower=True)
+    return [0.5 * _hermitian(solve_triangular(factor, adjoint(half), "C", lower=True))]
+
+
+@built_in("QR", "all")
+def qr_gradient(op: ForwardOp, for_q: Tensor, for_r: Tensor) -> Gradients:
+    """The first columns of a wide matrix give Q, and the others only pass through it."""
+    (a,), (q, r) = op.inputs, op.outputs
+    k = min(a.shape[-2:])
+    q, for_q = _leading_columns(q, for_q, k)
+    square, for_square, for_others = r[..., :k, :k], for_r[..., :k, :k], for_r[..., :k, k:]
+    is_wide = a.shape[-1] > k
+    if is_wide:
+        for_q = for_q + a[..., k:] @ adjoint(for_others)
+    scaled = for_q + q @ _mirrored(square @ adjoint(for_square) - adjoint(for_q) @ q)
+    first = adjoint(solve_triangular(square, adjoint(scaled)))
+    return [concat([first, q @ for_others], -1) if is_wide else first]
+
+
+@built_in("Eigvalsh", "inputs")
+def eigvalsh_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    v = eigh(op.inputs[0], **op.attrs).eigenvectors
+    return [_hermitian((v * grad[..., None, :]) @ adjoint(v))]
+
+
+@built_in("Eigh", "outputs")
+def eigh_gradient(op: ForwardOp, for_values: Tensor, for_v: Tensor) -> Gradients:
+    values, v = op.outputs
+    if v.size == 0:
+        return [zeros_like(v)]
+    if v.dtype.kind == "c":
+        row = 0 if op.attrs["UPLO"] == "L" else v.shape[-1] - 1
+        for_v = for_v + _phase_gradient(v, imag(_column_dots(v, for_v)), row)
+    core = _with_diagonal(chain(adjoint(v) @ for_v, _inverse_gaps(values)), for_values)
+    return [_hermitian(v @ core @ adjoint(v))]
+
+
+@built_in("Eig", "outputs")
+def eig_gradient(op: ForwardOp, for_values: Tensor, for_v: Tensor) -> Gradients:
+    """Each vector keeps a length of 1, and its largest element stays real."""
+    values, v = op.outputs
+    if v.size == 0:
+        return [zeros_like(v)]
+    dots, row = _column_dots(v, for_v), where(imag(v) == 0, abs(v), 0.0).argmax(-2, keepdims=True)
+    for_v = for_v - v * real(dots) + _phase_gradient(v, imag(dots), row)
+    core = _with_diagonal(chain(adjoint(v) @ for_v, conj(_inverse_gaps(values))), for_values)
+    inverse = inv(v)
+    condition = abs(stop_gradient(inverse)).max((-2, -1), keepdims=True)
+    spans = condition < np.finfo(v.dtype).eps ** -0.75  # a defective matrix's vectors do not
+    return [chain(adjoint(inverse) @ core @ adjoint(v), where(spans, 1.0, math.nan))]
+
+
+@built_in("Svdvals", "inputs")
+def svdvals_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    u, _, vh = svd(op.inputs[0], full_matrices=False)
+    return [(u * grad[..., None, :]) @ vh]
+
+
+@built_in("SVD", "outputs")
+def svd_gradient(op: ForwardOp, for_u: Tensor, for_s: Tensor, for_vh: Tensor) -> Gradients:
+    u, s, vh = op.outputs
+    if s.size == 0:
+        return [zeros_like(op.inputs[0])]
+    left = _leading_columns(u, for_u, s.shape[-1])
+    right = _leading_columns(adjoint(vh), adjoint(for_vh), s.shape[-1])
+    if u.shape[-2] < vh.shape[-1]:
+        return [adjoint(_tall_svd_gradient(*right, s, for_s, *left))]
+    return [_tall_svd_gradient(*left, s, for_s, *right)]
+
+
+def _tall_svd_gradient(
+    u: Tensor, for_u: Tensor, s: Tensor, for_s: Tensor, v: Tensor, for_v: Tensor
+) -> Tensor:
+    by_column, by_row = s[..., None, :], s[..., :, None]
+    if u.dtype.kind == "c":
+        twist = imag(_column_dots(u, for_u))
+        for_v = for_v + _phase_gradient(v, twist + imag(_column_dots(v, for_v)), 0)
+        for_s = for_s + chain(1j * twist[..., 0, :], 1.0 / s)
+    gaps = chain(_inverse_gaps(s), 2.0 / (by_column + by_row))
+    within = adjoint(u) @ for_u
+    turn_u, turn_v = (_hermitian(chain(x, gaps)) for x in (within, adjoint(v) @ for_v))
+    result = u @ _with_diagonal(turn_u * by_column + by_row * turn_v, for_s)
+    if u.shape[-2] > u.shape[-1]:
+        result = result + chain(for_u - u @ within, 1.0 / by_column)
+    return result @ adjoint(v)

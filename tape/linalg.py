@@ -1,0 +1,128 @@
+"""Linear algebra on stacks of matrices: the Array API's extension, NumPy's other functions, and
+SciPy's `solve_triangular` and `expm`. `np.linalg` comes here when it is given a tensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tape.eager.errors import ArgumentError, LinAlgError, ShapeError
+from tape.eager.spec import normalize_axis
+from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.ops import contractions, diagonals
+from tape.ops.casts import stop_gradient
+from tape.ops.contractions import multi_dot, tensordot, vecdot
+from tape.ops.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from tape.ops.elementwise import where
+from tape.ops.matrices import check_matrix, on_diagonal
+from tape.ops.norms import matrix_norm, norm, vector_norm
+from tape.ops.products import matmul
+from tape.ops.protocols import implements
+from tape.ops.shapes import matrix_transpose
+from tape.ops.solvers import (
+    det,
+    expm,
+    inv,
+    lstsq,
+    matrix_power,
+    matrix_rank,
+    pinv,
+    slogdet,
+    solve,
+    solve_triangular,
+    tensorinv,
+    tensorsolve,
+)
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "tensorinv",
+    "tensorsolve",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
+
+def cross(a: TensorLike, b: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """The cross product of vectors of 3 elements."""
+    a, b = operand(a), operand(b)
+    if any(x.shape[normalize_axis("cross", axis, x.ndim)] != 3 for x in (a, b)):
+        raise ShapeError(f"cross needs 3 elements along axis {axis}, not {a.shape} and {b.shape}")
+    return contractions.cross(a, b, axis=axis)
+
+
+def outer(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """Each element of one vector times each of another."""
+    a, b = operand(a), operand(b)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ShapeError(f"outer needs vectors, not {a.shape} and {b.shape}")
+    return contractions.outer(a, b)
+
+
+def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
+    """The elements [..., i, i + offset]."""
+    return diagonals.diagonal(x, offset, -2, -1)
+
+
+def trace(x: TensorLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
+    """The sum of the elements [..., i, i + offset]."""
+    return diagonals.trace(x, offset, -2, -1, dtype)
+
+
+def cond(x: TensorLike, p: Any = None) -> Tensor:
+    """The condition number, norm(x, p) * norm(inv(x), p). It is infinite if `x` is singular."""
+    x = operand(x)
+    check_matrix("cond", x)
+    if 0 in x.shape[-2:]:
+        raise LinAlgError(f"cond has no value for the empty {x.shape}")
+    if p is None or (not isinstance(p, str) and abs(p) == 2):
+        s = svdvals(x)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        return where(s[..., 0] == 0, math.inf, ratio)
+    singular = slogdet(stop_gradient(x)).sign == 0
+    inverse = inv(where(singular[..., None, None], on_diagonal(x.shape[-1]), x))
+    return where(singular, math.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))
+
+
+for _name in {*__all__} & {*np.linalg.__all__} - {"LinAlgError", "pinv"}:
+    implements(getattr(np.linalg, _name))(globals()[_name])
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: TensorLike, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Tensor:
+    """NumPy's default tolerance is not the standard's."""
+    if rtol is ...:
+        return pinv(a, rtol=1e-15 if rcond is None else rcond)
+    if rcond is not None:
+        raise ArgumentError("pinv takes rcond or rtol, not both")
+    return pinv(a, rtol=rtol)
