@@ -8,6 +8,7 @@ from tape.gradients import (  # noqa: F401
     elementwise,
     fourier,
     indexing,
+    networks,
     products,
     reductions,
     shapes,

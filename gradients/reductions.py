@@ -12,7 +12,7 @@ from tape.ops.casts import astype
 from tape.ops.creation import ones, ones_like
 from tape.ops.elementwise import chain, exp, isnan, where
 from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
-from tape.ops.softmax import one_hot, softmax
+from tape.ops.softmax import softmax
 
 for _name in "ArgMax", "ArgMin", "CheckLabels":
     not_differentiable(_name)
@@ -87,11 +87,3 @@ def softmax_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 @built_in("LogSoftmax", "outputs")
 def log_softmax_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return [grad - times(grad.sum(op.attrs["axis"], keepdims=True), exp(op.outputs[0]))]
-
-
-@built_in("CrossEntropy", "inputs")
-def cross_entropy_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    """The predicted probabilities less the true ones, averaged over the rows."""
-    logits, labels = op.inputs
-    error = softmax(logits) - one_hot(labels, logits.shape[-1])
-    return [times(grad / max(labels.size, 1), error)]

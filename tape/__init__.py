@@ -4,7 +4,14 @@
 import types as _types
 import typing as _typing
 
-from tape import fft as fft, linalg as linalg, nn as nn, special as special, testing as testing
+from tape import (
+    fft as fft,
+    linalg as linalg,
+    nn as nn,
+    optim as optim,
+    special as special,
+    testing as testing,
+)
 from tape.autodiff.forward import hvp as hvp, jvp as jvp
 from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.jacobians import hessian as hessian, jacobian as jacobian
@@ -40,6 +47,7 @@ from tape.ops.protocols import implements as implements
 from tape.ops.reductions import *
 from tape.ops.shapes import *
 from tape.ops.softmax import logsumexp as logsumexp
+from tape.saving import load as load, save as save
 
 __version__ = "0.1.0"
 

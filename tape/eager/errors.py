@@ -5,9 +5,9 @@ import numpy as np
 from tape.eager.location import Location, Site, current_site, locate
 
 __all__ = [
-    "ArgumentError", "AxisError", "ConversionError", "DTypeError", "GradientError", "IndexingError",
-    "MissingExtraError", "RegistryError", "ShapeError", "TapeError", "TraceError",
-    "UnconnectedError",
+    "ArgumentError", "AxisError", "CheckpointError", "ConversionError", "DTypeError",
+    "GradientError", "IndexingError", "MissingExtraError", "RegistryError", "ShapeError",
+    "TapeError", "TraceError", "UnconnectedError",
 ]  # fmt: skip
 
 
@@ -69,3 +69,7 @@ class MissingExtraError(TapeError, ImportError):
 
 class UnconnectedError(GradientError, ValueError):
     """No recorded path leads from a source to the target."""
+
+
+class CheckpointError(TapeError, ValueError, OSError):
+    """Saved state cannot be written or read, or does not fit what it is loaded into."""

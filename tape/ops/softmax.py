@@ -1,19 +1,30 @@
 """`logsumexp` and its relatives, which subtract the maximum so that nothing overflows."""
 
+import math
+
 import numpy as np
 
 from tape.eager.definition import OpDef
-from tape.eager.errors import DTypeError, IndexingError, ShapeError
+from tape.eager.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.families import Composite
-from tape.eager.spec import Axes, TensorSpec, inexact, normalize_axes, reduced_shape, shapes_differ
+from tape.eager.spec import (
+    Axes,
+    TensorSpec,
+    as_shape,
+    broadcast_shapes,
+    inexact,
+    normalize_axes,
+    reduced_shape,
+    shapes_differ,
+)
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels import gather
-from tape.kernels.layout import Array, Layout
+from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.program import Program, Ref
 from tape.ops.casts import astype, real, stop_gradient
 from tape.ops.creation import arange, zeros
-from tape.ops.elementwise import chain, exp, isfinite, log, where
+from tape.ops.elementwise import chain, exp, isfinite, log, maximum, where
 from tape.ops.reductions import as_axes, averaged
 
 
@@ -51,19 +62,45 @@ def _normalised(x: Layout, *, axis: Axes = -1) -> TensorSpec:
     return TensorSpec(x.shape, inexact(x.dtype))
 
 
-def _checked_labels(labels: Array, *, classes: int) -> Array:
+def _masked_softmax(x: Tensor, mask: Tensor, *, scale: float) -> Tensor:
+    x = astype(x, inexact(x.dtype), copy=False) * scale
+    if mask.dtype.kind == "b":
+        x = where(mask, x, -math.inf)
+    else:
+        x = x + astype(mask, x.dtype, copy=False)
+    weights = exp(_centre(x, -1)[0])
+    return chain(weights, 1.0 / weights.sum(-1, keepdims=True))  # a row of zeros stays so
+
+
+def check_mask(mask: Layout, scores: Shape) -> None:
+    if mask.dtype.kind not in "bf":
+        advice = "Give bools that are true where attention is allowed, or floats to add."
+        raise DTypeError(f"a mask cannot be of {mask.dtype}", advice)
+    if shapes_differ(broadcast_shapes("MaskedSoftmax", scores, mask.shape), scores):
+        raise ShapeError(f"a mask of shape {mask.shape} does not broadcast to scores of {scores}")
+
+
+def _masked(x: Layout, mask: Layout, *, scale: float = 1.0) -> TensorSpec:
+    check_mask(mask, x.shape)
+    return _normalised(x)
+
+
+def _checked_labels(labels: Array, *, classes: int, of_table: bool) -> Array:
     if (stray := np.extract((labels < 0) | (labels >= classes), labels)).size:
+        if of_table:
+            raise IndexingError(f"index {stray[0]} is out of range for a table of {classes} rows")
         raise IndexingError(f"label {stray[0]} is out of range for {classes} classes")
     return labels
 
 
-def _labels(labels: Layout, *, classes: int) -> TensorSpec:
+def _labels(labels: Layout, *, classes: int, of_table: bool = False) -> TensorSpec:
     if labels.dtype.kind not in "iu":
-        raise DTypeError(f"labels must be integers, not {labels.dtype}")
+        what = "indices" if of_table else "labels"
+        raise DTypeError(f"{what} must be integers, not {labels.dtype}")
     return TensorSpec(labels.shape, np.int64)
 
 
-def _check_labels(program: Program, labels: Ref, out: Ref, *, classes: int) -> None:
+def _check_labels(program: Program, labels: Ref, out: Ref, *, classes: int, of_table: bool) -> None:
     gather.check_range(program, labels, classes, out)
 
 
@@ -72,25 +109,64 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
     return apply(CHECK_LABELS, labels, classes=classes)[..., None] == arange(classes)
 
 
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    """The mean of the losses, their sum, or themselves."""
+    check_reduction(reduction)
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+def counted_rows(labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The labels with a valid one for each that is ignored, a column that is true for the rest,
+    and how many those are, or 1 if there are none."""
+    labels = astype(labels, np.int64, copy=False)
+    counts = labels != ignore_index
+    return where(counts, labels, 0), counts[..., None], maximum(counts.sum(), 1)
+
+
+def _cross_entropy(
+    logits: Tensor, labels: Tensor, *, ignore_index: int | None, smoothing: float, reduction: str
+) -> Tensor:
+    if ignore_index is not None:
+        labels, counts, count = counted_rows(labels, ignore_index)
     centred, _ = _centre(logits, -1)
     chosen = where(one_hot(labels, logits.shape[-1]), centred, 0.0).sum(-1, keepdims=True)
-    return (log(exp(centred).sum(-1, keepdims=True)) - chosen).mean()
+    if smoothing:
+        chosen = chain(1 - smoothing, chosen) + smoothing * centred.mean(-1, keepdims=True)
+    losses = log(exp(centred).sum(-1, keepdims=True)) - chosen
+    if ignore_index is not None:
+        losses = where(counts, losses, 0.0)
+        if reduction == "mean":
+            return astype(losses.sum(dtype=float) / count, losses.dtype)
+    return losses.reshape(labels.shape) if reduction == "none" else reduced(losses, reduction)
 
 
-def _loss(logits: Layout, labels: Layout) -> TensorSpec:
+def _loss(
+    logits: Layout,
+    labels: Layout,
+    *,
+    ignore_index: int | None = None,
+    smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> TensorSpec:
     if not logits.ndim or shapes_differ(labels.shape, logits.shape[:-1]):
         raise ShapeError(
             f"CrossEntropy cannot match logits {logits.shape} with labels {labels.shape}",
             "Give an integer for each row of logits, or floats in the shape of the logits.",
         )
     _labels(labels, classes=logits.shape[-1])
-    return TensorSpec((), inexact(logits.dtype))
+    check_reduction(reduction)
+    return TensorSpec(labels.shape if reduction == "none" else (), inexact(logits.dtype))
 
 
 LOGSUMEXP = Composite("LogSumExp", averaged("LogSumExp"), _logsumexp)
 SOFTMAX = Composite("Softmax", _normalised, _softmax)
 LOG_SOFTMAX = Composite("LogSoftmax", _normalised, _log_softmax)
+MASKED_SOFTMAX = Composite("MaskedSoftmax", _masked, _masked_softmax)
 CHECK_LABELS = OpDef("CheckLabels", _labels, _checked_labels, _check_labels, can_fail=True)
 CROSS_ENTROPY = Composite("CrossEntropy", _loss, _cross_entropy, can_fail=True)
 
@@ -110,9 +186,32 @@ def log_softmax(x: TensorLike, /, axis: Axes = -1) -> Tensor:
     return apply(LOG_SOFTMAX, x, axis=as_axes(axis))
 
 
-def cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
-    """The mean of -log(softmax(logits)) at the labels: class numbers, or rows of probabilities."""
-    logits, labels = operand(logits), operand(labels)
+def cross_entropy(
+    logits: TensorLike,
+    labels: TensorLike,
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """The mean of -log(softmax(logits)) at the labels: class numbers, or rows of probabilities.
+
+    The classes lie along the last axis. Rows labelled `ignore_index` do not count, and if no row
+    counts the loss is 0. `label_smoothing` is the share of each label that is spread evenly.
+    """
+    logits, labels, smoothing = operand(logits), operand(labels), float(label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise ArgumentError(f"label_smoothing must be from 0 to 1, not {smoothing}")
     if labels.dtype.kind == "f" and not shapes_differ(labels.shape, logits.shape):
-        return -chain(labels, log_softmax(logits)).sum(-1).mean()
-    return apply(CROSS_ENTROPY, logits, labels)
+        if ignore_index is not None:
+            raise ArgumentError("ignore_index needs labels that are class numbers")
+        logs = log_softmax(logits)
+        if smoothing:
+            labels = (1 - smoothing) * labels + smoothing / logits.shape[-1]
+        return reduced(-chain(labels, logs).sum(-1), reduction)
+    if ignore_index is None and not smoothing and reduction == "mean":
+        return apply(CROSS_ENTROPY, logits, labels)
+    if ignore_index is not None:
+        (ignore_index,) = as_shape([ignore_index])
+    attrs = {"ignore_index": ignore_index, "smoothing": smoothing, "reduction": reduction}
+    return apply(CROSS_ENTROPY, logits, labels, **attrs)

@@ -1,0 +1,131 @@
+"""The plain layers. Their first weights are drawn from `rng`: a seed, or a generator."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tape.eager.errors import ArgumentError, DTypeError, ShapeError
+from tape.eager.execute import apply
+from tape.eager.spec import as_dtype
+from tape.eager.tensor import Tensor, TensorLike, Variable, operand
+from tape.kernels.layout import Array, Shape
+from tape.nn.module import Module
+from tape.ops.gathering import GATHER
+from tape.ops.products import MATMUL
+from tape.ops.softmax import CHECK_LABELS
+
+Seed: TypeAlias = int | np.random.Generator | None
+
+
+def check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise ArgumentError(f"{name} must be a positive integer, not {size!r}")
+
+
+def as_rng(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"rng must be a seed or a NumPy generator, not {rng!r}") from None
+
+
+def parameter(name: str, values: Array, dtype: DTypeLike) -> Variable:
+    if as_dtype(dtype).kind not in "fc":
+        raise DTypeError(f"{name} must be of floats, not {as_dtype(dtype)}")
+    return Variable(values, dtype, name)
+
+
+def uniform(rng: np.random.Generator, shape: Shape, fan_in: int) -> Array:
+    bound = 1 / math.sqrt(fan_in)
+    return rng.uniform(-bound, bound, shape)
+
+
+def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    """x @ weight.T + bias, for a weight of shape (outputs, inputs)."""
+    x, weight = operand(x), operand(weight)
+    if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1]:
+        problem = f"a weight of shape {weight.shape} cannot take an input of {x.shape}"
+        raise ShapeError(problem, "The last size of both is the number of input features.")
+    if x.ndim == 1:
+        return linear(x[None], weight, bias)[0]
+    product = apply(MATMUL, x, weight, transpose_b=True)
+    return product if bias is None else product + bias
+
+
+def embedding(indices: TensorLike, table: TensorLike) -> Tensor:
+    """The rows of a table. A negative index is an error, as is one past the end."""
+    table = operand(table)
+    if not table.ndim:
+        raise ShapeError("embedding needs a table of rows, not a scalar")
+    checked = apply(CHECK_LABELS, indices, classes=table.shape[0], of_table=True)
+    return apply(GATHER, table, checked)
+
+
+class Linear(Module):
+    """x @ weight.T + bias. The weight is (outputs, inputs), so an `Embedding` can share it."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        bias: bool = True,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        check_sizes(in_features=in_features, out_features=out_features)
+        rng = as_rng(rng)
+        values = uniform(rng, (out_features, in_features), in_features)
+        self.weight = parameter("Linear.weight", values, dtype)
+        values = uniform(rng, (out_features,), in_features)
+        self.bias = parameter("Linear.bias", values, dtype) if bias else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """A table with a row of `features` for each of `count` indices."""
+
+    def __init__(
+        self, count: int, features: int, *, rng: Seed = None, dtype: DTypeLike = np.float32
+    ) -> None:
+        check_sizes(count=count, features=features)
+        values = as_rng(rng).standard_normal((count, features), np.float32)
+        self.weight = parameter("Embedding.weight", values, dtype)
+
+    def forward(self, indices: TensorLike) -> Tensor:
+        return embedding(indices, self.weight)
+
+
+class Sequential(Module):
+    """Modules or plain functions, applied in turn. In the state, their names are 0, 1 and so on."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for index, layer in enumerate(layers):
+            if not callable(layer) or isinstance(layer, type):
+                problem = f"layer {index} is {layer!r}, not a module or a function"
+                raise ArgumentError(problem, "Write Sequential(Linear(4, 8), relu).")
+        self.layers = [*layers]
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def _attributes(self) -> Mapping[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "layers"}
+        return {str(index): layer for index, layer in enumerate(self.layers)} | others

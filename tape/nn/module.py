@@ -1,0 +1,96 @@
+"""`Module`: a plain object whose attributes hold variables and other modules."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from tape import state
+from tape.eager import trees
+from tape.eager.context import local
+from tape.eager.errors import ArgumentError
+from tape.eager.tensor import Tensor, Variable
+
+
+class _Member(NamedTuple):
+    name: str
+    value: Any
+    frozen: bool
+
+
+class Module:
+    """The base of layers and models. A subclass sets attributes, and defines `forward`.
+
+    Attributes may be variables, modules, generators, or lists, tuples and dicts of those. The ones
+    named in `frozen` are saved and loaded, but are not among `variables()`.
+    """
+
+    frozen: Collection[str] = ()
+    _statistics: Collection[str] = ()  # a layer's own, which stay frozen whatever the user sets
+    _training = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        variables = self.variables()
+        size = sum(variable.size for variable in variables)
+        return f"<{type(self).__name__} with {size:,} parameters in {len(variables)} variables>"
+
+    @property
+    def training(self) -> bool:
+        """Whether it is in training mode. A compiled function keeps a trace for each answer."""
+        if tracer := local.scope.tracer:
+            tracer.depend(lambda: self._training)
+        return self._training
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets the mode of this module and of all those in it."""
+        if tracer := local.scope.tracer:
+            tracer.abandon("it calls train() or eval(), which a replay would not")
+        for member in self._members():
+            if isinstance(member.value, Module):
+                member.value._training = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`: dropout stops, and batch norm uses its running statistics."""
+        return self.train(False)
+
+    def variables(self) -> list[Variable]:
+        """The variables to train, in the order of the attributes. A shared one comes once."""
+        found = [x for _, x, frozen in self._members() if isinstance(x, Variable) and not frozen]
+        return [*dict.fromkeys(x for x in found if x.dtype.kind in "fc")]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The value of every variable, by its dotted name. Later training does not change it."""
+        return state.current(self._state())
+
+    def load_state_dict(self, values: Any) -> None:
+        """Takes what `state_dict` or `tape.load` gave. If any does not fit, nothing changes."""
+        state.restore(self._state(), values)
+
+    def _state(self) -> dict[str, Variable]:
+        return state.distinct(
+            (name, x) for name, x, _ in self._members() if isinstance(x, Variable)
+        )
+
+    def _attributes(self) -> Mapping[str, Any]:
+        return vars(self)
+
+    def _members(
+        self, path: tuple[object, ...] = (), frozen: bool = False, owners: tuple[int, ...] = ()
+    ) -> Iterator[_Member]:
+        """Itself and all that it holds, at any depth. A link back to an owner is not followed."""
+        yield _Member(state.dotted(*path), self, frozen)
+        owners, attributes = (*owners, id(self)), self._attributes()
+        chosen = [self.frozen] if isinstance(self.frozen, str) else self.frozen
+        if unknown := [name for name in chosen if name not in attributes]:
+            raise ArgumentError(f"{type(self).__name__} has no {unknown[0]!r} to keep frozen")
+        for attribute, tree in attributes.items():
+            leaves, structure = trees.flatten(tree)
+            is_frozen = frozen or attribute in chosen or attribute in self._statistics
+            for keys, leaf in zip(structure.paths(), leaves):
+                place = (*path, attribute, *keys)
+                if isinstance(leaf, Variable):
+                    yield _Member(state.dotted(*place), leaf, is_frozen)
+                elif isinstance(leaf, Module) and id(leaf) not in owners:
+                    yield from leaf._members(place, is_frozen, owners)

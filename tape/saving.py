@@ -1,0 +1,157 @@
+"""`save` and `load`: trees of tensors as safetensors files. docs/saving.md gives the format."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tape import state, storage
+from tape.eager.context import local
+from tape.eager.errors import CheckpointError
+from tape.eager.tensor import Tensor, Variable, from_array
+from tape.kernels import buffers
+from tape.kernels.layout import Array, DType
+
+FORMAT_VERSION = 1
+_VERSION, _DTYPES = "tape.version", "tape.dtypes"  # keys of the file's metadata
+
+_NUMPY_READS = {
+    "BOOL",
+    "C64",
+    "F16",
+    "F32",
+    "F64",
+    *(k + n for k in "IU" for n in ("8", "16", "32", "64")),
+}
+# The dtypes that safetensors lacks, by their tags. Each is stored as another, along a last axis.
+# A long double's tag has its precision, because machines differ in what its bytes mean.
+_CARRIED: dict[str, tuple[DType, DType]] = {"complex128": (np.dtype("c16"), np.dtype("f8"))}
+_CARRIED |= {
+    f"{dtype.name}/{np.finfo(dtype).nmant}": (dtype, np.dtype("u1"))
+    for dtype in (np.dtype("g"), np.dtype("G"))
+    if np.finfo(dtype).nmant > 52
+}
+
+
+def save(
+    path: str | os.PathLike[str], tree: Any, *, storage_options: Mapping[str, Any] | None = None
+) -> None:
+    """Writes a tree of tensors, arrays, numbers and objects with a `state_dict` to a file or URL.
+
+    A local file is replaced in one step, so it is whole whatever happens to the process.
+    """
+    import safetensors.numpy
+
+    if local.scope.tracer:
+        local.scope.tracer.abandon("it saves a file")
+    file = storage.name_of(path)
+    arrays, tags = {}, {}
+    for name, leaf in state.by_name(tree)[0].items():
+        if name == "__metadata__":
+            raise CheckpointError(f"{file} cannot hold {name!r}, which safetensors reserves")
+        tensor = state.as_tensor(name, leaf, f"the tree for {file}")
+        array = np.asarray(tensor._read(), order="C")  # safetensors takes no notice of strides
+        for tag, (dtype, carrier) in _CARRIED.items():
+            if array.dtype == dtype:
+                array, tags[name] = array[..., None].view(carrier), tag
+        arrays[name] = array
+    metadata = {_VERSION: str(FORMAT_VERSION), _DTYPES: json.dumps(tags)}
+    with storage.writing(file, storage_options or {}) as draft:
+        try:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise CheckpointError(f"{file} cannot be written: {error}") from None
+
+
+def load(
+    path: str | os.PathLike[str],
+    like: Any = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Reads a safetensors file or URL, as a dict from dotted names to tensors.
+
+    With `like`, the file must have that tree's names and shapes, and the result has its structure,
+    types and dtypes. `like` does not change: pass the result's parts to `load_state_dict`.
+    """
+    if local.scope.tracer:
+        local.scope.tracer.abandon("it loads a file")
+    file = storage.name_of(path)
+    with storage.reading(file, storage_options or {}) as copy:
+        tensors = _read(copy, file)
+    if like is None:
+        return tensors
+    leaves, structure = state.by_name(like)
+    missing = [name for name in leaves if name not in tensors]
+    state.check_names(file, missing, [name for name in tensors if name not in leaves])
+    return structure.unflatten(_as(x, name, tensors[name], file) for name, x in leaves.items())
+
+
+def _as(like: Any, name: str, tensor: Tensor, file: str) -> Any:
+    """A tensor as the kind of thing that `like` is."""
+    tensor = state.fitted(name, tensor, state.as_tensor(name, like, "`like`"), file)
+    if isinstance(like, Variable):
+        return Variable(tensor, name=like.name)
+    if isinstance(like, np.ndarray | np.generic):
+        return tensor.numpy() if isinstance(like, np.ndarray) else tensor.numpy()[()]
+    return tensor.item() if isinstance(like, int | float | complex) else tensor
+
+
+def _read(path: Path, file: str) -> dict[str, Tensor]:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "numpy") as opened:
+            tags = _tags(opened.metadata() or {}, file)
+            kinds = {name: opened.get_slice(name).get_dtype() for name in sorted(opened.keys())}
+            widened = _bfloat16_tensors(path) if "BF16" in kinds.values() else {}
+            tensors = {}
+            for name, kind in kinds.items():
+                if kind not in _NUMPY_READS and name not in widened:
+                    raise CheckpointError(f"{name!r} in {file} is {kind}, which NumPy lacks")
+                array = widened.pop(name) if name in widened else opened.get_tensor(name)
+                if name in tags:
+                    array = _uncarried(array, tags[name], f"{name!r} in {file}")
+                tensors[name] = from_array(buffers.copy_of(array))  # aligned, and ours to update
+                state.note_file(tensors[name], file)
+            return tensors
+    except safetensors.SafetensorError as error:
+        advice = "Pickles, such as those of torch.save, are never read."
+        problem = f"{file} is cut short, or is no safetensors file: {error}"
+        raise CheckpointError(problem, advice) from None
+
+
+def _tags(metadata: Mapping[str, str], file: str) -> dict[str, str]:
+    """The true dtypes of the carried tensors, if the file is of a version that we know."""
+    version = metadata.get(_VERSION, "1")  # another program's file is plain safetensors
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
+        problem = f"{file} has format version {version}, and this release reads {FORMAT_VERSION}"
+        raise CheckpointError(problem, "Upgrade numba-tape.")
+    try:
+        return {name: str(tag) for name, tag in json.loads(metadata.get(_DTYPES, "{}")).items()}
+    except (ValueError, AttributeError):
+        raise CheckpointError(f"{file} has a damaged {_DTYPES!r} in its metadata") from None
+
+
+def _uncarried(array: Array, tag: str, what: str) -> Array:
+    if tag not in _CARRIED:
+        raise CheckpointError(f"{what} is {tag}, which this machine lacks")
+    dtype, carrier = _CARRIED[tag]
+    if array.dtype != carrier or array.shape[-1:] != (dtype.itemsize // carrier.itemsize,):
+        raise CheckpointError(f"{what} is marked as {tag}, but is not stored as that is")
+    return array.view(dtype)[..., 0]
+
+
+def _bfloat16_tensors(path: Path) -> dict[str, Array]:
+    """As float32, whose upper half a bfloat16 is. Only `deserialize` gives out their bytes."""
+    import safetensors
+
+    arrays = {}
+    for name, raw in safetensors.deserialize(path.read_bytes()):
+        if raw["dtype"] == "BF16":
+            words = np.frombuffer(raw.pop("data"), "<u2").astype(np.uint32) << 16
+            arrays[name] = words.view(np.float32).reshape(raw["shape"])
+    return arrays

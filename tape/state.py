@@ -1,0 +1,119 @@
+"""State by dotted names, as modules, optimisers and files hold it, and whether it fits."""
+
+import weakref
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tape.eager import trees
+from tape.eager.errors import CheckpointError, DTypeError
+from tape.eager.tensor import Tensor, Variable, operand, snapshot
+from tape.ops.casts import astype
+
+_files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
+
+
+def note_file(tensor: Tensor, file: str) -> None:
+    """Lets a later error name the file, however the tensor has been renamed by then."""
+    _files[id(tensor)] = file
+    weakref.finalize(tensor, _files.pop, id(tensor))
+
+
+def dotted(*parts: object) -> str:
+    return ".".join(map(str, parts))
+
+
+def distinct(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A dict, in which no value may hide another."""
+    result: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in result:
+            advice = "Keys are joined with dots, so rename one of them."
+            raise CheckpointError(f"two values would have the name {name!r}", advice)
+        result[name] = value
+    return result
+
+
+def by_name(tree: Any) -> tuple[dict[str, Any], trees.Structure]:
+    """The leaves of a tree, in which an object with a `state_dict` stands for what that gives."""
+    leaves, structure = trees.flatten(_expanded(tree))
+    names = [dotted(*map(_key, path)) if path else "value" for path in structure.accessors()]
+    return distinct(zip(names, leaves)), structure
+
+
+def _expanded(tree: Any) -> Any:
+    return trees.map_leaves(
+        lambda x: _expanded(x.state_dict()) if hasattr(x, "state_dict") else x, tree
+    )
+
+
+def _key(step: Any) -> object:
+    """A named tuple's items go by their fields."""
+    return getattr(step, "field", step.entry)
+
+
+def as_tensor(name: str, value: Any, source: str) -> Tensor:
+    """Like `operand`, it may borrow. A Python int is kept whole or refused."""
+    try:
+        return operand(np.asarray(value) if type(value) in (int, float, complex) else value)
+    except DTypeError as error:
+        raise CheckpointError(f"{name!r} in {source} is no tensor: {error.args[0]}") from None
+
+
+def check_names(source: str, missing: Collection[str], extra: Collection[str]) -> None:
+    faults = [f"lacks {_listed(missing)}"] if missing else []
+    faults += [f"has the unexpected {_listed(extra)}"] if extra else []
+    if faults:
+        raise CheckpointError(f"{source} {', and '.join(faults)}")
+
+
+def _listed(names: Collection[str], most: int = 5) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, [*names][:most])) + rest
+
+
+def fitted(name: str, value: Any, like: Tensor, source: str) -> Tensor:
+    """A value in the dtype of `like`, whose shape it must have."""
+    tensor = as_tensor(name, value, source)
+    if tensor.shape != like.shape:
+        raise CheckpointError(
+            f"{name!r} in {source} has the shape {tensor.shape}, where {like.shape} is needed"
+        )
+    if not np.can_cast(tensor.dtype, like.dtype, "same_kind"):
+        raise CheckpointError(f"{name!r} in {source} is {tensor.dtype}, not {like.dtype}")
+    result = astype(tensor, like.dtype, copy=False)
+    if tensor.dtype != like.dtype and like.dtype.kind in "iu" and (result != tensor).any():
+        raise CheckpointError(f"{name!r} in {source} has values that {like.dtype} cannot hold")
+    return result
+
+
+def current(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
+    """The values that variables have now, each under its first name. Nothing is copied."""
+    return {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
+
+
+def restore(variables: Mapping[str, Variable], state: Any) -> None:
+    """Assigns all the variables, or else none. One with several names needs only one of them."""
+    given, _ = by_name(state)
+    files = sorted({_files[id(x)] for x in given.values() if id(x) in _files})
+    source, aliases = " and ".join(files) or "the state", _aliases(variables)
+    missing = [names[0] for names in aliases.values() if given.keys().isdisjoint(names)]
+    check_names(source, missing, [name for name in given if name not in variables])
+    values = []
+    for variable, names in aliases.items():
+        first, *others = [name for name in names if name in given]
+        values.append(value := fitted(first, given[first], variable, source))
+        for name in others:
+            other = fitted(name, given[name], variable, source)
+            if not np.array_equal(value._read(), other._read(), equal_nan=True):
+                raise CheckpointError(f"{first!r} and {name!r} differ in {source}, but are shared")
+    for variable, value in zip(aliases, values):
+        variable.assign(value)
+
+
+def _aliases(variables: Mapping[str, Variable]) -> dict[Variable, list[str]]:
+    names: dict[Variable, list[str]] = {}
+    for name, variable in variables.items():
+        names.setdefault(variable, []).append(name)
+    return names

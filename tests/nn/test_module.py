@@ -1,0 +1,102 @@
+"""`Module`: what it finds in its attributes, its state, and its mode."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import tape
+from tape import nn
+from tape.graph.function import counts
+
+
+class Tied(nn.Module):
+    def __init__(self, seed=0):
+        self.embed = nn.Embedding(5, 3, rng=seed)
+        self.blocks = [{"norm": nn.BatchNorm(3)}, (tape.Variable(np.float32(2)), "text")]
+        self.head = nn.Linear(3, 5, bias=False)
+        self.head.weight, self.head.owner = self.embed.weight, self
+        self.calls = tape.Variable(0)
+
+    def forward(self, tokens):
+        return self.head(self.blocks[0]["norm"](self.embed(tokens)) * self.blocks[1][0])
+
+
+def test_it_finds_nested_variables_and_counts_shared_ones_once():
+    model = Tied()
+    norm = model.blocks[0]["norm"]
+    expected = [model.embed.weight, norm.weight, norm.bias, model.blocks[1][0]]
+    assert [*map(id, model.variables())] == [*map(id, expected)]
+    assert [*model.state_dict()] == [
+        "embed.weight",
+        *(f"blocks.0.norm.{name}" for name in ("weight", "bias", "running_mean", "running_var")),
+        "blocks.1.0",
+        "calls",
+    ]
+    assert repr(model) == "<Tied with 22 parameters in 4 variables>"
+
+
+def test_frozen_attributes_are_saved_but_not_trained():
+    model = nn.Sequential(nn.Linear(2, 2), nn.relu, nn.BatchNorm(2))
+    model.frozen, model[2].frozen = ["0"], "bias"
+    assert [variable.name for variable in model.variables()] == ["BatchNorm.weight"]
+    assert len(model.state_dict()) == 6
+    model.frozen = ["backbone"]
+    with pytest.raises(tape.ArgumentError, match="no 'backbone' to keep frozen"):
+        model.variables()
+
+
+def test_a_shared_weight_loads_by_either_name_or_by_both_if_they_agree():
+    model, state = Tied(0), Tied(1).state_dict()
+    weight = state.pop("embed.weight")
+    with pytest.raises(tape.CheckpointError, match="differ in the state, but are shared"):
+        model.load_state_dict(state | {"embed.weight": weight, "head.weight": weight + 1})
+    for names in ["head.weight"], ["embed.weight", "head.weight"]:
+        model = Tied(0)
+        model.load_state_dict(state | dict.fromkeys(names, weight))
+        np.testing.assert_array_equal(model.embed.weight, weight)
+
+
+def test_loading_copies_arrays_and_reaches_compiled_functions():
+    model, weight = nn.Linear(1, 1, bias=False), np.array([[2.0]], np.float32)
+    forward = tape.function(model)
+    forward(np.ones(1))
+    model.load_state_dict({"weight": weight})
+    weight[:] = 9
+    assert forward(np.ones(1)).tolist() == [2.0]
+
+
+def test_names_that_collide_are_refused():
+    model = nn.Module()
+    model.parts = {"a.b": tape.Variable(1.0), "a": {"b": tape.Variable(2.0)}}
+    with pytest.raises(tape.CheckpointError, match=r"'parts\.a\.b'"):
+        model.state_dict()
+
+
+def test_a_compiled_function_follows_the_mode_with_one_trace_for_each():
+    model, twin, tokens = Tied(), Tied(), np.array([0, 3, 4])
+    forward, before = tape.function(model), counts["traces"]
+    for mode in True, False, True, True, False:
+        result = forward(tokens) if model.train(mode).blocks[0]["norm"].training == mode else None
+        np.testing.assert_allclose(result, twin.train(mode)(tokens), rtol=1e-5, atol=1e-5)
+    assert counts["traces"] - before == 2
+
+
+def test_a_function_that_sets_the_mode_runs_eagerly():
+    model = Tied()
+    evaluate = tape.function(lambda tokens: model.eval()(tokens))
+    with pytest.warns(tape.TraceWarning, match=r"calls train\(\) or eval\(\)"):
+        evaluate(np.arange(2))
+    model.train()
+    evaluate(np.arange(2))
+    assert not model.training
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_keeps_its_ties_and_shares_nothing(clone):
+    model = Tied()
+    other = clone(model)
+    other.embed.weight.assign(0.0)
+    assert not other.head.weight.any()
+    assert model.head.weight.all()
