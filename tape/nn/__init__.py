@@ -2,7 +2,7 @@
 
 from tape.nn.attention import MultiHeadAttention, scaled_dot_product_attention
 from tape.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from tape.nn.layers import Embedding, Linear, Sequential, embedding, linear
+from tape.nn.layers import Conv2d, Embedding, Linear, Sequential, embedding, linear
 from tape.nn.losses import binary_cross_entropy_with_logits, huber_loss, mse_loss
 from tape.nn.module import Module
 from tape.nn.norms import BatchNorm, LayerNorm, RMSNorm
@@ -16,6 +16,7 @@ from tape.ops.softmax import cross_entropy, log_softmax, softmax
 __all__ = [
     "LSTM",
     "BatchNorm",
+    "Conv2d",
     "Embedding",
     "LayerNorm",
     "Linear",

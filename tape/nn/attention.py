@@ -86,8 +86,8 @@ class MultiHeadAttention(Module):
         key = query if key is None else key
         value = key if value is None else value
         q, k, v = map(self._split, (self.query(query), self.key(key), self.value(value)))
-        if mask is not None and 2 < (mask := operand(mask)).ndim < q.ndim:
-            problem = f"a mask of {mask.shape} could vary by example or by head"
+        if mask is not None and 2 < len(shape := operand(mask).shape) < q.ndim:
+            problem = f"a mask of {shape} could vary by example or by head"
             raise ShapeError(problem, "Give it an axis for each, as in mask[:, None].")
         mixed = scaled_dot_product_attention(q, k, v, mask, causal=causal).swapaxes(-2, -3)
         result: Tensor = self.output(mixed.reshape(*mixed.shape[:-2], self.heads * v.shape[-1]))

@@ -12,10 +12,13 @@ from tape.eager.execute import apply
 from tape.eager.spec import as_dtype
 from tape.eager.tensor import Tensor, TensorLike, Variable, operand
 from tape.kernels.layout import Array, Shape
+from tape.nn.convolution import conv2d
+from tape.nn.formats import channels_last, in_format
 from tape.nn.module import Module
 from tape.ops.gathering import GATHER
 from tape.ops.products import MATMUL
 from tape.ops.softmax import CHECK_LABELS
+from tape.ops.windows import Padding, Sizes, per_axis
 
 Seed: TypeAlias = int | np.random.Generator | None
 
@@ -86,6 +89,43 @@ class Linear(Module):
 
     def forward(self, x: TensorLike) -> Tensor:
         return linear(x, self.weight, self.bias)
+
+
+class Conv2d(Module):
+    """`conv2d` and a bias. The weight is (height, width, inputs of a group, outputs)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = "valid",
+        dilation: Sizes = 1,
+        groups: int = 1,
+        *,
+        data_format: str = "NHWC",
+        bias: bool = True,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        check_sizes(in_channels=in_channels, out_channels=out_channels, groups=groups)
+        if in_channels % groups or out_channels % groups:
+            channels = f"{in_channels} and {out_channels} channels"
+            raise ArgumentError(f"{channels} cannot be shared among {groups} groups")
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.groups, self.data_format = groups, data_format
+        window = (*per_axis("Conv2d", "kernel_size", kernel_size, 2), in_channels // groups)
+        rng, fan_in = as_rng(rng), math.prod(window)
+        values = uniform(rng, (*window, out_channels), fan_in)
+        self.weight = parameter("Conv2d.weight", values, dtype)
+        values = uniform(rng, (out_channels,), fan_in)
+        self.bias = parameter("Conv2d.bias", values, dtype) if bias else None
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = channels_last("Conv2d", x, 2, self.data_format)
+        y = conv2d(x, self.weight, self.stride, self.padding, self.dilation, self.groups)
+        return in_format(y if self.bias is None else y + self.bias, self.data_format)
 
 
 class Embedding(Module):

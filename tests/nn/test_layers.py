@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import correlate2d
 from scipy.special import expit, softmax
 
 import tape
@@ -37,6 +38,12 @@ def lstm(x, state):
     return np.stack(outputs, 1)
 
 
+def depthwise(x, state):
+    """Two channels, first, each correlated with its own kernel."""
+    pairs = zip(x, state["weight"][:, :, 0].transpose(2, 0, 1), state["bias"])
+    return np.array([[correlate2d(np.pad(a, 1), k, "valid")[::2, ::2] + b for a, k, b in pairs]])
+
+
 TOKENS = np.array([[0, 2, 2], [4, 0, 1]])
 # A layer, how it is called on an input of (2, 3, 4), and a reference that is given its state.
 LAYERS = {
@@ -44,6 +51,11 @@ LAYERS = {
         lambda: nn.Sequential(nn.Linear(4, 5, **DOUBLE), np.tanh, nn.Linear(5, 2, **DOUBLE)),
         lambda layer, x: layer(x),
         lambda x, s: dense(np.tanh(dense(x, s, "0")), s, "2"),
+    ),
+    "Conv2d": (
+        lambda: nn.Conv2d(2, 2, (3, 2), 2, 1, groups=2, data_format="nchw", **DOUBLE),
+        lambda layer, x: layer(x[None]),
+        depthwise,
     ),
     "Embedding": (
         lambda: nn.Embedding(5, 4, **DOUBLE),
@@ -173,6 +185,8 @@ def test_a_seed_fixes_the_first_weights_and_they_are_float32():
         (lambda: nn.LayerNorm(3)(np.ones((3, 1))), r"needs a weight of \(1,\)"),
         (lambda: nn.BatchNorm(3)(np.ones((1, 3))), "at least two values"),
         (lambda: nn.BatchNorm(3, momentum=2), "momentum"),
+        (lambda: nn.Conv2d(3, 4, 3, groups=2), "cannot be shared"),
+        (lambda: nn.Conv2d(3, 4, 0), "kernel_size"),
         (lambda: nn.Sequential([nn.relu]), "layer 0"),
         (lambda: nn.MultiHeadAttention(5, 2), "cannot be shared"),
         (lambda: nn.MultiHeadAttention(4, 2)(np.ones(4)), "positions"),
