@@ -1,11 +1,12 @@
 """Finds the user's line. A record keeps a code object and an offset, which cost little."""
 
+import contextlib
+import functools
+import importlib.util
 import os
 import sys
 from types import CodeType, FrameType
 from typing import NamedTuple, TypeAlias
-
-import numpy as np
 
 from tape import kernels
 from tape.eager.context import local
@@ -24,17 +25,27 @@ class Location(NamedTuple):
         return f"{os.path.basename(self.filename)}:{self.lineno}"
 
 
+def _folders(package: str) -> list[str]:
+    """Where a package lies, if it is installed. This does not import it."""
+    spec = importlib.util.find_spec(package)
+    return [*(spec.submodule_search_locations or [])] if spec else []
+
+
 class _Internal(dict[str, bool]):
     """Whether a source file is ours, or of the plumbing that calls us on the user's behalf."""
 
-    _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-    _FOLDERS = (_PACKAGE, kernels.__path__[0], np.__path__[0])
-    _GRADIENTS = os.path.join(os.path.dirname(kernels.__path__[0]), "gradients")
+    _FOLDERS = (
+        os.path.dirname(os.path.dirname(__file__)),
+        # An editable install may find these two outside the package.
+        kernels.__path__[0],
+        os.path.join(os.path.dirname(kernels.__path__[0]), "gradients"),
+        *(folder for package in ("numpy", "optree", "scipy") for folder in _folders(package)),
+    )
+    _FILES = (contextlib.__file__, functools.__file__)
 
     def __missing__(self, filename: str) -> bool:
-        folders = tuple(folder + os.sep for folder in (*self._FOLDERS, self._GRADIENTS))
-        plumbing = (f"optree{os.sep}ops.py", "contextlib.py", "functools.py")
-        self[filename] = filename.startswith(folders) or filename.endswith(plumbing)
+        folders = tuple(folder + os.sep for folder in self._FOLDERS)
+        self[filename] = filename.startswith(folders) or filename in self._FILES
         return self[filename]
 
 
