@@ -1,0 +1,81 @@
+"""The kernel cache, as separate processes meet it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tape
+
+SCRIPT = """
+import json, sys, tape
+from tape.kernels import cache
+assert (tape.asarray([1.0, 2.0]) + 1.0).tolist() == [2.0, 3.0]
+print(json.dumps({"compiled": 0, "loaded": 0, **cache.counts, "numba": "numba" in sys.modules}))
+"""
+
+
+def start(folder):
+    root = str(Path(tape.__file__).parents[1])
+    environment = {**os.environ, "TAPE_CACHE_DIR": str(folder), "PYTHONPATH": root}
+    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=environment, stdout=subprocess.PIPE)
+
+
+def report(process):
+    output, _ = process.communicate(timeout=300)
+    assert process.returncode == 0
+    return json.loads(output)
+
+
+@pytest.fixture(scope="module")
+def entries(tmp_path_factory):
+    """What three processes leave behind, which fill one folder at the same time."""
+    folder = tmp_path_factory.mktemp("cache") / "not" / "yet" / "made"
+    reports = [*map(report, [start(folder) for _ in range(3)])]
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert {each["compiled"] + each["loaded"] for each in reports} == {len(files)}
+    return files
+
+
+@pytest.fixture
+def warm(entries, tmp_path):
+    for name, content in entries.items():
+        (tmp_path / name).write_bytes(content)
+    return tmp_path
+
+
+def test_a_warm_process_compiles_nothing_and_does_without_numba(entries, warm):
+    assert report(start(warm)) == {"compiled": 0, "loaded": len(entries), "numba": False}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda own, other: own[: len(own) // 2],
+        lambda own, other: own[:-1] + bytes([own[-1] ^ 1]),
+        lambda own, other: other,
+    ],
+    ids=["cut short", "one bit", "another kernel's"],
+)
+def test_a_damaged_entry_is_compiled_again_and_mended(entries, warm, damage):
+    smallest, *_, largest = sorted(entries, key=lambda name: len(entries[name]))
+    (warm / smallest).write_bytes(damage(entries[smallest], entries[largest]))
+    assert report(start(warm))["compiled"] == 1
+    assert report(start(warm))["compiled"] == 0
+
+
+def test_a_read_only_folder_serves_what_it_has(entries, warm):
+    (warm / min(entries, key=lambda name: len(entries[name]))).unlink()
+    warm.chmod(0o500)
+    try:
+        assert report(start(warm))["loaded"] == len(entries) - 1
+    finally:
+        warm.chmod(0o700)
+
+
+def test_kernels_run_where_no_folder_can_be_made(entries, tmp_path):
+    (tmp_path / "file").touch()
+    assert report(start(tmp_path / "file" / "cache"))["compiled"] == len(entries)
