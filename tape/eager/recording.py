@@ -84,8 +84,9 @@ def label(record: Record) -> str:
 
 
 def keeper(plan: Plan, tracked: Flags) -> Keeper:
-    """The plan's usual keeper."""
-    result = plan.keepers[tracked] = new_keeper(plan, tracked, plan.op.reads, None)
+    """The plan's usual keeper. It holds a twin of the plan, so that the two make no cycle."""
+    twin = Plan(plan.op, plan.attrs, plan.inputs, plan.outputs, plan.run)
+    result = plan.keepers[tracked] = new_keeper(twin, tracked, plan.op.reads, None)
     return result
 
 

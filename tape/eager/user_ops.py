@@ -1,6 +1,7 @@
 """Ops that run a user's own kernel."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,7 +32,8 @@ class UserOp(OpDef):
         elementwise: bool = False,
         register: bool = True,
     ) -> None:
-        super().__init__(name, self._infer, kernel, can_fail=True, register=register)
+        checked = functools.partial(_infer, name, infer)  # a method would make a reference cycle
+        super().__init__(name, checked, kernel, can_fail=True, register=register)
         self.user_infer, self.elementwise = infer, elementwise
         self.signature: inspect.Signature | None = None
         with contextlib.suppress(ValueError):  # a built-in need not have one
@@ -40,19 +42,6 @@ class UserOp(OpDef):
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         if self.signature:
             self._bind(self.signature, input_count, attrs)
-
-    def _infer(self, *inputs: Layout, **attrs: Any) -> list[TensorSpec] | None:
-        if not self.user_infer:
-            return None
-        dtypes = _dtypes(inputs)
-        result = self.user_infer(*map(TensorSpec, (x.shape for x in inputs), dtypes), **attrs)
-        try:
-            is_one = isinstance(result, TensorSpec) or _is_pair(result)
-            specs = [result] if is_one else result
-            return [spec if isinstance(spec, TensorSpec) else TensorSpec(*spec) for spec in specs]
-        except TypeError:
-            problem = f"the infer function of {self.name} must give a TensorSpec for each output"
-            raise ArgumentError(f"{problem}, not {result!r}") from None
 
     def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
         dtypes = _dtypes(inputs)
@@ -79,6 +68,22 @@ class UserOp(OpDef):
         if promised and made != (expected := [TensorSpec(x.shape, x.dtype) for x in promised]):
             raise ShapeError(f"{self.name} gave {made}, but its infer function said {expected}")
         return arrays
+
+
+def _infer(
+    name: str, infer: Callable[..., Any] | None, /, *inputs: Layout, **attrs: Any
+) -> list[TensorSpec] | None:
+    if not infer:
+        return None
+    dtypes = _dtypes(inputs)
+    result = infer(*map(TensorSpec, (x.shape for x in inputs), dtypes), **attrs)
+    try:
+        is_one = isinstance(result, TensorSpec) or _is_pair(result)
+        specs = [result] if is_one else result
+        return [spec if isinstance(spec, TensorSpec) else TensorSpec(*spec) for spec in specs]
+    except TypeError:
+        problem = f"the infer function of {name} must give a TensorSpec for each output"
+        raise ArgumentError(f"{problem}, not {result!r}") from None
 
 
 def _is_pair(result: Any) -> bool:
