@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tape.eager import trees
 from tape.eager.context import Scope, local
 from tape.eager.definition import FUNCTIONS, Attrs, OpDef, Plan, lookup
 from tape.eager.location import INTERNAL, current_site, user_site
@@ -29,7 +30,7 @@ def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
 def call(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> Tensor | tuple[Tensor, ...]:
     """Runs an op on a user's behalf: its attrs are checked and copied."""
     op.check_call(len(inputs), attrs)
-    outputs = apply_all(op, inputs, _frozen(attrs) if op.cacheable else copy.deepcopy(attrs))
+    outputs = apply_all(op, inputs, _frozen(attrs) if op.cacheable else _copied(op, attrs))
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -149,4 +150,14 @@ def _frozen(value: Any) -> Any:
         return {name: _frozen(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return tuple(map(_frozen, value))
-    return _frozen(value.tolist()) if hasattr(value, "ndim") and not callable(value) else value
+    return _frozen(value.tolist()) if hasattr(type(value), "tolist") else value
+
+
+def _copied(op: OpDef, attrs: Attrs) -> Attrs:
+    """Attrs of any kind, out of their owner's reach. No gradient flows to a tensor among them."""
+    if not attrs:
+        return attrs
+    advice = "Pass it as an input, or else use .numpy()"
+    tensors = [x for x in trees.flatten(attrs)[0] if isinstance(x, Tensor)]
+    constants = {id(x): from_array(x._convert(f"an attr of {op.name}", advice)) for x in tensors}
+    return copy.deepcopy(attrs, constants)

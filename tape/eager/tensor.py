@@ -128,6 +128,9 @@ class Tensor:
     def __copy__(self) -> Tensor:
         return snapshot(self)
 
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.__copy__()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(),)
 
