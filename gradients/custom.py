@@ -10,7 +10,7 @@ from tape.eager.context import entered, local
 from tape.eager.definition import Attrs, Layouts, OpDef, Plan
 from tape.eager.errors import GradientError
 from tape.eager.execute import apply_all
-from tape.eager.recording import ForwardOp
+from tape.eager.recording import ForwardOp, Recorder
 from tape.eager.spec import TensorSpec
 from tape.eager.tensor import Tensor, next_id, outwards, snapshot, wrap
 from tape.gradients.registry import Gradients
@@ -123,14 +123,20 @@ def _per_leaf(name: str, given: Any, structure: trees.Structure) -> list[Any]:
         raise GradientError(f"the gradient function of {name} {problem}")
     flat: list[Any] = []
     for argument, grad in zip(arguments, given):
-        flat += [None] * argument.num_leaves if grad is None else argument.flatten_up_to(grad)
+        try:
+            flat += [None] * argument.num_leaves if grad is None else argument.flatten_up_to(grad)
+        except ValueError:
+            problem = f"returned {trees.flatten(grad)[1]} for an argument of structure {argument}"
+            raise GradientError(f"the gradient function of {name} {problem}") from None
     return flat
 
 
 def _is_wrapped(given: Sequence[Any], structure: trees.Structure) -> bool:
     """Whether a sequence lists the arguments' gradients, and is not the only argument's own."""
     only = structure.child(0)
-    return only.is_leaf() or (len(given) == 1 and type(given) is not only.type)
+    return only.is_leaf() or (
+        len(given) == 1 and (type(given), 1) != (only.type, only.num_children)
+    )
 
 
 def _observe(call: Callable[[], Any], sources: list[Tensor]) -> tuple[Any, bool, list[Tensor]]:
@@ -140,9 +146,14 @@ def _observe(call: Callable[[], Any], sources: list[Tensor]) -> tuple[Any, bool,
     tapes = [*scope.all_tapes()]
     starts = [len(tape.records) for tape in tapes]
     exited: list[Tensor] = []
-    with entered(scope.replace(on_exit=exited.append)):
+
+    def on_exit(tensor: Tensor) -> list[Recorder]:
+        exited.append(tensor)
+        return [*scope.all_tapes()]  # and not a tape that the function opens for itself
+
+    with entered(scope.replace(on_exit=on_exit)):
         returned = call()
-    used = {x._id for x in exited}
+    used = {x._id for x in exited + trees.flatten(returned)[0] if isinstance(x, Tensor)}
     for tape, start in zip(tapes, starts):
         used.update(id for _, ids, _, _ in tape.records[start:] for id in ids)
     blank = snapshot(asarray(0.0))

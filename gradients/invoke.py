@@ -7,7 +7,7 @@ from tape.eager.context import entered, local
 from tape.eager.errors import GradientError
 from tape.eager.execute import apply_all
 from tape.eager.location import locate
-from tape.eager.recording import DROPPED, ForwardOp, Record, new_keeper
+from tape.eager.recording import DROPPED, ForwardOp, Record, label, new_keeper
 from tape.eager.spec import TensorSpec, shapes_differ
 from tape.eager.tensor import Foreign, Tensor, from_array, wrap
 from tape.eager.user_ops import UserOp
@@ -46,7 +46,7 @@ def input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
             for result, x, needed in zip(results, keeper.plan.inputs, keeper.tracked)
         ]
     except Exception as error:
-        error.add_note(f"in the gradient of {keeper.plan.op.name} ({locate(site)})")
+        error.add_note(f"in the gradient of {label(record)} ({locate(site)})")
         raise
 
 
@@ -77,9 +77,10 @@ def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Ten
     if not scope.tapes and not scope.interpreter:
         return _checked(record, rule(ForwardOp(record), *grads))
 
-    def on_exit(tensor: Tensor) -> None:
+    def on_exit(tensor: Tensor) -> tuple[()]:
         if isinstance(tensor._data, Foreign) or any(t.tracks(tensor) for t in scope.all_tapes()):
             raise NotInOps
+        return ()
 
     try:
         with entered(scope.replace(on_exit=on_exit)):
@@ -91,16 +92,20 @@ def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Ten
 
 def _checked(record: Record, results: Any) -> list[Tensor | None]:
     plan, needs = record[0].plan, record[0].tracked
-    results = results if isinstance(results, tuple | list) else [results]
+    if not isinstance(results, tuple | list):
+        results = [] if results is None else [results]  # a bare None is a forgotten `return`
     if len(results) != len(plan.inputs):
         problem = f"returned {len(results)} gradients for {len(plan.inputs)} inputs"
-        raise GradientError(f"the rule of {plan.op.name} {problem}", "Give None for one with none.")
+        raise GradientError(
+            f"the rule of {label(record)} {problem}", "Give None for one with none."
+        )
     grads = [asarray(g) if need and g is not None else None for g, need in zip(results, needs)]
     shapes = [x.shape for x in plan.inputs + plan.outputs]
     for index, (grad, x) in enumerate(zip(grads, plan.inputs)):
         if grad is not None and not _fits(grad.shape, x.shape, shapes):
-            problem = f"returned shape {grad.shape} for input {index}, of shape {x.shape}"
-            raise GradientError(f"the rule of {plan.op.name} {problem}")
+            place = index - len(plan.outputs) * (plan.op.name == "CustomGradient")
+            problem = f"returned shape {grad.shape} for input {place}, of shape {x.shape}"
+            raise GradientError(f"the rule of {label(record)} {problem}")
     return grads
 
 
@@ -141,8 +146,7 @@ def _as_one_op(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tens
         ]
 
     def refuse(*_: Any) -> NoReturn:
-        name = plan.attrs["rule"] if plan.op.name == "CustomGradient" else plan.op.name
-        problem = f"the gradient of {name} is not written in ops, so it serves first order"
+        problem = f"the gradient of {label(record)} is not written in ops, so it serves first order"
         advice = "Write it with tensors throughout, or register its kernel as an op with a rule."
         raise GradientError(f"{problem} and reverse mode only", advice, site)
 

@@ -58,7 +58,8 @@ class Scope:
     outer: Scope | None = None
     tracer: Tracer | None = None  # the interpreter of the outermost scope, if that is a trace
     rules: Mapping[str, Any] | None = None  # overridden gradients; records then keep every value
-    on_exit: Callable[[Tensor], None] | None = None  # told, in the tapes' place, of conversions
+    # It is told of each conversion, and gives the tapes that need not object to it.
+    on_exit: Callable[[Tensor], Sequence[Recorder]] | None = None
     plain: bool = dataclasses.field(init=False)  # whether ops may take their shortest path
 
     def __post_init__(self) -> None:

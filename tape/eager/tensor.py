@@ -159,9 +159,8 @@ class Tensor:
     def _convert(self, into: str, advice: str) -> Array:
         """Reads for code that may not know that it has a tensor."""
         scope = local.scope
-        if scope.on_exit:
-            scope.on_exit(self)
-        elif any(tape.tracks(self) for tape in scope.all_tapes()):
+        excused = scope.on_exit(self) if scope.on_exit else ()
+        if any(tape.tracks(self) and tape not in excused for tape in scope.all_tapes()):
             problem = f"a tensor that a tape is recording would lose its gradient as {into}"
             raise ConversionError(problem, advice + " to leave the tape on purpose.")
         return self._read()
