@@ -32,7 +32,7 @@ def register_gradient(
     op = lookup(name)
 
     def register(rule: _R) -> _R:
-        _set_rule(op, rule, reads, replace)
+        _set_rule(op, _callable(name, rule), reads, replace)
         return rule
 
     return register
@@ -62,6 +62,12 @@ def not_differentiable(name: str, replace: bool = False) -> None:
     _set_rule(lookup(name), None, "nothing", replace)
 
 
+def _callable(name: str, rule: Rule) -> Rule:
+    if not callable(rule):
+        raise ArgumentError(f"the rule for {name} must be a function, not {rule!r}")
+    return rule
+
+
 def _set_rule(op: OpDef, rule: Rule | None, reads: Reads, replace: bool) -> None:
     if op.gradient or not op.differentiable:
         if not replace:
@@ -78,8 +84,7 @@ def override_gradients(rules: Mapping[str, Rule]) -> Iterator[None]:
     """Uses other rules, by op name, for what this thread records or differentiates in a block."""
     for name, rule in rules.items():
         lookup(name)
-        if not callable(rule):
-            raise ArgumentError(f"the rule for {name} must be a function, not {rule!r}")
+        _callable(name, rule)
     previous = local.scope.rules
     local.scope = local.scope.replace(rules={**(previous or {}), **rules})
     try:

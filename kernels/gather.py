@@ -76,6 +76,8 @@ def _move_rows(
     for place, index in enumerate(indices, axis):
         size = shape[place]
         _add_offsets(program, index, offsets, -size, size, strides[place], first=place == axis)
+        if not offsets.layout.size and not index.layout.shape:  # NumPy checks an integer anyway
+            _add_offsets(program, index, program.scratch((), _INT64), -size, size, 0, first=True)
     if not rows.layout.size:
         return
     outer, count = math.prod(shape[:axis]), offsets.layout.size

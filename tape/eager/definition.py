@@ -117,7 +117,10 @@ class OpDef:
 
     def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
         attrs = {**self.defaults, **attrs}
-        inferred = self.infer(*inputs, **attrs) or ()
+        try:
+            inferred = self.infer(*inputs, **attrs) or ()
+        except (TypeError, ValueError) as error:
+            self._blame(f"{[*inputs]} with the attrs {attrs}", error)
         specs = [inferred] if isinstance(inferred, TensorSpec) else inferred
         if any(x.strides is None for x in inputs):
             outputs = tuple(layout(spec.shape, spec.dtype, None) for spec in specs)
@@ -146,8 +149,11 @@ class OpDef:
 
         def run(*arrays: Array) -> Any:
             operands = [array.item() if w else array for array, w in zip(arrays, weak)]
-            with np.errstate(all="ignore"):  # as quiet as the native kernels
-                results = self.kernel(*operands, **attrs)
+            try:
+                with np.errstate(all="ignore"):  # as quiet as the native kernels
+                    results = self.kernel(*operands, **attrs)
+            except (OverflowError, ValueError) as error:
+                self._blame("these values", error)
             results = results if isinstance(results, tuple) else (results,)
             results = [np.asarray(result, order="C") for result in results]
             if outputs:
@@ -159,6 +165,12 @@ class OpDef:
             return results[0] if len(results) == 1 else tuple(results)
 
         return run
+
+    def _blame(self, arguments: str, error: Exception) -> NoReturn:
+        """Raises a bare error of Python's or NumPy's as our own, and any other as it is."""
+        if type(error) not in (OverflowError, TypeError, ValueError):
+            raise error
+        raise ArgumentError(f"{self.name} cannot take {arguments}: {error}") from error
 
     def _bind(self, signature: inspect.Signature, input_count: int, attrs: Attrs) -> None:
         try:

@@ -35,11 +35,11 @@ class IndexingError(TapeError, IndexError):
     """An index or a label is out of range, or is no index."""
 
 
-class DTypeError(TapeError, TypeError):
+class DTypeError(TapeError, TypeError, ValueError):
     """A value's type does not suit its use."""
 
 
-class ArgumentError(TapeError, ValueError, TypeError):
+class ArgumentError(TapeError, ValueError, TypeError, OverflowError):
     """An argument or an attr is unknown, missing or invalid."""
 
 

@@ -1,5 +1,7 @@
 """The settings of the whole process."""
 
+import numbers
+
 from tape.eager.definition import OPS, replacements
 from tape.eager.errors import ArgumentError
 from tape.kernels import threads
@@ -12,7 +14,7 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int) -> None:
     """Sets how many threads a kernel may use, the caller's included."""
-    if not hasattr(count, "__index__") or not 1 <= count <= threads.MAX_THREADS:
+    if not isinstance(count, numbers.Integral) or not 1 <= count <= threads.MAX_THREADS:
         raise ArgumentError(
             f"the thread count must be from 1 to {threads.MAX_THREADS}, not {count!r}"
         )

@@ -61,9 +61,12 @@ class UserOp(OpDef):
         return run
 
     def _checked(self, results: Sequence[Any], promised: Layouts) -> list[Array]:
-        if not results or any(result is None for result in results):
-            raise DTypeError(f"the kernel of {self.name} must return an array or several")
-        arrays = [buffers.copy_of(as_array(result)) for result in results]
+        try:
+            arrays = [buffers.copy_of(as_array(result)) for result in results or [None]]
+        except DTypeError as error:
+            raise DTypeError(
+                f"the kernel of {self.name} must return an array or several"
+            ) from error
         made = [TensorSpec(x.shape, x.dtype) for x in arrays]
         if promised and made != (expected := [TensorSpec(x.shape, x.dtype) for x in promised]):
             raise ShapeError(f"{self.name} gave {made}, but its infer function said {expected}")
@@ -115,6 +118,8 @@ def register_op(
     """
     if not isinstance(name, str) or not name or not callable(kernel):
         raise ArgumentError(f"register_op needs a name and a kernel, not {name!r} and {kernel!r}")
+    if infer is not None and not callable(infer):
+        raise ArgumentError(f"infer must be a function of the inputs' specs, not {infer!r}")
     claim(name, replace)
     op = UserOp(name, kernel, infer, elementwise)
 

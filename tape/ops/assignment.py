@@ -9,6 +9,7 @@ from tape.eager.errors import DTypeError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.spec import broadcast_shapes, promoted
 from tape.eager.tensor import Foreign, Tensor, TensorLike, Variable, operand
+from tape.kernels.layout import Kind
 from tape.ops.casts import ASTYPE
 from tape.ops.elementwise import add, subtract
 from tape.ops.shapes import broadcast_to
@@ -19,6 +20,8 @@ def assign(variable: Variable, value: TensorLike) -> Variable:
     value = operand(value)
     if value.ndim and value.shape != variable.shape:
         raise _misfit(variable, value)
+    if value._layout.kind is Kind.WEAK and variable.dtype.kind in "iu":
+        value = add(variable.dtype.type(0), value)  # which refuses an int that does not fit
     return _update(variable, value, lambda _, value: value)
 
 

@@ -42,7 +42,9 @@ def sliced_shape(shape: Shape, key: Key) -> Shape:
         axis, size = next(axes)
         if isinstance(item, tuple):
             result.append(_length(item, size))
-        elif not isinstance(item, int) or item >= size or -item > size:
+        elif type(item) is not int:
+            raise IndexingError(f"{item!r} is no basic index")
+        elif item >= size or -item > size:
             raise IndexingError(f"index {item} is out of range for axis {axis} of size {size}")
     return tuple(result)
 
