@@ -8,7 +8,7 @@ from tape.eager.tensor import Tensor
 from tape.gradients.elementwise import times
 from tape.gradients.registry import Gradients, built_in, not_differentiable
 from tape.kernels.layout import Shape
-from tape.ops.casts import astype
+from tape.ops.casts import astype, widened
 from tape.ops.creation import ones, ones_like
 from tape.ops.elementwise import chain, exp, isnan, where
 from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
@@ -36,7 +36,7 @@ def sum_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 def mean_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     shape = op.inputs[0].shape
     count = math.prod(shape[axis] for axis in _axes(op))
-    return [broadcast_to(_kept(op, grad) / max(count, 1), shape)]
+    return [broadcast_to(_kept(op, widened(grad)) / max(count, 1), shape)]
 
 
 @built_in("Max", "all")
@@ -45,7 +45,7 @@ def extreme_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """Shared equally among the elements that attain the extreme."""
     (x,), (y,) = op.inputs, op.outputs
     attains = (x == _kept(op, y)) | isnan(x)
-    ties = astype(attains, grad.dtype).sum(_axes(op), keepdims=True)
+    ties = astype(attains, widened(grad).dtype).sum(_axes(op), keepdims=True)
     return [where(attains, _kept(op, grad) / ties, 0.0)]
 
 

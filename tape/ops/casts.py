@@ -9,7 +9,7 @@ from tape.eager.context import local
 from tape.eager.errors import ArgumentError
 from tape.eager.execute import apply
 from tape.eager.families import Elementwise, View
-from tape.eager.spec import TensorSpec, as_dtype
+from tape.eager.spec import TensorSpec, as_dtype, inexact
 from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand, snapshot
 from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout
@@ -76,6 +76,11 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
     if copy:
         return identity(x)
     return x if type(x) is Tensor else snapshot(x)
+
+
+def widened(x: Tensor) -> Tensor:
+    """The values as floats in which a long sum or a count fits, as it does not in float16."""
+    return astype(x, np.promote_types(inexact(x.dtype), np.float32), copy=False)
 
 
 def identity(x: TensorLike, /) -> Tensor:

@@ -22,7 +22,7 @@ from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels import gather
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.program import Program, Ref
-from tape.ops.casts import astype, real, stop_gradient
+from tape.ops.casts import astype, real, stop_gradient, widened
 from tape.ops.creation import arange, zeros
 from tape.ops.elementwise import chain, exp, isfinite, log, maximum, where
 from tape.ops.reductions import as_axes, averaged
@@ -30,7 +30,7 @@ from tape.ops.reductions import as_axes, averaged
 
 def _centre(x: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
     """`x` less its maximum, and that maximum, which counts as 0 where it is not finite."""
-    x = astype(x, inexact(x.dtype), copy=False)
+    x = widened(x)
     if x.size:
         top = stop_gradient(real(x).max(axis, keepdims=True))
         top = where(isfinite(top), top, 0.0)
@@ -39,9 +39,13 @@ def _centre(x: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
     return x - top, top
 
 
+def _narrowed(result: Tensor, x: Tensor) -> Tensor:
+    return astype(result, inexact(x.dtype), copy=False)
+
+
 def _logsumexp(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
     centred, top = _centre(x, axis)
-    result = log(exp(centred).sum(axis, keepdims=True)) + top
+    result = _narrowed(log(exp(centred).sum(axis, keepdims=True)) + top, x)
     return result.reshape(
         reduced_shape(x.shape, normalize_axes("LogSumExp", axis, x.ndim), keepdims)
     )
@@ -49,12 +53,12 @@ def _logsumexp(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
 
 def _softmax(x: Tensor, *, axis: Axes) -> Tensor:
     weights = exp(_centre(x, axis)[0])
-    return weights * (1.0 / weights.sum(axis, keepdims=True))
+    return _narrowed(weights * (1.0 / weights.sum(axis, keepdims=True)), x)
 
 
 def _log_softmax(x: Tensor, *, axis: Axes) -> Tensor:
     centred, _ = _centre(x, axis)
-    return centred - log(exp(centred).sum(axis, keepdims=True))
+    return _narrowed(centred - log(exp(centred).sum(axis, keepdims=True)), x)
 
 
 def _normalised(x: Layout, *, axis: Axes = -1) -> TensorSpec:
@@ -141,8 +145,9 @@ def _cross_entropy(
     if ignore_index is not None:
         losses = where(counts, losses, 0.0)
         if reduction == "mean":
-            return astype(losses.sum(dtype=float) / count, losses.dtype)
-    return losses.reshape(labels.shape) if reduction == "none" else reduced(losses, reduction)
+            return _narrowed(losses.sum(dtype=float) / count, logits)
+    losses = losses.reshape(labels.shape) if reduction == "none" else reduced(losses, reduction)
+    return _narrowed(losses, logits)
 
 
 def _loss(
