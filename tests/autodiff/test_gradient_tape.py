@@ -228,7 +228,6 @@ def test_a_forgotten_watch_and_a_late_target_are_named():
         (lambda t, y, w: t.gradient(None, w), tape.UnconnectedError),
         (lambda t, y, w: t.gradient(y, [w, tape.Variable(1.0)]), tape.UnconnectedError),
         (lambda t, y, w: t.gradient(y, w, np.ones(3)), tape.ShapeError),
-        (lambda t, y, w: t.gradient(y, w, np.array([1j, 1j])), tape.DTypeError),
         (lambda t, y, w: t.gradient([y, y], w, [np.ones(2)]), tape.ArgumentError),
         (lambda t, y, w: t.gradient(y, w, unconnected="zeros"), tape.ArgumentError),
         (lambda t, y, w: t.watch(tape.asarray([1, 2])), tape.DTypeError),

@@ -1,7 +1,7 @@
 """Values live as long as a rule needs them and no longer, without the garbage collector's help."""
 
 import gc
-import tracemalloc
+import sys
 import weakref
 
 import numpy as np
@@ -44,7 +44,8 @@ def test_the_walk_frees_values_as_it_goes():
     w = tape.Variable(np.ones(3))
     with tape.GradientTape() as t:
         y = tape.exp(probe(w) + 1)
-        later, y = memory_of(y), y.sum()
+        total = y.sum()
+    later, y = memory_of(y), total
     t.gradient(y, w)
     assert alive == [False]
 
@@ -104,15 +105,10 @@ def test_memory_is_flat_over_training():
             with tape.GradientTape() as t:
                 loss = tape.nn.cross_entropy(x @ w, labels)
             w.assign_sub(t.gradient(loss, w) / (10.0 + step))
-        return tracemalloc.get_traced_memory()[0]
+        return sys.getallocatedblocks()
 
-    train(range(2))
-    tracemalloc.start()
-    try:
-        settled, later = train(range(1200)), train(range(1200, 2400))
-    finally:
-        tracemalloc.stop()
-    assert later - settled < 50_000
+    settled = train(range(4000))  # the bounded caches, and Python's free lists, fill up
+    assert train(range(4000, 6000)) - settled < 500
 
 
 def test_a_long_chain_needs_no_recursion():

@@ -97,7 +97,22 @@ def test_an_integer_has_no_negative_power():
 
 
 @pytest.mark.parametrize(
-    "name", "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift".split()
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "and_",
+        "or_",
+        "xor",
+        "lshift",
+        "rshift",
+    ],
 )
 def test_operators_agree_with_numpy_from_either_side(name):
     combine, a, b = getattr(operator, name), np.array([[7, 2], [3, 5]]), np.array([[2, 3], [1, 4]])

@@ -114,7 +114,7 @@ def test_a_watched_value_that_is_no_argument_is_an_error_if_its_gradient_is_want
     with tape.GradientTape(persistent=True) as t:
         y = leaky(x) + w
     assert t.gradient(y, x) == 7
-    with pytest.raises(tape.GradientError, match="leaky .* no argument"):
+    with pytest.raises(tape.GradientError, match=r"leaky .* no argument"):
         t.gradient(y, w)
 
 

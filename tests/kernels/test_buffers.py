@@ -27,8 +27,13 @@ def test_memory_is_aligned_and_used_again_at_nearly_the_same_size():
 
 @pytest.mark.parametrize(
     "view",
-    [lambda x: x[10:][::2], lambda x: x.view(np.int8), lambda x: np.broadcast_to(x, (2, x.size))]
-    + [memoryview, np.from_dlpack],
+    [
+        memoryview,
+        np.from_dlpack,
+        lambda x: x[10:][::2],
+        lambda x: x.view(np.int8),
+        lambda x: np.broadcast_to(x, (2, x.size)),
+    ],
 )
 def test_a_view_keeps_its_buffer(view):
     kept = view(buffers.copy_of(np.ones(100_000, np.uint8)))

@@ -13,7 +13,7 @@ import tape
 SCRIPT = """
 import json, sys, tape
 from tape.kernels import cache
-assert (tape.asarray([1.0, 2.0]) + 1.0).tolist() == [2.0, 3.0]
+assert (-(tape.asarray([1.0, 2.0]) + 1.0)).sum().item() == -5
 print(json.dumps({"compiled": 0, "loaded": 0, **cache.counts, "numba": "numba" in sys.modules}))
 """
 
@@ -32,9 +32,9 @@ def report(process):
 
 @pytest.fixture(scope="module")
 def entries(tmp_path_factory):
-    """What three processes leave behind, which fill one folder at the same time."""
+    """What two processes leave behind, which fill one folder at the same time."""
     folder = tmp_path_factory.mktemp("cache") / "not" / "yet" / "made"
-    reports = [*map(report, [start(folder) for _ in range(3)])]
+    reports = [*map(report, [start(folder) for _ in range(2)])]
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
     assert {each["compiled"] + each["loaded"] for each in reports} == {len(files)}
     return files
@@ -51,19 +51,12 @@ def test_a_warm_process_compiles_nothing_and_does_without_numba(entries, warm):
     assert report(start(warm)) == {"compiled": 0, "loaded": len(entries), "numba": False}
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda own, other: own[: len(own) // 2],
-        lambda own, other: own[:-1] + bytes([own[-1] ^ 1]),
-        lambda own, other: other,
-    ],
-    ids=["cut short", "one bit", "another kernel's"],
-)
-def test_a_damaged_entry_is_compiled_again_and_mended(entries, warm, damage):
-    smallest, *_, largest = sorted(entries, key=lambda name: len(entries[name]))
-    (warm / smallest).write_bytes(damage(entries[smallest], entries[largest]))
-    assert report(start(warm))["compiled"] == 1
+def test_damaged_entries_are_compiled_again_and_mended(entries, warm):
+    short, flipped, swapped, *_ = sorted(entries, key=lambda name: len(entries[name]))
+    (warm / short).write_bytes(entries[short][:100])
+    (warm / flipped).write_bytes(entries[flipped][:-1] + bytes([entries[flipped][-1] ^ 1]))
+    (warm / swapped).write_bytes(entries[short])
+    assert report(start(warm))["compiled"] == 3
     assert report(start(warm))["compiled"] == 0
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.special
 
 import tape
-from tests.table import ALL, FLOAT, REAL, Call, Row, indices, sample
+from tests.table import ALL, FLOAT, Call, Row, indices, sample
 
 BAD_AXES = [Call(sample("mn"), axis=axis) for axis in (2, -3, (0, 0), 0.5, "rows")]
 
@@ -58,8 +58,8 @@ ROWS = [
     reduction("Sum", tape.sum, np.sum, WIDENED),
     reduction("Prod", tape.prod, np.prod, WIDENED, low=-2, high=2),
     reduction("Mean", tape.mean, np.mean, WIDENED),
-    reduction("Max", tape.max, np.max, dtypes=REAL),
-    reduction("Min", tape.min, np.min, dtypes=REAL),
+    reduction("Max", tape.max, np.max),
+    reduction("Min", tape.min, np.min),
     reduction("ArgMax", tape.argmax, np.argmax, axes=[1]),
     reduction("ArgMin", tape.argmin, np.argmin, axes=[1]),
     reduction("any", tape.any, np.any, dtypes=("bool", *ALL)),
