@@ -7,7 +7,7 @@ from tape.eager.tensor import Tensor
 from tape.gradients.elementwise import by_input, times
 from tape.gradients.registry import Gradients, built_in
 from tape.ops.activations import CUBIC, LINEAR, gelu_gate
-from tape.ops.casts import astype
+from tape.ops.casts import astype, widened
 from tape.ops.elementwise import chain, exp, sigmoid, where
 from tape.ops.normalization import standardized, widened
 from tape.ops.softmax import counted_rows, one_hot, softmax
@@ -70,7 +70,7 @@ def cross_entropy_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
         weight = astype(weight / count, grad.dtype) if reduction == "mean" else weight
         weight = where(counts, weight, 0.0)
     elif reduction == "mean":
-        weight = weight / max(labels.size, 1)
+        weight = widened(weight) / max(labels.size, 1)
     truth = one_hot(labels, classes)
     if smoothing:
         truth = astype(truth, grad.dtype) * (1 - smoothing) + smoothing / classes

@@ -67,13 +67,13 @@ def _normalised(x: Layout, *, axis: Axes = -1) -> TensorSpec:
 
 
 def _masked_softmax(x: Tensor, mask: Tensor, *, scale: float) -> Tensor:
-    x = astype(x, inexact(x.dtype), copy=False) * scale
+    scores = widened(x) * scale
     if mask.dtype.kind == "b":
-        x = where(mask, x, -math.inf)
+        scores = where(mask, scores, -math.inf)
     else:
-        x = x + astype(mask, x.dtype, copy=False)
-    weights = exp(_centre(x, -1)[0])
-    return chain(weights, 1.0 / weights.sum(-1, keepdims=True))  # a row of zeros stays so
+        scores = scores + astype(mask, scores.dtype, copy=False)
+    weights = exp(_centre(scores, -1)[0])
+    return _narrowed(chain(weights, 1.0 / weights.sum(-1, keepdims=True)), x)  # zeros stay so
 
 
 def check_mask(mask: Layout, scores: Shape) -> None:
