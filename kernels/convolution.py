@@ -8,13 +8,17 @@ other two, which may have any strides and dtype.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tape.kernels import loops
 from tape.kernels.contraction import Axis, Contraction, contract
-from tape.kernels.layout import DType, c_strides
+from tape.kernels.layout import DType, Shape, c_strides
 from tape.kernels.program import Program, Ref
 from tape.kernels.windows import Slide
+
+_Margins: TypeAlias = Sequence[tuple[int, int]]  # before and after each axis; below 0 they crop
+
+_CACHED_BYTES = 1 << 20  # an image up to this size is padded whole, at little cost
 
 
 def convolve(
@@ -22,32 +26,49 @@ def convolve(
 ) -> None:
     """y[b, i, j, o] = the sum of x[b, window (i, j), c] * w[window, c, o]."""
     w = _cast(program, w, y.layout.dtype)
-    x = _padded_for(program, x, y, slides, y.layout.dtype, _is_depthwise(w, groups))
-    pixels, taps, (group, inputs, outputs) = _axes(x, w, y, slides, groups)
-    _contract(program, Contraction(x, w, y, group, pixels, [*taps, inputs], outputs))
+    for a, out in _windows_in_pieces(
+        program, x, y, slides, y.layout.dtype, _is_depthwise(w, groups)
+    ):
+        pixels, taps, (group, inputs, outputs) = _axes(a, w, out, slides, groups)
+        contract(program, Contraction(a, w, out, group, pixels, [*taps, inputs], outputs))
 
 
 def correlate(
     program: Program, x: Ref, y: Ref, w: Ref, slides: Sequence[Slide], groups: int
 ) -> None:
     """w[window, c, o] = the sum of x[b, window (i, j), c] * y[b, i, j, o]."""
-    y = _cast(program, y, w.layout.dtype)
-    x = _padded_for(program, x, y, slides, w.layout.dtype, _is_depthwise(w, groups))
-    pixels, taps, (group, inputs, outputs) = (
-        [axis._replace(b=axis.out, out=axis.b) for axis in axes]
-        for axes in _axes(x, w, y, slides, groups)
-    )
-    _contract(program, Contraction(x, y, w, group, [*taps, inputs], pixels, outputs))
+    dtype, total = w.layout.dtype, None
+    y = _cast(program, y, dtype)
+    for a, b in _windows_in_pieces(program, x, y, slides, dtype, _is_depthwise(w, groups)):
+        out = program.scratch(w.layout.shape, dtype) if total else w
+        pixels, taps, (group, inputs, outputs) = (
+            [axis._replace(b=axis.out, out=axis.b) for axis in axes]
+            for axes in _axes(a, out, b, slides, groups)
+        )
+        contract(program, Contraction(a, b, out, group, [*taps, inputs], pixels, outputs))
+        if total:
+            loops.add_into(program, out, total)
+        total = w
 
 
 def convolve_transposed(
     program: Program, y: Ref, w: Ref, x: Ref, slides: Sequence[Slide], groups: int
 ) -> None:
-    """x[b, window (i, j), c] = the sum of y[b, i, j, o] * w[window, c, o].
-
-    Pixels a stride apart meet the same taps, so each such phase is a convolution of its own.
-    """
+    """x[b, window (i, j), c] = the sum of y[b, i, j, o] * w[window, c, o]."""
     w = _cast(program, w, x.layout.dtype)
+    unpadded = [
+        (slide.extent - slide.stride - slide.before, windows * slide.stride - slide.before)
+        for slide, windows in zip(slides, y.layout.shape[1:])
+    ]
+    for corner, piece in _pieces(x, unpadded, y):
+        shifted = [slide._replace(before=slide.before + at) for slide, at in zip(slides, corner)]
+        _by_phases(program, y, w, piece, shifted, groups)
+
+
+def _by_phases(
+    program: Program, y: Ref, w: Ref, x: Ref, slides: Sequence[Slide], groups: int
+) -> None:
+    """Pixels a stride apart meet the same taps, so each such phase is a convolution of its own."""
     phases = [[*_phases(slide, size)] for slide, size in zip(slides, x.layout.shape[1:])]
     margins = [_margins(each, size) for each, size in zip(phases, y.layout.shape[1:])]
     y = _padded(program, y, margins, x.layout.dtype, _is_depthwise(w, groups))
@@ -64,7 +85,7 @@ def convolve_transposed(
             out = out._replace(offset=out.offset + phase.pixel * in_x)
             pixels.append(Axis(phase.pixels, a=in_y, out=slide.stride * in_x))
             taps.append(Axis(phase.taps, phase.window_step * in_y, -phase.tap_step * in_w))
-        _contract(program, Contraction(a, b, out, group, pixels, [*taps, outputs], inputs))
+        contract(program, Contraction(a, b, out, group, pixels, [*taps, outputs], inputs))
 
 
 class _Phase(NamedTuple):
@@ -95,7 +116,7 @@ def _margins(phases: Sequence[_Phase], windows: int) -> tuple[int, int]:
     """How many windows the phases read before the first and after the last."""
     read = [phase for phase in phases if phase.taps]
     ends = [p.window + p.pixels + (p.taps - 1) * p.window_step for p in read]
-    return max([0, *(-phase.window for phase in read)]), max([windows, *ends]) - windows
+    return -min((phase.window for phase in read), default=0), max(ends, default=0) - windows
 
 
 def _axes(x: Ref, w: Ref, y: Ref, slides: Sequence[Slide], groups: int) -> list[list[Axis]]:
@@ -115,48 +136,70 @@ def _is_depthwise(w: Ref, groups: int) -> bool:
     return w.layout.shape[-2:] == (1, groups)
 
 
-def _contract(program: Program, product: Contraction) -> None:
-    """Groups of one column each go side by side, in the lanes of a vector."""
-    size, groups = product.out.layout.dtype.itemsize, product.groups
-    if product.n.size == 1 and groups.a == groups.out == size:
-        product = product._replace(groups=Axis(1), n=groups)
-    contract(program, product)
-
-
 def _cast(program: Program, x: Ref, dtype: DType) -> Ref:
     return x if x.layout.dtype == dtype else loops.dense(program, x, x.layout.shape, dtype)
 
 
-def _padded_for(
+def _windows_in_pieces(
     program: Program, x: Ref, y: Ref, slides: Sequence[Slide], dtype: DType, by_pixels: bool
-) -> Ref:
-    """`x` with as much of its padding as the windows reach."""
-    margins = [
-        (slide.before, max(0, slide.least_size(windows) + slide.after - size))
-        for slide, size, windows in zip(slides, x.layout.shape[1:], y.layout.shape[1:])
+) -> Iterator[tuple[Ref, Ref]]:
+    """Pieces of `y`, each after the part of the padded `x` that its windows reach."""
+    sizes = x.layout.shape[1:]
+    unpadded = [
+        (-(-slide.before // slide.stride), slide._replace(after=0).windows(size))
+        for slide, size in zip(slides, sizes)
     ]
-    return _padded(program, x, margins, dtype, by_pixels)
+    for corner, piece in _pieces(y, unpadded, x):
+        margins = [
+            (slide.before - at * slide.stride, slide.least_size(at + count) + slide.after - size)
+            for slide, size, at, count in zip(slides, sizes, corner, piece.layout.shape[1:])
+        ]
+        yield _padded(program, x, margins, dtype, by_pixels), piece
 
 
-def _padded(
-    program: Program, x: Ref, margins: Sequence[tuple[int, int]], dtype: DType, by_pixels: bool
-) -> Ref:
+def _pieces(
+    image: Ref, unpadded: Sequence[tuple[int, int]], source: Ref
+) -> Iterator[tuple[Shape, Ref]]:
+    """An image in pieces, and the corner of each.
+
+    Within the `unpadded` bounds, its pixels meet none of the source's padding. If they are most
+    of it and the source is large, the borders go apart, so that only they need a padded copy.
+    """
+    sizes, corner = image.layout.shape[1:-1], [0, 0]
+    bounds = [(max(start, 0), min(stop, size)) for (start, stop), size in zip(unpadded, sizes)]
+    area = math.prod(max(stop - start, 0) for start, stop in bounds)
+    if source.layout.nbytes > _CACHED_BYTES and 4 * area > 3 * math.prod(sizes):
+        for axis, (start, stop) in enumerate(bounds):
+            for at, size in (0, start), (stop, sizes[axis] - stop):
+                corner[axis] = at
+                if size:
+                    yield tuple(corner), _slab(image, axis + 1, at, size)
+            corner[axis], image = start, _slab(image, axis + 1, start, stop - start)
+    yield tuple(corner), image
+
+
+def _padded(program: Program, x: Ref, margins: _Margins, dtype: DType, by_pixels: bool) -> Ref:
     """`x` within margins of zeros. Unless it is wanted `by_pixels`, planes stay planes."""
-    (batch, *sizes, channels), steps = x.layout.shape, x.layout.strides
+    batch, *sizes, channels = x.layout.shape
+    sizes, leads = [size + sum(margin) for size, margin in zip(sizes, margins)], []
+    for axis, (size, (before, _)) in enumerate(zip(sizes, margins), 1):
+        leads.append(min(max(before, 0), size))
+        start = max(-before, 0)
+        x = _slab(x, axis, start, max(0, min(x.layout.shape[axis] - start, size - leads[-1])))
+    shape, steps = (batch, *sizes, channels), x.layout.strides
     scattered = channels > 1 and steps[-1] != x.layout.dtype.itemsize
-    if x.layout.dtype == dtype and not any(map(sum, margins)) and not (scattered and by_pixels):
+    if (x.layout.shape, x.layout.dtype) == (shape, dtype) and not (scattered and by_pixels):
         return x
-    sizes = [size + sum(margin) for size, margin in zip(sizes, margins)]
-    padded = program.scratch((batch, *sizes, channels), dtype)
+    padded = program.scratch(shape, dtype)
     if scattered and not by_pixels and steps[-2] == x.layout.dtype.itemsize:
         image, plane, *within = c_strides((batch, channels, *sizes), dtype.itemsize)
-        padded = padded.view(padded.layout.shape, (image, *within, plane))
+        padded = padded.view(shape, (image, *within, plane))
     inside = padded
-    for axis, (before, after) in enumerate(margins, 1):
-        size = x.layout.shape[axis]
-        loops.fill(program, 0, _slab(inside, axis, 0, before))
-        loops.fill(program, 0, _slab(inside, axis, before + size, after))
-        inside = _slab(inside, axis, before, size)
+    for axis, start in enumerate(leads, 1):
+        stop = start + x.layout.shape[axis]
+        loops.fill(program, 0, _slab(inside, axis, 0, start))
+        loops.fill(program, 0, _slab(inside, axis, stop, shape[axis] - stop))
+        inside = _slab(inside, axis, start, stop - start)
     loops.copy(program, x, inside)
     return padded
 

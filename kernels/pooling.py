@@ -53,8 +53,9 @@ def _launch(
     tasks = threads.share(windows * math.prod(taps) * (vectors + bool(ragged)), _GRAIN)
     unit = math.prod(counts) if mode == "add" else 1  # windows that overlap belong to one task
     share = -(-windows // (unit * tasks)) * unit
-    unrolls = math.prod(taps) <= _UNROLLED and not any(s.before or s.after for s in slides)
-    kernel = cache.load("pooling.windows", mode, dtype, taps if unrolls else None, bool(ragged))
+    unrolled = taps if math.prod(taps) <= _UNROLLED else None
+    clips = not unrolled or any(slide.before or slide.after for slide in slides)
+    kernel = cache.load("pooling.windows", mode, dtype, unrolled, clips, bool(ragged))
     params = [windows, share, channels]
     for slide, size, count in zip(slides, sizes, counts):
         params += size, count, slide.taps, slide.stride, slide.before

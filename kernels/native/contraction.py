@@ -1,22 +1,19 @@
 """The loops of a contraction. `kernels/contraction.py` lays out the params.
 
-One kernel walks the axes, and notes in tables where each row of a band and each run of terms
-lies. Another multiplies by register tiles from those tables, and knows nothing of the axes.
+This kernel walks the axes, and notes in tables where each row of a band and each run of terms
+lies. Those of `panels.py` multiply from the tables, and know nothing of the axes.
 """
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tape.kernels import target
 from tape.kernels.contraction import BAND, DEPTH, PANEL_BYTES, RANK, Axis, Tiling
-from tape.kernels.layout import DType
 from tape.kernels.native.blocks import Matrix, call_kernel
 from tape.kernels.native.lanes import (
     Cell,
     Lanes,
     constant,
-    fma,
     greatest,
     kernel,
     least,
@@ -24,30 +21,12 @@ from tape.kernels.native.lanes import (
     select,
     when,
 )
-from tape.kernels.native.memory import first_lanes, load, on_stack, store, word, words
+from tape.kernels.native.memory import on_stack, store, word, words
 from tape.kernels.native.packing import pack
-from tape.kernels.native.tile import Tile
+from tape.kernels.native.panels import RUN_BYTES, Panel
 
 _AT_ONCE = 16  # how many rows are noted by one store: no fewer than a tile has
-_RUN_BYTES = 4 * 8  # a run is its length, and its offsets in `a`, in the panel and in `b`
 _PANEL_SLACK = 16 * 4 * 64  # a packer may finish a square of vectors past the last row
-
-
-class _Panel(NamedTuple):
-    """A tile's width of the product, for a band of rows and a block of terms."""
-
-    a: Lanes
-    b: Lanes
-    out: Lanes
-    a_rows: Lanes  # a table of offsets, whose last is repeated to fill a tile
-    out_rows: Lanes
-    rows: Lanes
-    runs: Lanes  # a table, and its end
-    runs_end: Lanes
-    a_step: Lanes  # from one term of a run to the next
-    b_step: Lanes
-    columns: Lanes
-    adds: Lanes  # whether `out` holds the sum of earlier terms
 
 
 def blocked() -> Callable[..., int]:
@@ -62,7 +41,7 @@ def blocked() -> Callable[..., int]:
         (groups, n), m, k = axes[:2], axes[2:-RANK], axes[-RANK:]
         first, last, top, bottom, left, right = words(table + 32 * len(axes) + 48 * task, 6)
         a_rows, out_rows = (on_stack(8 * (BAND + _AT_ONCE)) for _ in range(2))
-        runs, space = on_stack(_RUN_BYTES * DEPTH), on_stack(PANEL_BYTES + _PANEL_SLACK)
+        runs, space = on_stack(RUN_BYTES * DEPTH), on_stack(PANEL_BYTES + _PANEL_SLACK)
         packs, per_group = plan.packer != 0, (n.size - 1) // plan.panel_width + 1
         b_step = select(packs, plan.panel_width * plan.itemsize, k[-1].b)
 
@@ -77,7 +56,7 @@ def blocked() -> Callable[..., int]:
                     group, column = index // per_group, index % per_group * plan.panel_width
                     source = b + group * groups.b + column * n.b
                     columns = least(n.size - column, plan.panel_width)
-                    with when(packs), loop(runs, end, _RUN_BYTES) as run:
+                    with when(packs), loop(runs, end, RUN_BYTES) as run:
                         count, _, packed, at = words(run, 4)
                         panels = Matrix(space + packed, b_step, b_step)
                         terms = Matrix(source + at, k[-1].b, n.b)
@@ -88,7 +67,7 @@ def blocked() -> Callable[..., int]:
                         out + part * plan.part_stride + group * groups.out + column * plan.itemsize,
                     )
                     tables = a_rows, out_rows, rows, runs, end
-                    panel = _Panel(*starts, *tables, k[-1].a, b_step, columns, term > start)
+                    panel = Panel(*starts, *tables, k[-1].a, b_step, n.b, columns, term > start)
                     call_kernel(plan.tiles, *panel)
 
     return multiply
@@ -138,82 +117,5 @@ def _note_runs(
             [line.size, line.a, select(packs, done * b_step, line.b), line.b]
         ):
             store(end.value + 8 * i, entry)
-        end.value += _RUN_BYTES
+        end.value += RUN_BYTES
     return end.value
-
-
-class _ScatteredTile(Tile):
-    """A tile whose rows lie anywhere. A row may be there twice."""
-
-    def accumulate_lanewise(
-        self, a_rows: Sequence[Lanes], a_step: Lanes, b: Matrix, depth: Lanes, columns: Lanes | None
-    ) -> None:
-        """As `accumulate`, with an element of `a` for each column: all of them, if None."""
-        masks = [
-            None if columns is None else first_lanes(columns - v * self.width, self.width)
-            for v in range(self.vectors)
-        ]
-        with loop(0, depth) as p:
-            b_row = [load(b.at(p, 0) + at, self.dtype, self.width) for at in self.offsets]
-            for a_row, sums in zip(a_rows, self.sums):
-                for at, mask, y, total in zip(self.offsets, masks, b_row, sums):
-                    x = load(a_row + p * a_step + at, self.dtype, self.width, mask)
-                    total.value = fma(x, y, total.value)
-
-    def write_whole(self, rows: Sequence[Lanes], adds: Lanes) -> None:
-        places = [
-            (row + at, total)
-            for row, sums in zip(rows, self.sums)
-            for at, total in zip(self.offsets, sums)
-        ]
-        with when(adds):
-            for address, total in places:
-                total.value += load(address, self.dtype, self.width)
-        for address, total in places:
-            store(address, total.value)
-
-    def write_part(
-        self, out: Lanes, table: Lanes, rows: Lanes, columns: Lanes, adds: Lanes
-    ) -> None:
-        """Goes by way of the stack, so that one short loop serves every size."""
-        size, pitch = self.dtype.itemsize, self.vectors * target.VECTOR_BYTES
-        spilled = on_stack(self.rows * pitch)
-        self._store(spilled, pitch)
-        with loop(0, columns, self.width) as j, loop(0, least(rows, self.rows)) as i:
-            mask, address = first_lanes(columns - j, self.width), out + word(table, i) + j * size
-            x = Cell(load(spilled + i * pitch + j * size, self.dtype, self.width))
-            with when(adds):
-                x.value += load(address, self.dtype, self.width, mask)
-            store(address, x.value, mask)
-
-
-def tiles(dtype: DType, rows: int, vectors: int, lanewise: bool) -> Callable[..., int]:
-    """Multiplies a `_Panel` for another kernel."""
-
-    @kernel
-    def multiply(table: Lanes, _: Lanes, __: Lanes) -> None:
-        panel = _Panel(*words(table, len(_Panel._fields)))
-        whole, adds = (
-            panel.columns * dtype.itemsize == vectors * target.VECTOR_BYTES,
-            panel.adds != 0,
-        )
-        with loop(0, panel.rows, rows) as i:
-            tile, out_rows = _ScatteredTile(dtype, rows, vectors), panel.out_rows + 8 * i
-            a_rows = words(panel.a_rows + 8 * i, rows)
-            with loop(panel.runs, panel.runs_end, _RUN_BYTES) as run:
-                depth, in_a, in_b = words(run, 3)
-                starts = [panel.a + in_a + row for row in a_rows]
-                b = Matrix(panel.b + in_b, panel.b_step, constant(dtype.itemsize))
-                if lanewise:
-                    with when(whole):
-                        tile.accumulate_lanewise(starts, panel.a_step, b, depth, None)
-                    with when(~whole):
-                        tile.accumulate_lanewise(starts, panel.a_step, b, depth, panel.columns)
-                else:
-                    tile.accumulate(starts, panel.a_step, b, depth)
-            with when(whole):
-                tile.write_whole([panel.out + row for row in words(out_rows, rows)], adds)
-            with when(~whole):
-                tile.write_part(panel.out, out_rows, panel.rows - i, panel.columns, adds)
-
-    return multiply

@@ -288,6 +288,13 @@ def any_lane(mask: Lanes) -> Lanes:
     return Lanes(builder().icmp_unsigned("!=", bits, bits.type(0)), np.bool_)
 
 
+def opaque(x: Lanes) -> Lanes:
+    """An integer of which LLVM knows nothing. Added to several offsets in a loop, it stays one
+    register, where LLVM would step a pointer for each."""
+    kind = ir.FunctionType(x.value.type, [x.value.type])
+    return Lanes(builder().asm(kind, "", "=r,0", [x.value], side_effect=False), x.dtype)
+
+
 class Cell:
     """A variable that loops and branches may assign. It lives in a register."""
 

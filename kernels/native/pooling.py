@@ -9,7 +9,17 @@ from typing import NamedTuple
 from tape.kernels import target
 from tape.kernels.layout import DType, Shape
 from tape.kernels.native import bodies
-from tape.kernels.native.lanes import Cell, Lanes, constant, greatest, kernel, least, loop, select
+from tape.kernels.native.lanes import (
+    Cell,
+    Lanes,
+    constant,
+    greatest,
+    kernel,
+    least,
+    loop,
+    select,
+    when,
+)
 from tape.kernels.native.memory import first_lanes, load, store, words
 
 
@@ -41,10 +51,12 @@ def _each_window(
             yield start + j, row + left, height, width
 
 
-def windows(mode: str, dtype: DType, unrolled: Shape | None, ragged: bool) -> Callable[..., int]:
+def windows(
+    mode: str, dtype: DType, unrolled: Shape | None, clips: bool, ragged: bool
+) -> Callable[..., int]:
     """Finds each window's "maxima". At their places it may "take", "put" or "add" values.
 
-    `unrolled` is the size of every window, if they have one that is small.
+    `unrolled` is the size of a window, if that is small. If it `clips`, some may be smaller.
     """
     lanes = target.VECTOR_BYTES // dtype.itemsize
 
@@ -88,24 +100,29 @@ def windows(mode: str, dtype: DType, unrolled: Shape | None, ragged: bool) -> Ca
         pixel = channels * dtype.itemsize
         row, first = across.size * pixel, task * share
 
-        def places() -> Iterator[Lanes]:
-            start = corner * pixel + channel * dtype.itemsize
-            if unrolled:
-                for i, j in itertools.product(*map(range, unrolled)):
-                    yield start + (i * row + j * pixel)
-                return
+        def in_loops() -> Iterator[Lanes]:
             with (
                 loop(start, start + height * row, row) as line,
                 loop(line, line + width * pixel, pixel) as at,
             ):
                 yield at
 
-        last, clips = least(first + share, count), not unrolled
+        def one_by_one() -> Iterator[Lanes]:
+            for i, j in itertools.product(*map(range, unrolled or ())):
+                yield start + (i * row + j * pixel)
+
+        last = least(first + share, count)
         with (
             _each_window(down, across, first, last, clips) as (window, corner, height, width),
             loop(0, channels, lanes) as channel,
         ):
             mask = first_lanes(channels - channel, lanes) if ragged else None
-            pool(arrays, window * pixel + channel * dtype.itemsize, places, mask)
+            start, result = (i * pixel + channel * dtype.itemsize for i in (corner, window))
+            whole = (height == down.taps) & (width == across.taps) & bool(unrolled)
+            if unrolled:
+                with when(whole):
+                    pool(arrays, result, one_by_one, mask)
+            with when(~whole):
+                pool(arrays, result, in_loops, mask)
 
     return emit

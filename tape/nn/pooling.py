@@ -84,6 +84,9 @@ def _attrs(
 def _means(x: Tensor, size: Shape, stride: Shape, padding: Margins) -> Tensor:
     """A convolution of each channel with a constant."""
     pooled_shape("AvgPool", x.shape, size, stride, padding)
+    is_padded = any(map(sum, padding))
+    if size == x.shape[1:-1] and not is_padded:
+        return x.mean(tuple(range(1, x.ndim - 1)), keepdims=True)
     channels, dtype, count = x.shape[-1], inexact(x.dtype), math.prod(size)
 
     def convolved(image: Tensor, channels: int) -> Tensor:
@@ -91,6 +94,6 @@ def _means(x: Tensor, size: Shape, stride: Shape, padding: Margins) -> Tensor:
         return apply(CONV, image, kernel, stride=stride, padding=padding, groups=max(channels, 1))
 
     means = convolved(x, channels)
-    if any(map(sum, padding)):
+    if is_padded:
         return means / convolved(ones((1, *x.shape[1:-1], 1), dtype), 1)
     return means

@@ -66,9 +66,17 @@ def test_every_kind_of_window_and_every_edge_of_a_tile(dtype):
     rng = np.random.default_rng(0)
     for _ in range(80):
         slides = random_slides(rng)
-        inputs, outputs = rng.choice([1, 1, 2, 3, 8, 16, 17, 32, 61, 64], 2).tolist()
+        inputs, outputs = rng.choice([1, 1, 2, 3, 8, 16, 17, 32, 48, 61, 64], 2).tolist()
         groups = int(rng.choice([1, 1, 2, 3]))
         check_convolutions(rng, dtype, random_image(rng, slides), slides, inputs, outputs, groups)
+
+
+def test_borders_apart_from_the_inside(monkeypatch):
+    monkeypatch.setattr(convolution, "_CACHED_BYTES", 0)
+    rng = np.random.default_rng(7)
+    for channels in [(1, 1), (1, 1, 3), (1, 1, 16), (3, 16), (16, 2)] * 6:
+        image = int(rng.integers(1, 3)), *rng.integers(50, 70, 2).tolist()
+        check_convolutions(rng, np.float32, image, random_slides(rng), *channels)
 
 
 @both_dtypes
@@ -144,9 +152,8 @@ def test_pooling_with_ties_and_nan(dtype):
     for _ in range(60):
         slides = [
             Slide(taps, int(rng.integers(1, 5)), 1, *rng.integers(taps, size=2).tolist())
-            for taps in rng.integers([3, 2], 5).tolist()
+            for taps in rng.choice([(3, 2), (4, 3), (2, 5), (1, 10)]).tolist()
         ]
-        slides[0] = slides[0]._replace(before=max(1, slides[0].before))
         shape = (*random_image(rng, slides), int(rng.choice([1, 3, 16, 17, 48])))
         check_pooling(rng, dtype, shape, slides)
 
