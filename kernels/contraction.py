@@ -168,7 +168,8 @@ def _suits_dots(product: Contraction) -> bool:
 def _by_dots(program: Program, product: Contraction) -> None:
     """Multiplies by a copy of `b` that is contiguous along the sum."""
     axes = product.groups, product.n, *product.k
-    b = _copied(program, product.b.view(*zip(*((axis.size, axis.b) for axis in axes))))
+    sizes, _, strides, _ = zip(*axes)
+    b = _copied(program, product.b.view(sizes, strides))
     groups, n, *k = (axis._replace(b=stride) for axis, stride in zip(axes, b.layout.strides))
     product = product._replace(b=b, groups=groups, n=n, k=_merged(k))
     columns = max(count for count in range(1, DOTS + 1) if n.size % count == 0)
