@@ -125,7 +125,8 @@ def _fits(given: Shape, own: Shape, shapes: list[Shape]) -> bool:
 def _as_one_op(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
     """Runs a rule that uses NumPy as the kernel of an op, which can be looped over and replayed
     like any other, but not differentiated."""
-    keeper, _, values, site = record
+    keeper, ids, values, site = record
+    record = keeper, ids, (*values,), site  # the kernel must not set a checkpoint computing
     plan, forward = keeper.plan, ForwardOp(record)
     if plan.op.name == "CustomGradient" and local.scope.tracer:  # its closure holds traced values
         local.scope.tracer.abandon(f"the gradient of {plan.attrs['rule']} is not written in ops")

@@ -9,9 +9,11 @@ from tape import (
     linalg as linalg,
     nn as nn,
     optim as optim,
+    random as random,
     special as special,
     testing as testing,
 )
+from tape.autodiff.checkpoints import checkpoint as checkpoint
 from tape.autodiff.forward import hvp as hvp, jvp as jvp
 from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.jacobians import hessian as hessian, jacobian as jacobian

@@ -112,5 +112,17 @@ def wants_numpy(arguments: Any) -> bool:
     return found
 
 
+def is_array(leaf: Any) -> bool:
+    """Whether this is a NumPy array or scalar, or converts as one does."""
+    return hasattr(type(leaf), "__array__") and not isinstance(leaf, Tensor | str | bytes)
+
+
+def arrays_as_tensors(tree: Any) -> Any:
+    """A tree without arrays is the same object, which a function may so change."""
+    if not any(map(is_array, trees.flatten(tree)[0])):
+        return tree
+    return trees.map_leaves(lambda x: asarray(x) if is_array(x) else x, tree)
+
+
 def to_numpy(results: Any) -> Any:
     return trees.map_leaves(lambda x: x.numpy() if isinstance(x, Tensor) else x, results)

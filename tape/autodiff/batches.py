@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from tape.eager.context import Scope, entered, local
 from tape.eager.definition import Attrs, Layouts, OpDef, Plan, replacements
 from tape.eager.errors import ConversionError, ShapeError
-from tape.eager.execute import apply_all
+from tape.eager.execute import apply, apply_all
 from tape.eager.families import Composite, Elementwise, Reduction
 from tape.eager.location import current_site
 from tape.eager.recording import Flags, ForwardOp, new_keeper
@@ -28,7 +28,7 @@ from tape.ops import batching, batching_rules  # noqa: F401  (it gives the core 
 from tape.ops.batching import BatchRule, Tensors
 from tape.ops.casts import asarray
 from tape.ops.gathering import NONZERO
-from tape.ops.shapes import broadcast_to
+from tape.ops.shapes import BROADCAST_TO
 
 
 class Mapped(Foreign):
@@ -80,7 +80,7 @@ class Batch:
         """Undoes `example`. A tensor that the examples share is repeated."""
         if self.maps(x):
             return snapshot(x._data.beneath)
-        return broadcast_to(asarray(x), (self.size, *x.shape))
+        return apply(BROADCAST_TO, asarray(x), shape=(self.size, *x.shape))
 
     def map(self, function: Callable[..., Sequence[Tensor]], *wholes: Tensor) -> list[Tensor]:
         with self.entered():

@@ -26,6 +26,8 @@ class Interpreter(Protocol):
 class Tracer(Interpreter, Protocol):
     """An interpreter that must see every value that is read or assigned."""
 
+    self_contained: bool  # whether the graph alone says how to differentiate the call
+
     def adopt(self, tensor: Tensor) -> Tensor:
         """The traced value that stands for a tensor at this moment."""
 

@@ -38,7 +38,7 @@ class Keeper:
 
 # A keeper, the ids and the values of the inputs and then the outputs, and the site.
 # It is a bare tuple because one is made for every op.
-Record: TypeAlias = tuple[Keeper, tuple[int, ...], tuple[Any, ...], Site]
+Record: TypeAlias = tuple[Keeper, tuple[int, ...], Sequence[Any], Site]
 
 
 class Cut(NamedTuple):

@@ -8,8 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tape.autodiff.arguments import to_numpy, wants_numpy
-from tape.eager import trees
+from tape.autodiff.arguments import arrays_as_tensors, to_numpy, wants_numpy
 from tape.eager.context import local
 from tape.eager.definition import FUNCTIONS, claim
 from tape.eager.errors import ArgumentError, RegistryError, TraceError
@@ -19,11 +18,10 @@ from tape.graph.cache import Entry, TraceCache
 from tape.graph.checking import check_against_eager
 from tape.graph.guards import GuardFailure
 from tape.graph.inspection import Graph, describe
-from tape.graph.keys import Call, is_array, take_apart
+from tape.graph.keys import Call, take_apart
 from tape.graph.nodes import collector_paused
 from tape.graph.path import Path
 from tape.graph.trace import Trace, Untraceable
-from tape.ops.casts import asarray
 
 counts: collections.Counter[str] = collections.Counter()  # of "traces" and "guard failures"
 
@@ -94,10 +92,7 @@ class Function:
 
     def _eagerly(self, args: Any, kwargs: Any) -> Any:
         """Arrays become tensors, as they do in a trace."""
-        if any(map(is_array, trees.flatten((args, kwargs))[0])):
-            args, kwargs = trees.map_leaves(
-                lambda x: asarray(x) if is_array(x) else x, (args, kwargs)
-            )
+        args, kwargs = arrays_as_tensors((args, kwargs))
         return self.__wrapped__(*args, **kwargs)
 
     def _compiled(self, call: Call, check: bool) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tape.autodiff.arguments import is_array
 from tape.eager import trees
 from tape.eager.tensor import Tensor, operand, wrap
 from tape.kernels.layout import Kind, layout
@@ -54,11 +55,6 @@ class Call(NamedTuple):
     def arguments(self) -> Any:
         """The positional and the keyword arguments again."""
         return self.key[0].unflatten(self.leaves)
-
-
-def is_array(leaf: Any) -> bool:
-    """Whether this is a NumPy array or scalar, or converts as one does."""
-    return hasattr(type(leaf), "__array__") and not isinstance(leaf, Tensor | str | bytes)
 
 
 def take_apart(args: Any, kwargs: Any, captured: Container[int]) -> Call:

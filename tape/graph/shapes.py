@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tape.autodiff.arguments import is_array
 from tape.eager import trees
 from tape.eager.definition import Plan
 from tape.eager.errors import TraceError
 from tape.eager.execute import apply_all
 from tape.eager.spec import TensorSpec, Unknown, as_shape
 from tape.eager.tensor import Tensor, operand
-from tape.graph.keys import is_array
 from tape.graph.nodes import Value
 from tape.graph.trace import Trace, Untraceable
 from tape.kernels.layout import Array, layout

@@ -1,0 +1,220 @@
+"""`checkpoint`: the tapes keep their records of a call, but not the values in them.
+
+The call's ops are noted with what they took from outside, and run again when a walk asks for a
+value. No Python runs twice, so variables, random draws and branches are as they were. And the
+records are the usual ones, so all that works on a tape works on these.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tape.autodiff.arguments import arrays_as_tensors, require_callable, to_numpy, wants_numpy
+from tape.autodiff.batches import Batch, Mapped
+from tape.eager.context import Scope, entered, local
+from tape.eager.definition import Plan
+from tape.eager.execute import apply, apply_all
+from tape.eager.families import View
+from tape.eager.location import Site, current_site
+from tape.eager.recording import Record
+from tape.eager.spec import TensorSpec
+from tape.eager.tensor import Foreign, Tensor, wrap
+from tape.gradients.shapes import identity_gradient
+from tape.kernels import buffers
+from tape.kernels.layout import Kind, Layout, layout_of
+
+# An identity that the compiler does not see through, or it would keep the first run's values.
+BARRIER = View(
+    "Barrier", lambda x: TensorSpec(x.shape, x.dtype), lambda: np.asarray, register=False
+)
+BARRIER.cacheable, BARRIER.gradient, BARRIER.reads = False, identity_gradient, "nothing"
+
+
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, but tapes keep only what goes into it. What it computes on the way is
+    computed again for the backward pass, which trades time for memory."""
+    require_callable("checkpoint", f)
+
+    @functools.wraps(f, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        scope, as_numpy = local.scope, wants_numpy((args, kwargs))
+        args, kwargs = arrays_as_tensors((args, kwargs))
+        starts = [(tape, len(tape.records)) for tape in scope.all_tapes()]
+        if not starts:
+            if scope.tracer:  # a tape around the compiled call would keep all of the graph's values
+                scope.tracer.self_contained = False
+            result = f(*args, **kwargs)
+            return to_numpy(result) if as_numpy else result
+        segment = _Segment()
+        with entered(segment.beneath(scope)):
+            result = f(*args, **kwargs)
+        for tape, start in starts:
+            tape.records[start:] = map(segment.lightened, tape.records[start:])
+        segment.close()
+        return result
+
+    return checkpointed
+
+
+class _Later(functools.partial[Any]):
+    """Stands where a value was, and gives it when it is called."""
+
+
+class Recomputed(Sequence[Any]):
+    """A record's values, of which some are computed when they are read."""
+
+    def __init__(self, kept: Sequence[Any]) -> None:
+        self.kept = kept
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_now, self.kept)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (*self,)[index]
+
+
+def _now(value: Any) -> Any:
+    return value() if type(value) is _Later else value
+
+
+class _Step(NamedTuple):
+    plan: Plan
+    inputs: list[Hashable]
+    outputs: list[Hashable]
+    site: Site
+
+
+class _Loaded(threading.local):
+    """The segments that hold values now: the last one read, and those that it was called in."""
+
+    def __init__(self) -> None:
+        self.segments: weakref.WeakSet[_Segment] = weakref.WeakSet()
+
+
+_loaded = _Loaded()
+
+
+def _name(data: Any, tensor_id: int) -> Hashable:
+    """A variable has one id for all its values, so the id alone would not do."""
+    return tensor_id, id(data)
+
+
+class _Segment:
+    """One call. It interprets beneath every `vmap`, and so sees the ops that really run."""
+
+    def __init__(self) -> None:
+        self.steps: list[_Step] = []
+        self.made: set[Hashable] = set()
+        self.wanted: set[Hashable] = set()
+        self.inputs: dict[Hashable, Any] = {}  # each a tensor, or a `_Later` for one
+        self.inner: list[_Segment] = []
+        self.values: dict[Hashable, Tensor] | None = None
+
+    def beneath(self, scope: Scope) -> Scope:
+        """The scope, with this segment between its outermost tapes and what runs their ops."""
+        interpreter = scope.interpreter
+        if scope.outer and interpreter is not scope.tracer and type(interpreter) is not _Segment:
+            return scope.replace(outer=self.beneath(scope.outer))
+        self.parent = interpreter if isinstance(interpreter, _Segment) else None
+        bare = scope.replace(tapes=(), rules=None, on_exit=None)
+        self.scope: Scope = self.parent.scope if self.parent else bare
+        return scope.replace(interpreter=self, outer=scope.with_tapes(()))
+
+    def execute(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        outputs = apply_all(plan.op, inputs, plan.attrs)
+        taken, given = ([_name(x._data, x._id) for x in side] for side in (inputs, outputs))
+        for place, (name, x) in enumerate(zip(taken, inputs)):
+            if x._layout.kind is Kind.BORROWED:  # the copy stays so, to get the same plans
+                copy = buffers.copy_of(x._data)
+                taken[place] = name = _name(copy, x._id)
+                self.inputs[name] = wrap(copy, layout_of(copy, Kind.BORROWED))
+            elif name not in self.made and name not in self.inputs:
+                self.inputs[name] = wrap(x._data, x._layout, x._id)
+        self.made.update(given)
+        tracer = local.scope.tracer
+        self.steps.append(_Step(plan, taken, given, tracer.site() if tracer else current_site()))
+        return outputs
+
+    def lightened(self, record: Record) -> Record:
+        """The record without the values that this segment made."""
+        keeper, ids, values, site = record
+        kept = values.kept if isinstance(values, Recomputed) else values
+        deferred = [self._defer(value, id) or value for value, id in zip(kept, ids)]
+        is_lighter = any(type(value) is _Later for value in deferred)
+        return (keeper, ids, Recomputed(deferred), site) if is_lighter else record
+
+    def close(self) -> None:
+        """Forgets the ops and inputs that no wanted value needs."""
+        for inner in self.inner:
+            for name in self.made.intersection(inner.inputs):
+                if type(inner.inputs[name]) is not _Later:  # or a nearer segment will make it
+                    self.wanted.add(name)
+                    inner.inputs[name] = _Later(self._tensor, name)
+        if self.parent:
+            self.parent.inner += [self, *self.inner]
+        needed, steps = set(self.wanted), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                steps.append(step)
+                needed.update(step.inputs)
+        self.inputs = {name: x for name, x in self.inputs.items() if name in needed}
+        self.steps, self.inner, self.made = steps[::-1], [], set()
+
+    def _defer(self, data: Any, tensor_id: int) -> _Later | None:
+        if type(data) is Mapped:
+            x = data.beneath
+            later = self._defer(x._data, x._id)
+            return later and _Later(_mapped, data.batch, later, x._layout, x._id)
+        if (name := _name(data, tensor_id)) not in self.made:
+            return None
+        self.wanted.add(name)
+        return _Later(self._data, name)
+
+    def _data(self, name: Hashable) -> Any:
+        return self._tensor(name)._data
+
+    def _tensor(self, name: Hashable) -> Tensor:
+        if (values := self.values) is None:
+            for other in set(_loaded.segments).difference(self._ancestors()):
+                other.values = None
+                _loaded.segments.remove(other)
+            values = self.values = self._recompute()
+            _loaded.segments.add(self)
+        return values[name]
+
+    def _ancestors(self) -> list["_Segment"]:
+        return [self.parent, *self.parent._ancestors()] if self.parent else []
+
+    def _recompute(self) -> dict[Hashable, Tensor]:
+        last_use = {name: step for step in self.steps for name in step.inputs}
+        origin = local.origin
+        try:
+            with entered(self.scope):
+                known = {name: _opaque(_now(x)) for name, x in self.inputs.items()}
+                for step in self.steps:
+                    local.origin, inputs = step.site, [known[name] for name in step.inputs]
+                    known.update(
+                        zip(step.outputs, apply_all(step.plan.op, inputs, step.plan.attrs))
+                    )
+                    for name in {*step.inputs} - self.wanted:
+                        if last_use[name] is step:
+                            del known[name]
+        finally:
+            local.origin = origin
+        return known
+
+
+def _opaque(x: Tensor) -> Tensor:
+    is_traced = isinstance(x._data, Foreign) and x._layout.kind is not Kind.WEAK
+    return apply(BARRIER, x) if is_traced else x
+
+
+def _mapped(batch: Batch, later: _Later, layout: Layout, tensor_id: int) -> Mapped:
+    return Mapped(batch, wrap(later(), layout, tensor_id))
