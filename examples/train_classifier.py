@@ -18,11 +18,9 @@ from tqdm import trange
 
 import tape
 
-MOMENTUM = 0.9
-
 
 class Network:
-    """Dense layers with ReLU between them, and the velocities of their descent."""
+    """Dense layers with ReLU between them."""
 
     def __init__(self, sizes, rng):
         self.layers = [
@@ -32,8 +30,6 @@ class Network:
             )
             for inputs, outputs in itertools.pairwise(sizes)
         ]
-        self.parameters = [parameter for layer in self.layers for parameter in layer]
-        self.velocities = [tape.Variable(tape.zeros_like(p)) for p in self.parameters]
 
     def logits(self, images):
         x = images.reshape(len(images), -1)
@@ -41,16 +37,6 @@ class Network:
         for weights, bias in hidden:
             x = tape.nn.relu(x @ weights + bias)
         return x @ last_weights + last_bias
-
-    def step(self, images, labels, rate):
-        """One step of gradient descent with momentum. Gives the loss before it."""
-        with tape.GradientTape() as t:
-            loss = tape.nn.cross_entropy(self.logits(images), labels)
-        gradients = t.gradient(loss, self.parameters)
-        for parameter, velocity, gradient in zip(self.parameters, self.velocities, gradients):
-            velocity.assign(MOMENTUM * velocity + gradient)
-            parameter.assign_sub(rate * velocity)
-        return loss
 
     def accuracy(self, images, labels):
         return (self.logits(images).argmax(-1) == labels).mean().item()
@@ -76,12 +62,21 @@ def batches(count, size, rng):
 
 def train(network, images, labels, options, rng):
     """Gives the loss of each step."""
-    step = network.step if options.eager else tape.function(network.step)
+    optimizer = tape.optim.SGD(network.layers, momentum=0.9)
+
+    def step(images, labels):
+        with tape.GradientTape() as t:
+            loss = tape.nn.cross_entropy(network.logits(images), labels)
+        optimizer.step(t.gradient(loss, network.layers))
+        return loss
+
+    if not options.eager:
+        step = tape.function(step)
     losses = []
     with trange(options.steps, unit="step") as progress:
         for index, batch in zip(progress, batches(len(labels), options.batch_size, rng)):
-            rate = options.learning_rate * (1 + math.cos(math.pi * index / options.steps)) / 2
-            losses.append(step(images[batch], labels[batch], rate).item())
+            optimizer.lr = options.learning_rate * (1 - index / options.steps)
+            losses.append(step(images[batch], labels[batch]).item())
             if index % 100 == 0:
                 progress.set_postfix_str(f"loss {np.mean(losses[-100:]):.4f}", refresh=False)
     return losses
