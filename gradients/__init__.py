@@ -11,6 +11,7 @@ from tape.gradients import (  # noqa: F401
     networks,
     products,
     reductions,
+    sequences,
     shapes,
     solvers,
     special,

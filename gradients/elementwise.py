@@ -86,6 +86,7 @@ by_input("Atanh", lambda x: 1.0 / ((1.0 - x) * (1.0 + x)))
 by_input("Erf", lambda x: 2 / math.sqrt(math.pi) * exp(-(x * x)))
 by_output("Exp", lambda y: y)
 by_output("Sqrt", lambda y: 0.5 / y)
+by_output("Cbrt", lambda y: (1 / 3) / (y * y))
 by_output("Tan", lambda y: 1.0 + y * y)
 by_output("Tanh", lambda y: 1.0 - y * y)
 by_output("Asinh", lambda y: 1.0 / cosh(y))
@@ -161,6 +162,11 @@ def remainder_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 @built_in("CopySign", "all")
 def copysign_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return chain(grad, sign(op.inputs[0]) * copysign(1.0, op.outputs[0])), zeros_like(grad)
+
+
+@built_in("NextAfter", "nothing")
+def nextafter_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    return grad, zeros_like(grad)
 
 
 @built_in("Floor", "nothing")

@@ -38,20 +38,31 @@ from tape.gradients.registry import (
 from tape.graph.cache import TraceWarning as TraceWarning
 from tape.graph.function import function as function
 from tape.graph.shapes import infer_shapes as infer_shapes
+from tape.ops import standard as _standard
+from tape.ops.arithmetic import *
 from tape.ops.casts import *
 from tape.ops.contractions import *
 from tape.ops.creation import *
+from tape.ops.dtypes import *
 from tape.ops.einsum import einsum as einsum
 from tape.ops.elementwise import *
 from tape.ops.logical import *
+from tape.ops.moments import *
 from tape.ops.products import *
 from tape.ops.protocols import implements as implements
+from tape.ops.rearranging import *
 from tape.ops.reductions import *
+from tape.ops.scans import *
+from tape.ops.selecting import *
 from tape.ops.shapes import *
 from tape.ops.softmax import logsumexp as logsumexp
+from tape.ops.sorting import *
+from tape.ops.standard import from_dlpack as from_dlpack
 from tape.saving import load as load, save as save
 
 __version__ = "0.1.0"
+__array_api_version__ = _standard.API_VERSION
+__array_namespace_info__ = _standard.NamespaceInfo
 
 if not _typing.TYPE_CHECKING:  # a checker cannot evaluate this, and follows the imports instead
     __all__ = sorted(

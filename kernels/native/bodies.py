@@ -33,6 +33,8 @@ hypot = partial(call_libm, "hypot")
 erfc = partial(call_libm, "erfc")
 gamma = partial(call_libm, "tgamma")
 gammaln = partial(call_libm, "lgamma")
+cbrt = partial(call_libm, "cbrt")
+nextafter = partial(call_libm, "nextafter")
 sqrt = partial(call_llvm, "sqrt")
 copysign = partial(call_llvm, "copysign")
 

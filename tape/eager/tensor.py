@@ -85,7 +85,7 @@ class Tensor:
         return self._leave(".tolist()").tolist()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        array = self._convert("a NumPy array", "Use tape.stack or tape.asarray, or else .numpy()")
+        array = self._convert("a NumPy array", _ARRAY_ADVICE)
         return np.array(array, dtype, copy=copy is not False)
 
     def __float__(self) -> float:
@@ -207,31 +207,63 @@ class Tensor:
     any: ClassVar[_Method]
     argmax: ClassVar[_Method]
     argmin: ClassVar[_Method]
+    argpartition: ClassVar[_Method]
+    argsort: ClassVar[_Method]
     astype: ClassVar[_Method]
+    choose: ClassVar[_Method]
     clip: ClassVar[_Method]
+    compress: ClassVar[_Method]
     conj: ClassVar[_Method]
+    conjugate: ClassVar[_Method]
     copy: ClassVar[_Method]
+    cumprod: ClassVar[_Method]
+    cumsum: ClassVar[_Method]
     diagonal: ClassVar[_Method]
     dot: ClassVar[_Method]
+    fill: ClassVar[Callable[..., None]]
     flatten: ClassVar[_Method]
     max: ClassVar[_Method]
     mean: ClassVar[_Method]
     min: ClassVar[_Method]
+    nonzero: ClassVar[Callable[..., tuple[Tensor, ...]]]
+    partition: ClassVar[Callable[..., None]]
     prod: ClassVar[_Method]
     ravel: ClassVar[_Method]
+    repeat: ClassVar[_Method]
     reshape: ClassVar[_Method]
+    round: ClassVar[_Method]
+    searchsorted: ClassVar[_Method]
+    sort: ClassVar[Callable[..., None]]
     squeeze: ClassVar[_Method]
+    std: ClassVar[_Method]
     sum: ClassVar[_Method]
     swapaxes: ClassVar[_Method]
+    take: ClassVar[_Method]
+    to_device: ClassVar[_Method]
     trace: ClassVar[_Method]
     transpose: ClassVar[_Method]
+    var: ClassVar[_Method]
+    device: str
+    itemsize: int
+    nbytes: int
     T: Tensor
     mT: Tensor
     real: Tensor
     imag: Tensor
 
 
-_SCALAR_ADVICE = "Use tape's or NumPy's functions in place of math's, or else .item()"
+_FILLING = "make an array that is assigned to with tape.zeros"
+_SCALAR_ADVICE = f"Use NumPy's functions in place of math's, and {_FILLING}. Or else use .item()"
+_ARRAY_ADVICE = (
+    "Write tape.asarray([t, u]) for np.array([t, u]) and `a @ t` for a.dot(t), call .toarray() on "
+    f"a sparse array, and {_FILLING}. Or else use .numpy()"
+)
+# NumPy would convert these, and lose what they mean.
+_REFUSED = {
+    "MaskedArray": ("a masked array", "Use .filled() or .compressed()."),
+    "matrix": ("an np.matrix, whose * is a matrix product", "Use np.asarray."),
+    "_spbase": ("a sparse array", "Use .toarray()."),
+}
 
 
 class Variable(Tensor):
@@ -328,8 +360,9 @@ def operand(x: Any) -> Tensor:
 
 def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
     """Anything array-like as an aligned array of numbers. It may share the argument's memory."""
-    if type(x) is not np.ndarray and type(x).__name__ in ("MaskedArray", "MaskedConstant"):
-        raise DTypeError("a tensor cannot hold a masked array", "Use .filled() or .compressed().")
+    if type(x) is not np.ndarray:
+        for what, advice in filter(None, [_REFUSED.get(k.__name__) for k in type(x).__mro__]):
+            raise DTypeError(f"a tensor cannot hold {what}", advice)
     try:
         array = np.asarray(x, dtype)
     except ConversionError:
@@ -337,9 +370,9 @@ def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
     except (ValueError, TypeError, OverflowError) as error:
         raise DTypeError(f"this {type(x).__name__} is no array of numbers: {error}") from None
     if array.dtype.kind not in "biufc":
-        raise DTypeError(
-            f"a tensor holds numbers or bools, not {type(x).__name__} of {array.dtype}"
-        )
+        problem = f"a tensor holds numbers or bools, not {type(x).__name__} of {array.dtype}"
+        is_objects = array.dtype.kind == "O" and array.ndim
+        raise DTypeError(problem, "Use tape.asarray on its .tolist()." if is_objects else "")
     if array.dtype.isnative and array.flags.aligned:
         return array
     return array.astype(as_dtype(array.dtype))

@@ -15,6 +15,7 @@ from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout
 from tape.ops import shapes
 from tape.ops.aliases import view
+from tape.ops.device import Device, check_device
 from tape.ops.elementwise import CONJ, IMAG, REAL
 
 __all__ = ["asarray", "astype", "conj", "imag", "real", "stop_gradient"]
@@ -41,14 +42,25 @@ IDENTITY = View("Identity", _same, lambda: np.asarray)
 STOP_GRADIENT = View("StopGradient", _same, lambda: np.asarray)
 
 
-def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, copy: bool | None = None) -> Tensor:
+def asarray(
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+    copy: bool | None = None,
+) -> Tensor:
     """A tensor of anything array-like, nested lists of tensors included.
 
     A NumPy array is copied. With `copy=False` it is shared, and must then not be changed.
     """
+    if device is not None:
+        check_device(device)
     if isinstance(obj, list | tuple) and _holds_tensor(obj):
         obj = shapes.stack([asarray(item) for item in obj])
     if isinstance(obj, Tensor):
+        if copy is False and dtype is not None and as_dtype(dtype) != obj.dtype:
+            raise ArgumentError(f"copy=False cannot turn {obj.dtype} into {as_dtype(dtype)}")
         return astype(obj, obj.dtype if dtype is None else dtype, copy=bool(copy))
     dtype = None if dtype is None else as_dtype(dtype)
     if local.scope.tracer and hasattr(obj, "__array__"):  # an op, so that replay reads it afresh
@@ -61,15 +73,20 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, copy: bool | None = 
 
 
 def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
-    kinds = set(map(type, items))
-    if any(issubclass(kind, Tensor) for kind in kinds):
+    """Whether there is one, or an array of a subclass that NumPy would take for a plain one."""
+    kinds = set(map(type, items)) - {np.ndarray}
+    if any(issubclass(kind, Tensor | np.ndarray) for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)
     return nested and any(isinstance(x, list | tuple) and _holds_tensor(x) for x in items)
 
 
-def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+def astype(
+    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+) -> Tensor:
     """The values in another dtype. From complex to real, the imaginary part is dropped."""
+    if device is not None:
+        check_device(device)
     x, dtype = operand(x), as_dtype(dtype)
     if x.dtype != dtype or x._layout.kind is not Kind.OWNED:
         return apply(ASTYPE, x, dtype=dtype)

@@ -1,55 +1,138 @@
 """New tensors. One that holds a single value is a broadcast of it, and takes no memory."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.eager.errors import ArgumentError, ShapeError
 from tape.eager.execute import apply
-from tape.eager.spec import as_shape
+from tape.eager.spec import as_dtype, as_shape, broadcast_shapes, inexact
 from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand
-from tape.ops.casts import asarray
+from tape.ops.casts import asarray, astype
+from tape.ops.device import Device, check_device
+from tape.ops.dtypes import result_type
+from tape.ops.elementwise import floor, where
 from tape.ops.shapes import BROADCAST_TO
 
-__all__ = ["arange", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
+__all__ = [
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
+    "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def full(
-    shape: int | Sequence[int], fill_value: TensorLike, dtype: DTypeLike | None = None
+    shape: int | Sequence[int],
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
 ) -> Tensor:
     """A tensor with one value throughout."""
-    return apply(BROADCAST_TO, asarray(fill_value, dtype), shape=as_shape(shape))
+    return apply(BROADCAST_TO, asarray(fill_value, dtype, device=device), shape=as_shape(shape))
 
 
-def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
+def zeros(
+    shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> Tensor:
     """A tensor of zeros."""
-    return full(shape, 0.0, dtype)
+    return full(shape, 0.0, dtype, device=device)
 
 
-def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
+def ones(
+    shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> Tensor:
     """A tensor of ones."""
-    return full(shape, 1.0, dtype)
+    return full(shape, 1.0, dtype, device=device)
 
 
-def full_like(x: TensorLike, /, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+def full_like(
+    x: TensorLike,
+    /,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+) -> Tensor:
     """One value throughout, in the shape and dtype of `x`."""
     x = operand(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
+def zeros_like(
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> Tensor:
     """Zeros, in the shape and dtype of `x`."""
-    return full_like(x, 0, dtype)
+    return full_like(x, 0, dtype, device=device)
 
 
-def ones_like(x: TensorLike, /, dtype: DTypeLike | None = None) -> Tensor:
+def ones_like(
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: Device | None = None
+) -> Tensor:
     """Ones, in the shape and dtype of `x`."""
-    return full_like(x, 1, dtype)
+    return full_like(x, 1, dtype, device=device)
+
+
+empty, empty_like = zeros, zeros_like  # which cost nothing
 
 
 def arange(
-    start: float, /, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
 ) -> Tensor:
     """Evenly spaced values, as `range` gives them."""
+    check_device(device)
     start, stop = (0, start) if stop is None else (start, stop)
-    return from_array(as_array(np.arange(start, stop, step, dtype=dtype)))
+    bounds = [as_array(x)[()] if isinstance(x, Tensor) else x for x in (start, stop, step)]
+    if bounds[2] == 0:
+        raise ArgumentError("arange needs a step other than 0")
+    return from_array(as_array(np.arange(*bounds, dtype=dtype)))
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Device | None = None,
+) -> Tensor:
+    """A matrix with ones on the diagonal that lies `k` above the main one."""
+    check_device(device)
+    rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    if rows < 0 or columns < 0:
+        raise ShapeError(f"eye cannot have the shape {rows, columns}")
+    return from_array(np.eye(rows, columns, operator.index(k), as_dtype(dtype)))
+
+
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    /,
+    num: int,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Device | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced values along a new first axis, differentiable in both ends."""
+    check_device(device)
+    if (num := operator.index(num)) < 0:
+        raise ArgumentError(f"linspace cannot give {num} values")
+    exact = inexact(result_type(start, stop))
+    first, last = asarray(start, exact), asarray(stop, exact)
+    rank = len(broadcast_shapes("linspace", first.shape, last.shape))
+    index = from_array(np.arange(num).reshape(num, *[1] * rank))
+    values = astype(index, exact) * ((last - first) / max(num - endpoint, 1)) + first
+    if endpoint and num > 1:
+        values = where(index == num - 1, last, values)
+    if dtype is None:
+        return values
+    return astype(floor(values) if as_dtype(dtype).kind in "iu" else values, dtype)

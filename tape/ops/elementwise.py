@@ -20,8 +20,8 @@ __all__ = [
     "ceil", "chain", "clip", "copysign", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1",
     "floor", "floor_divide", "greater", "greater_equal", "hypot", "isfinite", "isinf", "isnan",
     "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "maximum", "minimum",
-    "multiply", "negative", "not_equal", "pow", "remainder", "sign", "sin", "sinh", "sqrt",
-    "square", "subtract", "tan", "tanh", "trunc", "where",
+    "multiply", "negative", "nextafter", "not_equal", "pow", "remainder", "sign", "sin", "sinh",
+    "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
 ]  # fmt: skip
 
 _F = TypeVar("_F", bound=Callable[..., Tensor])
@@ -60,12 +60,14 @@ atan2 = _binary("Atan2", np.arctan2, "The angle of the point (b, a).")
 hypot = _binary("Hypot", np.hypot, "sqrt(a**2 + b**2), without overflow.")
 logaddexp = _binary("LogAddExp", np.logaddexp, "log(exp(a) + exp(b)), without overflow.")
 copysign = _binary("CopySign", np.copysign, "The magnitude of a with the sign of b.")
+nextafter = _binary("NextAfter", np.nextafter, "The float next to a, towards b.")
 
 negative = _unary("Negative", np.negative, "-x")
 abs = _unary("Abs", np.absolute, "The magnitude. Its gradient at 0 is 0.")
 sign = _unary("Sign", np.sign, "x / abs(x), and 0 at 0.")
 square = _unary("Square", np.square, "x * x")
 sqrt = _unary("Sqrt", np.sqrt, "The square root.")
+cbrt = _unary("Cbrt", np.cbrt, "The cube root.")
 exp = _unary("Exp", np.exp, "e ** x")
 expm1 = _unary("Expm1", np.expm1, "exp(x) - 1, accurate near 0.")
 log = _unary("Log", np.log, "The natural logarithm.")

@@ -3,27 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tape.eager.definition import OPS
 from tape.eager.execute import binary
 from tape.eager.tensor import Tensor, Variable
 from tape.ops import (
-    aliases,
     assignment,
     casts,
-    contractions,
-    diagonals,
+    device,
     elementwise,
     indexing,
     item_assignment,
     products,
-    reductions,
     shapes,
+    standard,
 )
+from tape.ops.numpy.elementwise import cast
+from tape.ops.numpy.shapes import reshape
+from tape.ops.protocols import IMPLEMENTATIONS
 
 
-def _reshape(x: Tensor, *shape: Any) -> Tensor:
+def _reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
     """The same elements in another shape."""
-    return shapes.reshape(x, shape[0] if len(shape) == 1 else shape)
+    return reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
@@ -31,9 +34,23 @@ def _transpose(x: Tensor, *axes: Any) -> Tensor:
     return shapes.permute_dims(x, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _ravel(x: Tensor) -> Tensor:
-    """The elements along one axis."""
-    return shapes.reshape(x, -1)
+def _flatten(x: Tensor, order: str = "C") -> Tensor:
+    """A copy with the elements along one axis."""
+    return reshape(x, -1, order, copy=True)
+
+
+def _fill(x: Tensor, value: Any) -> None:
+    """Sets every element."""
+    x[...] = value
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
+    return lambda x, *args, **kwargs: _fill(x, function(x, *args, **kwargs))
+
+
+def _through_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that is registered after this module has run."""
+    return lambda x, *args, **kwargs: function(x, *args, **kwargs)
 
 
 def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
@@ -54,6 +71,12 @@ _OPERATORS = {
     "rshift": "BitwiseRightShift",
 }
 
+_AS_IN_NUMPY = (
+    "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "copy",
+    "cumprod", "cumsum", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round",
+    "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "var",
+)  # fmt: skip
+
 _METHODS: dict[str, Any] = {
     **{f"__{name}__": binary(OPS[op]) for name, op in _OPERATORS.items()},
     **{f"__r{name}__": binary(OPS[op], reflected=True) for name, op in _OPERATORS.items()},
@@ -67,6 +90,8 @@ _METHODS: dict[str, Any] = {
     "__le__": elementwise.less_equal,
     "__gt__": elementwise.greater,
     "__ge__": elementwise.greater_equal,
+    "__divmod__": IMPLEMENTATIONS[np.divmod],
+    "__rdivmod__": _reflected(IMPLEMENTATIONS[np.divmod]),
     "__neg__": elementwise.negative,
     "__pos__": casts.identity,
     "__abs__": elementwise.abs,
@@ -74,28 +99,28 @@ _METHODS: dict[str, Any] = {
     "__getitem__": indexing.getitem,
     "__setitem__": item_assignment.setitem,
     "_asarray": staticmethod(casts.asarray),
-    "all": reductions.all,
-    "any": reductions.any,
-    "argmax": reductions.argmax,
-    "argmin": reductions.argmin,
-    "astype": casts.astype,
-    "clip": elementwise.clip,
+    "__array_namespace__": standard.array_namespace,
+    "__dlpack__": standard.to_dlpack,
+    "__dlpack_device__": lambda x: device.DLPACK_CPU,
+    # So that masked and sparse arrays, and pandas, leave an operator to the tensor on their right.
+    "__array_priority__": 1000,
+    "__pandas_priority__": 5000,
+    **{name: IMPLEMENTATIONS[getattr(np, name)] for name in _AS_IN_NUMPY},
+    **{name: _through_numpy(getattr(np, name)) for name in ("diagonal", "dot", "trace")},
+    "astype": cast,
+    "compress": lambda x, condition, *args, **kwargs: np.compress(condition, x, *args, **kwargs),
     "conj": casts.conj,
-    "copy": casts.identity,
-    "diagonal": diagonals.diagonal,
-    "dot": contractions.dot,
-    "flatten": lambda x: aliases.unlinked(_ravel(x)),
-    "max": reductions.max,
-    "mean": reductions.mean,
-    "min": reductions.min,
-    "prod": reductions.prod,
-    "ravel": _ravel,
+    "conjugate": casts.conj,
+    "fill": _fill,
+    "flatten": _flatten,
+    "partition": _in_place(np.partition),
     "reshape": _reshape,
-    "squeeze": shapes.squeeze,
-    "sum": reductions.sum,
-    "swapaxes": shapes.swapaxes,
-    "trace": diagonals.trace,
+    "sort": _in_place(np.sort),
+    "to_device": device.to_device,
     "transpose": _transpose,
+    "device": device.CPU,
+    "itemsize": property(lambda x: x.dtype.itemsize),
+    "nbytes": property(lambda x: x.size * x.dtype.itemsize),
     "T": property(shapes.permute_dims),
     "mT": property(shapes.matrix_transpose),
     "real": property(casts.real),

@@ -1,4 +1,7 @@
-"""NumPy's override protocols, by which `np.sin(t)` and `np.sum(t)` reach our ops."""
+"""NumPy's override protocols, by which `np.sin(t)` and `np.sum(t)` reach our ops.
+
+The functions themselves are in `numpy/`, and beside the ops of the other families.
+"""
 
 import inspect
 import sys
@@ -7,60 +10,26 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tape.eager.errors import ArgumentError
+from tape.eager.errors import ArgumentError, DTypeError, ShapeError
+from tape.eager.spec import as_dtype, shapes_differ
 from tape.eager.tensor import Tensor
 from tape.kernels import buffers
-from tape.ops import casts, creation, elementwise, logical, products, reductions, shapes
+from tape.ops.casts import astype
+from tape.ops.dtypes import result_type
+from tape.ops.elementwise import where as choose
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
-    **elementwise.UFUNCS,
-    np.conjugate: casts.conj,
-    np.logical_and: logical.logical_and,
-    np.logical_not: logical.logical_not,
-    np.logical_or: logical.logical_or,
-    np.logical_xor: logical.logical_xor,
-    np.matmul: products.matmul,
-    np.positive: casts.identity,
-    np.power: elementwise.pow,
-    np.all: reductions.all,
-    np.amax: reductions.max,
-    np.amin: reductions.min,
-    np.any: reductions.any,
-    np.argmax: reductions.argmax,
-    np.argmin: reductions.argmin,
-    np.astype: casts.astype,
-    np.broadcast_to: shapes.broadcast_to,
-    np.clip: lambda a, a_min=None, a_max=None, *, min=None, max=None: elementwise.clip(
-        a, min if a_min is None else a_min, max if a_max is None else a_max
-    ),
-    np.concatenate: shapes.concat,
-    np.expand_dims: shapes.expand_dims,
-    np.full_like: creation.full_like,
-    np.imag: casts.imag,
-    np.matrix_transpose: shapes.matrix_transpose,
-    np.max: reductions.max,
-    np.mean: reductions.mean,
-    np.min: reductions.min,
-    np.moveaxis: shapes.moveaxis,
-    np.ndim: lambda a: a.ndim,
-    np.ones_like: creation.ones_like,
-    np.prod: reductions.prod,
-    np.ravel: lambda a: shapes.reshape(a, -1),
-    np.real: casts.real,
-    np.reshape: shapes.reshape,
-    np.shape: lambda a: a.shape,
-    np.squeeze: shapes.squeeze,
-    np.stack: shapes.stack,
-    np.sum: reductions.sum,
-    np.swapaxes: shapes.swapaxes,
-    np.transpose: shapes.permute_dims,
-    np.where: elementwise.where,
-    np.zeros_like: creation.zeros_like,
-}
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}  # by NumPy function or ufunc
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}  # each takes the ufunc first
 # By name, because SciPy is not imported until the user's own code does that.
 SCIPY_UFUNCS: dict[str, Callable[..., Any]] = {}
+
+_WRITERS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
+_INSTEAD_OF_WRITING = (
+    "An ndarray cannot hold gradients: write `a = a + t` for `a += t`, or make `a` a tensor, as "
+    "tape.zeros does. Or else use .numpy()"
+)
 
 
 def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
@@ -75,6 +44,15 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
     return register
 
 
+def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if function in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[function](*args, **kwargs)
+    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    if function in _WRITERS and isinstance([*args, *kwargs.values()][0], Tensor):
+        raise ArgumentError(f"np.{name} cannot write into a tensor", "Use `t[index] = values`.")
+    return with_numpy(function, name, args, kwargs)
+
+
 def _learn_from_scipy(ufunc: np.ufunc) -> None:
     """Under SCIPY_ARRAY_API, what `scipy.special` exports is a wrapper of the ufunc."""
     exported: Any = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
@@ -87,25 +65,87 @@ def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **option
         _learn_from_scipy(ufunc)
     if method == "__call__" and not options and ufunc in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[ufunc](*inputs)
-    return _with_numpy(getattr(ufunc, method), f"np.{ufunc.__name__}", inputs, options)
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    targets = inputs[:1] if method == "at" else [x for x in options.get("out", ()) if x is not None]
+    if ufunc not in IMPLEMENTATIONS and any(isinstance(x, Tensor) for x in targets):
+        raise ArgumentError(f"np.{name} cannot write into a tensor", "Use `t[index] = values`.")
+    if ufunc not in IMPLEMENTATIONS or not all(isinstance(x, Tensor) for x in targets):
+        return with_numpy(getattr(ufunc, method), name, inputs, options)
+
+    outs = options.pop("out", (None,) * ufunc.nout)
+    if method == "__call__":
+        results = _call(ufunc, inputs, outs, **options)
+    else:
+        try:
+            inspect.signature(UFUNC_METHODS[method]).bind(ufunc, *inputs, **options)
+        except TypeError as error:
+            raise ArgumentError(f"on tensors, np.{name} {error}") from None
+        results = UFUNC_METHODS[method](ufunc, *inputs, **options)
+    return tuple(map(deliver, results, outs)) if ufunc.nout > 1 else deliver(results, outs[0])
 
 
-def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if function in IMPLEMENTATIONS:
-        return IMPLEMENTATIONS[function](*args, **kwargs)
-    return _with_numpy(function, f"np.{function.__name__}", args, kwargs)
+def _call(
+    ufunc: np.ufunc,
+    inputs: Any,
+    outs: Any,
+    *,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **others: Any,
+) -> Any:
+    """A ufunc with keyword arguments. Tensors have no order in memory to choose."""
+    function = IMPLEMENTATIONS[ufunc]
+    for key in others:
+        if not ufunc.signature or key not in inspect.signature(function).parameters:
+            raise ArgumentError(f"np.{ufunc.__name__} does not support `{key}` on tensors")
+    if dtype is not None and as_dtype(dtype).kind != "b":
+        if not all(np.can_cast(result_type(x, dtype), dtype, casting) for x in inputs):
+            raise DTypeError(
+                f"np.{ufunc.__name__} cannot compute in {as_dtype(dtype)} by {casting=}"
+            )
+        inputs = [astype(x, dtype, copy=False) for x in inputs]
+    results = function(*inputs, **others)
+
+    def finished(result: Tensor, out: Tensor | None) -> Tensor:
+        if where is True and out is None:
+            return result
+        rest = result.dtype.type(0) if out is None else out  # which also broadcasts it to `out`
+        return choose(where, result, rest)
+
+    return tuple(map(finished, results, outs)) if ufunc.nout > 1 else finished(results, outs[0])
 
 
-def _with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def deliver(result: Any, out: Tensor | None) -> Any:
+    """The result, by way of the tensor that was given as `out`."""
+    if out is None:
+        return result
+    if shapes_differ(result.shape, out.shape):
+        raise ShapeError(f"a result of shape {result.shape} does not fit `out`, of {out.shape}")
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise DTypeError(f"`out`, of {out.dtype}, cannot hold {result.dtype} values")
+    out[...] = result
+    return out
+
+
+def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Leaves a call to NumPy, which is an error if it would lose a gradient."""
-    advice = "Teach it with tape.implements, or else use .numpy()"
+    writes = kwargs.get("out") is not None or name.endswith(".at") or function in _WRITERS
+    into = f"part of the ndarray that np.{name} writes" if writes else f"an argument of np.{name}"
+    advice = (
+        _INSTEAD_OF_WRITING if writes else "Teach it with tape.implements, or else use .numpy()"
+    )
 
     def convert(x: Any) -> Any:
         if isinstance(x, Tensor):
-            array = buffers.copy_of(x._convert(f"an argument of this call of {name}", advice))
+            array = buffers.copy_of(x._convert(into, advice))
             array.flags.writeable = False  # a write would be lost
             return array
-        return type(x)(map(convert, x)) if type(x) in (list, tuple) else x
+        if isinstance(x, list | tuple):
+            return (list if isinstance(x, list) else tuple)(map(convert, x))
+        return x
 
     return function(*convert(args), **{key: convert(value) for key, value in kwargs.items()})
 

@@ -26,7 +26,7 @@ from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels import loops
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.program import Program, Ref
-from tape.ops.aliases import view
+from tape.ops.aliases import origin, unlinked, view
 
 __all__ = [
     "broadcast_to", "concat", "expand_dims", "matrix_transpose", "moveaxis", "permute_dims",
@@ -97,9 +97,12 @@ BROADCAST_TO = View("BroadcastTo", _broadcast, _broadcaster)
 CONCAT = OpDef("Concat", _joined, lambda *arrays, axis: np.concatenate(arrays, axis), _join)
 
 
-def reshape(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
+def reshape(x: TensorLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1."""
-    return view(RESHAPE, x, shape=as_shape(shape))
+    result = view(RESHAPE, x, shape=as_shape(shape))
+    if copy is False and not origin(result):
+        raise ArgumentError(f"copy=False cannot give a view of the shape {result.shape}")
+    return unlinked(result) if copy else result
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int] | None = None) -> Tensor:

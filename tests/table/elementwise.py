@@ -4,6 +4,7 @@ import numpy as np
 import scipy.special
 
 import tape
+from tape.ops.elementwise import UFUNCS
 from tests.table import ALL, INTEGER, REAL, Call, Row, mask, sample
 
 
@@ -50,6 +51,7 @@ ROWS = [
     binary("Hypot", tape.hypot, np.hypot),
     binary("LogAddExp", tape.logaddexp, np.logaddexp),
     binary("CopySign", tape.copysign, np.copysign),
+    binary("NextAfter", tape.nextafter, np.nextafter, ulps=0),
     binary("Equal", tape.equal, np.equal),
     binary("NotEqual", tape.not_equal, np.not_equal),
     binary("Less", tape.less, np.less),
@@ -71,6 +73,7 @@ ROWS = [
     unary("Sign", tape.sign, np.sign),
     unary("Square", tape.square, np.square),
     unary("Sqrt", tape.sqrt, np.sqrt, 0.2),
+    unary("Cbrt", UFUNCS[np.cbrt], np.cbrt, 0.2),
     unary("Exp", tape.exp, np.exp),
     unary("Expm1", tape.expm1, np.expm1),
     unary("Log", tape.log, np.log, 0.2),

@@ -1,0 +1,59 @@
+"""Rules of the ops that run along an axis: scans, sorting and the convolution of vectors."""
+
+from tape.eager.execute import apply
+from tape.eager.recording import ForwardOp
+from tape.eager.tensor import Tensor
+from tape.gradients.elementwise import times
+from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
+from tape.ops import sorting  # noqa: F401  (it declares the ops that are named below)
+from tape.ops.casts import conj
+from tape.ops.convolving import CONVOLVE
+from tape.ops.creation import ones_like
+from tape.ops.elementwise import chain
+from tape.ops.rearranging import flip
+from tape.ops.scans import cumulative_sum
+from tape.ops.shapes import concat, swapaxes
+
+not_differentiable("ArgSort")
+not_differentiable("SearchSorted")
+
+
+@built_in("CumSum", "nothing")
+def cumsum_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    axis = op.attrs["axis"]
+    return [flip(cumulative_sum(flip(grad, axis), axis=axis), axis)]
+
+
+@built_in("CumProd", "all")
+def cumprod_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The product before each element, times what those after it carry back. Nothing is
+    divided, so zeros do no harm."""
+    axis = op.attrs["axis"]
+    x, y, grad = (swapaxes(t, 0, axis) for t in (*op.inputs, *op.outputs, grad))
+    before = concat([ones_like(y[:1]), y[:-1]])
+    return [swapaxes(times(_carried_back(grad, x[1:]), before), 0, axis)]
+
+
+def _carried_back(total: Tensor, links: Tensor) -> Tensor:
+    """Solves s[i] = total[i] + links[i] * s[i + 1], reaching twice as far with each step."""
+    reach = 1
+    while reach < total.shape[0]:
+        total = concat([total[:-reach] + times(total[reach:], links), total[-reach:]])
+        links = chain(links[:-reach], links[reach:])
+        reach *= 2
+    return total
+
+
+@built_in("Convolve", other_factor)
+def convolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The gradient, correlated with the other vector."""
+
+    def pulled_back(x: Tensor, other: Tensor) -> Tensor:
+        mode = "full" if x.size == grad.size + other.size - 1 else "valid"
+        return apply(CONVOLVE, grad, flip(conj(other)), mode=mode)
+
+    a, b = op.inputs
+    return (
+        pulled_back(a, b) if op.needs_gradient(0) else None,
+        pulled_back(b, a) if op.needs_gradient(1) else None,
+    )

@@ -1,0 +1,16 @@
+"""NumPy's functions on tensors, by family. Importing a module registers what it defines."""
+
+from tape.ops.numpy import (  # noqa: F401
+    calculus,
+    creation,
+    discrete,
+    elementwise,
+    joining,
+    padding,
+    quantiles,
+    reductions,
+    selecting,
+    shapes,
+    statistics,
+    ufuncs,
+)

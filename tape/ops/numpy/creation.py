@@ -1,0 +1,142 @@
+"""NumPy's functions that make a new array after the pattern of a tensor, or from its values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tape.eager.errors import ShapeError
+from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.ops import creation
+from tape.ops.casts import astype
+from tape.ops.creation import arange, eye, full, zeros
+from tape.ops.device import Device
+from tape.ops.dtypes import result_type
+from tape.ops.elementwise import log, pow, where
+from tape.ops.numpy.signatures import overrides
+from tape.ops.rearranging import flip
+from tape.ops.scans import cumulative_prod
+from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
+
+
+@overrides(np.full_like)
+def full_like(
+    a: Tensor,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: int | Sequence[int] | None = None,
+    *,
+    device: Device | None = None,
+) -> Tensor:
+    dtype = a.dtype if dtype is None else dtype
+    return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+
+
+@overrides(np.zeros_like, np.empty_like)
+def zeros_like(
+    a: Tensor,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: int | Sequence[int] | None = None,
+    *,
+    device: Device | None = None,
+) -> Tensor:
+    return full_like(a, 0, dtype, shape=shape, device=device)
+
+
+@overrides(np.ones_like)
+def ones_like(
+    a: Tensor,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: int | Sequence[int] | None = None,
+    *,
+    device: Device | None = None,
+) -> Tensor:
+    return full_like(a, 1, dtype, shape=shape, device=device)
+
+
+@overrides(np.linspace)
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Device | None = None,
+) -> Any:
+    values = creation.linspace(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
+    values, steps = moveaxis(values, 0, axis), num - endpoint
+    if retstep:
+        return values, (operand(stop) - start) / steps if steps > 0 else math.nan
+    return values
+
+
+@overrides(np.logspace)
+def logspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: TensorLike = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Tensor:
+    if operand(base).ndim:
+        start = operand(start) + zeros(operand(base).shape, bool)
+    values = moveaxis(pow(base, linspace(start, stop, num, endpoint)), 0, axis)
+    return values if dtype is None else astype(values, dtype)
+
+
+@overrides(np.geomspace)
+def geomspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Tensor:
+    start, stop = (astype(x, result_type(start, stop, float)) for x in (start, stop))
+    values = start * pow(math.e, linspace(0.0, log(stop / start), num, endpoint))
+    if endpoint and num > 1:
+        values = concat([values[:-1], broadcast_to(stop, values[-1:].shape)])
+    values = moveaxis(values, 0, axis)
+    return values if dtype is None else astype(values, dtype)
+
+
+@overrides(np.diag)
+def diag(v: Tensor, k: int = 0) -> Tensor:
+    if v.ndim == 2:
+        return v.diagonal(k)
+    if v.ndim != 1:
+        raise ShapeError(f"diag needs a vector or a matrix, not an array of {v.shape}")
+    margin = zeros(abs(k), v.dtype)
+    row = concat([margin, v] if k > 0 else [v, margin])
+    return where(eye(len(row), k=k, dtype=bool), row, v.dtype.type(0))
+
+
+@overrides(np.diagflat)
+def diagflat(v: Tensor, k: int = 0) -> Tensor:
+    return diag(reshape(v, -1), k)
+
+
+@overrides(np.vander)
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    if x.ndim != 1:
+        raise ShapeError(f"vander needs a vector, not an array of {x.shape}")
+    factors = where(
+        arange(len(x) if N is None else N) > 0, astype(x, result_type(x, int))[:, None], 1
+    )
+    powers = cumulative_prod(factors, axis=1)
+    return powers if increasing else flip(powers, 1)
