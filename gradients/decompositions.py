@@ -16,6 +16,7 @@ from tape.ops.creation import arange, zeros_like
 from tape.ops.decompositions import eigh, svd
 from tape.ops.elementwise import chain, where
 from tape.ops.matrices import adjoint, on_diagonal, triangle
+from tape.ops.norms import vector_norm
 from tape.ops.shapes import concat
 from tape.ops.solvers import inv, solve_triangular
 
@@ -39,12 +40,31 @@ def _column_dots(a: Tensor, b: Tensor) -> Tensor:
     return (conj(a) * b).sum(-2, keepdims=True)
 
 
-def _inverse_gaps(values: Tensor) -> Tensor:
-    """1 / (values[j] - values[i]), with 0 for i == j, and NaN if only rounding parts the two."""
+def _gaps(values: Tensor) -> Tensor:
+    return values[..., None, :] - values[..., :, None]
+
+
+def _ties(values: Tensor) -> Tensor:
+    """For each pair of values, whether no more than rounding parts them."""
     size = values.shape[-1]
-    gaps = values[..., None, :] - values[..., :, None]
-    noise = 4 * size * _EPS * abs(values).max(-1)[..., None, None]
-    return where(on_diagonal(size), 0.0, 1.0 / where(abs(gaps) <= noise, math.nan, gaps))
+    noise = 4 * size * _EPS * vector_norm(values, axis=-1, ord=math.inf)[..., None, None]
+    return (abs(_gaps(values)) <= noise) & ~on_diagonal(size)
+
+
+def _inverse_gaps(values: Tensor) -> Tensor:
+    """1 / (values[j] - values[i]), with 0 for i == j, and NaN for a tie."""
+    gaps = where(_ties(values), math.nan, _gaps(values))
+    return where(on_diagonal(values.shape[-1]), 0.0, 1.0 / gaps)
+
+
+def _curvature_unknown(a: Tensor, repeats: Tensor) -> Tensor:
+    """Zeros, whose derivative is NaN for each matrix that has a repeated value.
+
+    A second derivative holds the limit of (grad[i] - grad[j]) / (values[i] - values[j]), which no
+    rule can see. Where both gradients are 0, `chain` would otherwise pass that limit off as 0.
+    """
+    slope = where(repeats.any(-1)[..., None, None], math.nan, a.dtype.type(0))
+    return chain(a - stop_gradient(a), slope)
 
 
 def _phase_gradient(vectors: Tensor, twist: Tensor, row: Tensor | int) -> Tensor:
@@ -91,15 +111,14 @@ def qr_gradient(op: ForwardOp, for_q: Tensor, for_r: Tensor) -> Gradients:
 
 @built_in("Eigvalsh", "inputs")
 def eigvalsh_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    v = eigh(op.inputs[0], **op.attrs).eigenvectors
-    return [_hermitian((v * grad[..., None, :]) @ adjoint(v))]
+    values, v = eigh(op.inputs[0], **op.attrs)
+    result = _hermitian((v * grad[..., None, :]) @ adjoint(v))
+    return [result + _curvature_unknown(op.inputs[0], _ties(values).any(-1))]
 
 
 @built_in("Eigh", "outputs")
 def eigh_gradient(op: ForwardOp, for_values: Tensor, for_v: Tensor) -> Gradients:
     values, v = op.outputs
-    if v.size == 0:
-        return [zeros_like(v)]
     if v.dtype.kind == "c":
         row = 0 if op.attrs["UPLO"] == "L" else v.shape[-1] - 1
         for_v = for_v + _phase_gradient(v, imag(_column_dots(v, for_v)), row)
@@ -124,15 +143,15 @@ def eig_gradient(op: ForwardOp, for_values: Tensor, for_v: Tensor) -> Gradients:
 
 @built_in("Svdvals", "inputs")
 def svdvals_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    u, _, vh = svd(op.inputs[0], full_matrices=False)
-    return [(u * grad[..., None, :]) @ vh]
+    """A singular value of 0 counts as repeated: it meets its own negative."""
+    u, s, vh = svd(op.inputs[0], full_matrices=False)
+    repeats = _ties(s).any(-1) | (s == 0)
+    return [(u * grad[..., None, :]) @ vh + _curvature_unknown(op.inputs[0], repeats)]
 
 
 @built_in("SVD", "outputs")
 def svd_gradient(op: ForwardOp, for_u: Tensor, for_s: Tensor, for_vh: Tensor) -> Gradients:
     u, s, vh = op.outputs
-    if s.size == 0:
-        return [zeros_like(op.inputs[0])]
     left = _leading_columns(u, for_u, s.shape[-1])
     right = _leading_columns(adjoint(vh), adjoint(for_vh), s.shape[-1])
     if u.shape[-2] < vh.shape[-1]:

@@ -7,8 +7,8 @@ from tape.eager.recording import ForwardOp
 from tape.eager.spec import normalize_axes
 from tape.eager.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, not_differentiable
-from tape.ops.shapes import permute_dims, reshape
-from tape.ops.slicing import EVERYTHING, SLICE
+from tape.ops.shapes import moveaxis, permute_dims, reshape
+from tape.ops.slicing import ASSEMBLE, EVERYTHING, SLICE
 
 not_differentiable("StopGradient")
 
@@ -29,6 +29,18 @@ def reshape_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 def transpose_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     axes = normalize_axes(op.name, op.attrs["axes"], grad.ndim)
     return [permute_dims(grad, sorted(range(grad.ndim), key=axes.__getitem__))]
+
+
+@built_in("Diagonal", "nothing")
+def diagonal_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """In the flattened matrix, a diagonal is a slice."""
+    (x,), axes, offset = op.inputs, op.attrs["axes"], op.attrs["offset"]
+    *batch, count = grad.shape
+    rows, columns = (x.shape[axis] for axis in axes)
+    start, step = max(offset, -offset * columns), columns + 1
+    key = ..., (start, start + count * step, step)
+    flat = apply(ASSEMBLE, grad, shape=(*batch, rows * columns), keys=(key,))
+    return [moveaxis(reshape(flat, (*batch, rows, columns)), (-2, -1), axes)]
 
 
 @built_in("Concat", "nothing", fuse=False)

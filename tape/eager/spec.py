@@ -72,6 +72,11 @@ class Unknown:
     __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _never
 
 
+def least(a: int, b: int) -> Any:
+    """The smaller of two sizes, which is unknown if either is."""
+    return b if isinstance(b, Unknown) else min(a, b)
+
+
 def as_dtype(dtype: DTypeLike | None) -> DType:
     """A dtype that tensors can have, in native byte order."""
     try:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tape.eager.errors import ArgumentError
 from tape.eager.execute import apply, apply_all
-from tape.eager.spec import TensorSpec, Unknown
+from tape.eager.spec import TensorSpec, least
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels.layout import Layout
 from tape.ops.matrices import MatrixOp, adjoint, check_matrix, real_dtype, same_square, stacked
@@ -35,16 +35,10 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def _sides(a: Layout) -> tuple[Any, Any, Any]:
-    """The rows, the columns, and the fewer of the two."""
-    *_, m, n = a.shape
-    return m, n, Unknown() if isinstance(n, Unknown) else min(m, n)
-
-
 def _q_and_r(a: Layout, *, complete: bool = False) -> _Specs:
     stack = stacked("QR", a)
-    m, n, k = _sides(a)
-    inner = m if complete else k
+    *_, m, n = a.shape
+    inner = m if complete else least(m, n)
     return tuple(
         [TensorSpec(stack.shape + sides, stack.dtype) for sides in [(m, inner), (inner, n)]]
     )
@@ -68,7 +62,8 @@ def _general_pairs(a: Layout) -> _Specs:
 
 def _singular_triples(a: Layout, *, full_matrices: bool = True) -> _Specs:
     stack = stacked("SVD", a)
-    m, n, k = _sides(a)
+    *_, m, n = a.shape
+    k = least(m, n)
     return (
         TensorSpec((*stack.shape, m, m if full_matrices else k), stack.dtype),
         TensorSpec((*stack.shape, k), real_dtype(stack.dtype)),

@@ -1,25 +1,41 @@
-"""Diagonals and traces. A diagonal is a strided slice of the flattened matrix."""
+"""Diagonals and traces."""
+
+import operator
 
 from numpy.typing import DTypeLike
 
-from tape.eager.spec import as_shape, normalize_axes
-from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops.shapes import moveaxis, reshape
+from tape.eager.definition import Attrs, OpDef
+from tape.eager.execute import apply
+from tape.eager.families import View
+from tape.eager.recording import Flags
+from tape.eager.spec import TensorSpec, as_shape, least, normalize_axes, reduced_shape
+from tape.eager.tensor import Tensor, TensorLike
+from tape.kernels.layout import Layout, Shape
+from tape.ops.aliases import view
+from tape.ops.batching import Tensors
+
+
+def _diagonal(x: Layout, *, offset: int = 0, axes: Shape = (0, 1)) -> TensorSpec:
+    rows, columns = axes = normalize_axes("Diagonal", axes, x.ndim)
+    count = least(x.shape[rows] - max(-offset, 0), x.shape[columns] - max(offset, 0))
+    return TensorSpec((*reduced_shape(x.shape, axes, keepdims=False), max(count, 0)), x.dtype)
+
+
+def _batched(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
+    axes = tuple([axis + (axis >= 0) for axis in attrs["axes"]])
+    return [apply(op, *inputs, offset=attrs["offset"], axes=axes)]
+
+
+DIAGONAL = View(
+    "Diagonal", _diagonal, lambda offset, axes: operator.methodcaller("diagonal", offset, *axes)
+)
+DIAGONAL.batch = _batched
 
 
 def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The elements [i, i + offset] of two axes, along a new last axis."""
-    a, (offset,) = operand(a), as_shape([offset])
-    axes = normalize_axes("diagonal", (axis1, axis2), a.ndim)
-    if axes[0] > axes[1]:  # in their own order, the axes usually flatten without a copy
-        axes, offset = axes[::-1], -offset
-    if axes != (a.ndim - 2, a.ndim - 1):
-        a = moveaxis(a, axes, (-2, -1))
-    *batch, rows, columns = a.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    start, count = row * columns + column, max(min(rows - row, columns - column), 0)
-    flat = reshape(a, (*batch, rows * columns))
-    return flat[..., start : start + count * (columns + 1) : columns + 1]
+    """The elements [i, i + offset] of two axes, along a new last axis. It is a read-only view."""
+    offset, *axes = as_shape((offset, axis1, axis2))
+    return view(DIAGONAL, a, offset=offset, axes=tuple(axes))
 
 
 def trace(

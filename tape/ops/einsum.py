@@ -13,6 +13,7 @@ from tape.eager.errors import ShapeError
 from tape.eager.spec import Unknown, as_dtype
 from tape.eager.tensor import Tensor, operand
 from tape.kernels.layout import Kind, Shape
+from tape.ops.aliases import unlinked
 from tape.ops.casts import asarray, astype
 from tape.ops.diagonals import diagonal
 from tape.ops.elementwise import multiply
@@ -51,7 +52,9 @@ def contract(
     for left, right, product in plan.products:
         pool.append(product(pool[left], pool[right]))
     result = _run(plan.last, pool[-1])
-    return asarray(result) if result is tensors[0] else result
+    if result is tensors[0]:
+        return asarray(result)
+    return result if {*inputs[0]} <= {*output} else unlinked(result)  # a sum of one term is a copy
 
 
 class _Plan(NamedTuple):

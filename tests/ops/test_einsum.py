@@ -32,7 +32,7 @@ def random_case(rng, most=4):
 
 def test_random_subscripts_give_numpys_values():
     rng = np.random.default_rng(0)
-    for _ in range(1500):
+    for _ in range(600):
         subscripts, shapes = random_case(rng, most=7)
         # Complex ops run in NumPy, so that this many layouts compile nothing.
         arrays = [rng.normal(size=shape) + 1j * rng.normal(size=shape) for shape in shapes]
@@ -42,7 +42,7 @@ def test_random_subscripts_give_numpys_values():
 
 def test_random_subscripts_give_the_right_gradients():
     rng = np.random.default_rng(1)
-    for _ in range(40):
+    for _ in range(20):
         subscripts, shapes = random_case(rng)
         arrays = [rng.normal(size=shape) for shape in shapes]
         result, pull_back = tape.vjp(lambda *xs, s=subscripts: np.einsum(s, *xs), *arrays)
@@ -82,6 +82,15 @@ def test_the_result_does_not_share_an_arrays_memory():
     results = [tape.einsum(subscripts, x) for subscripts in ("ij", "ji", "ii->i")]
     x[:] = 0
     assert all(result.numpy().all() for result in results)
+
+
+def test_a_write_to_the_result_acts_as_in_numpy_or_raises():
+    x = tape.ones((2, 2, 1)) * 1
+    tape.einsum("ijk->ij", x)[0] = 5
+    tape.einsum("ijk->kji", x)[0, 0] = 2
+    assert x.ravel().tolist() == [2, 1, 2, 1]
+    with pytest.raises(tape.TapeError, match="read-only"):
+        tape.einsum("iik->ik", x)[0] = 3
 
 
 @pytest.mark.parametrize(

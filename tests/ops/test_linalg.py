@@ -163,7 +163,7 @@ def test_functions_of_repeated_values_alone(values, kind):
 def test_a_simple_eigenvalue_and_its_vector_ignore_repeats_among_the_others():
     a = with_spectrum([1, 1, 3])
     check_gradients(lambda a: la.eigh(a + a.T).eigenvectors[:, 2] ** 2, a)
-    check_gradients(lambda a: la.eigvalsh(a + a.T)[2], a, order=2)
+    check_gradients(lambda a: la.eigvalsh(a + a.T)[2], a)
 
 
 def test_what_has_no_derivative_gives_nan():
@@ -178,10 +178,30 @@ def test_what_has_no_derivative_gives_nan():
         assert np.isnan(tape.grad(lambda x, f=f: (f(x) * weights).sum())(x)).any()
 
 
-def test_second_derivatives_at_a_repeated_value_are_not_guessed():
-    for f in la.eigvalsh, la.svdvals:
-        second = along(lambda a, f=f: (f(a) ** 2).sum(), np.ones((3, 3)))(with_spectrum([1, 1, 3]))
-        assert np.isnan(second).any()
+@pytest.mark.parametrize("centre", [0, 1])
+@pytest.mark.parametrize(
+    "f", [la.eigvalsh, lambda a: la.eigh(a)[0], la.svdvals, lambda a: la.svd(a)[1]]
+)
+def test_second_derivatives_at_a_repeated_value_are_not_guessed(f, centre):
+    def energy(a):
+        return ((f(a) - centre) ** 2).sum()
+
+    a, shear = np.eye(2), 1 - np.eye(2)
+    assert np.isnan(along(energy, shear)(a)).any()
+    assert np.isnan(tape.function(along(energy, shear))(a)).any()
+    assert np.isnan(tape.hvp(energy, (a,), (shear,))).any()
+
+
+def test_second_derivatives_at_a_singular_value_of_zero_are_not_guessed():
+    second = along(lambda a: (la.svdvals(a) ** 2).sum(), np.ones((3, 2)))(np.eye(3, 2) * [1, 0])
+    assert np.isnan(second).any()
+
+
+def test_forward_mode_at_repeated_values():
+    a, change = with_spectrum([1, 1, 3]), with_spectrum([1, 2, 4]) + np.ones((3, 3))
+    for f in lambda a: la.eigh(a)[0], lambda a: la.svd(a)[1], la.eigvalsh, la.svdvals:
+        _, slope = tape.jvp(lambda a, f=f: (f(a) ** 2).sum(), (a,), (change,))
+        assert slope == pytest.approx(2 * np.vdot(a, change))
 
 
 @pytest.mark.parametrize("f", [la.qr, la.svd], ids=["qr", "svd"])

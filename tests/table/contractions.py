@@ -1,4 +1,4 @@
-"""The products that are composed of views, sums and the matrix product."""
+"""Diagonals, and the products that are composed of views, sums and the matrix product."""
 
 import numpy as np
 
@@ -61,7 +61,9 @@ ROWS = [
         [Call(sample("n3"), sample("b13")), Call(sample("3n"), sample("3"), axisa=0, axisc=0)],
         [Call(sample("4"), sample("4")), Call(sample("m3"), sample("n3"))],
     ),
-    row(
+    Row(
+        "Diagonal",
+        np.diagonal,
         np.diagonal,
         [
             Call(sample("mbn"), 1, 0, 2),
@@ -69,7 +71,7 @@ ROWS = [
             Call(sample("mn"), 2, axis1=-1, axis2=0),
             Call(sample("mn"), 7),
         ],
-        [Call(sample("m")), Call(sample("mn"), 0, 1, 1), Call(sample("mn"), 0.5)],
+        bad=[Call(sample("m")), Call(sample("mn"), 0, 1, 1), Call(sample("mn"), 0.5)],
     ),
     row(np.trace, [Call(sample("mnb")), Call(sample("bmn"), -1, 1, 2)]),
 ]
