@@ -9,7 +9,7 @@ from tape.gradients.registry import Gradients, built_in
 from tape.ops.activations import CUBIC, LINEAR, gelu_gate
 from tape.ops.casts import astype, widened
 from tape.ops.elementwise import chain, exp, sigmoid, where
-from tape.ops.normalization import standardized, widened
+from tape.ops.normalization import standardized
 from tape.ops.softmax import counted_rows, one_hot, softmax
 
 

@@ -21,9 +21,9 @@ from tape.eager.spec import inexact
 from tape.eager.tensor import Tensor, Variable, operand
 from tape.graph.floats import WEAKEN, TracedFloat
 from tape.graph.function import function
-from tape.ops.casts import astype
+from tape.ops.casts import astype, widened
 from tape.ops.elementwise import maximum, sqrt
-from tape.ops.normalization import squared, sum_of_squares, widened
+from tape.ops.normalization import squared, sum_of_squares
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_by_global_norm"]
 

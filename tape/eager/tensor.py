@@ -128,7 +128,7 @@ class Tensor:
     def __copy__(self) -> Tensor:
         return snapshot(self)
 
-    def __deepcopy__(self, memo: object) -> Tensor:
+    def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:

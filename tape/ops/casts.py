@@ -96,7 +96,7 @@ def astype(
 
 
 def widened(x: Tensor) -> Tensor:
-    """The values as floats in which a long sum or a count fits, as it does not in float16."""
+    """In floats of at least 32 bits, since sums, counts and squares soon overflow float16."""
     return astype(x, np.promote_types(inexact(x.dtype), np.float32), copy=False)
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tape.eager.errors import ArgumentError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.families import Composite
@@ -22,13 +20,8 @@ from tape.eager.spec import (
 from tape.eager.tensor import Tensor, TensorLike, Variable, operand
 from tape.kernels.layout import Layout, Shape
 from tape.ops.activations import real_result
-from tape.ops.casts import astype, conj, real, stop_gradient
+from tape.ops.casts import astype, conj, real, stop_gradient, widened
 from tape.ops.elementwise import sqrt, square
-
-
-def widened(x: Tensor) -> Tensor:
-    """In floats of at least 32 bits, since squares soon leave the range of float16."""
-    return astype(x, np.promote_types(inexact(x.dtype), np.float32), copy=False)
 
 
 def squared(x: Tensor) -> Tensor:
