@@ -34,6 +34,12 @@ def rule_for(record: Record) -> Rule:
 
 def input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
     """For each input, its gradient if it needs one and has one, and otherwise None."""
+    if local.monitor:
+        return local.monitor.run_rule(record, grads, lambda: _input_gradients(record, grads))
+    return _input_gradients(record, grads)
+
+
+def _input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
     keeper, _, _, site = record
     rule = rule_for(record)
     try:

@@ -159,8 +159,7 @@ class _Transposition:
         return outputs
 
     def refuse(self, reason: str) -> NoReturn:
-        name = self.plan.attrs["function"] if self.plan.op.name == "Call" else label(self.record)
-        problem = f"the gradient of {name} is not linear in grad ({reason})"
+        problem = f"the gradient of {label(self.record)} is not linear in grad ({reason})"
         advice = "Use tape.grad, tape.vjp or tape.jacobian."
         raise GradientError(f"{problem}, so it serves reverse mode only", advice, self.record[3])
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from tape.eager.context import local
-from tape.eager.recording import Record, keeper as usual_keeper, new_keeper
+from tape.eager.recording import Cut, Record, keeper as usual_keeper, label, new_keeper
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients
 from tape.gradients.shortcuts import ZERO, compile_rule
@@ -43,10 +43,16 @@ def upstream(records: Sequence[Record], targets: Iterable[int]) -> tuple[list[Re
     return result[::-1], reached
 
 
-def backward(records: list[Record], pending: Pending, sources: Collection[int]) -> Pending:
+def backward(
+    records: list[Record],
+    pending: Pending,
+    sources: Collection[int],
+    withheld: list[Cut] | None = None,
+) -> Pending:
     """Carries the gradients in `pending` back to the sources, and returns those that arrive.
 
     It empties `records` as it goes, so that each value is freed once its last reader has run.
+    It adds to `withheld` each input for which a rule returns None.
     """
     scope = local.scope
     unobserved = scope.plain and not scope.tapes
@@ -55,7 +61,7 @@ def backward(records: list[Record], pending: Pending, sources: Collection[int]) 
         record = records.pop()
         keeper, ids, values, _ = record
         if keeper.continues != (True,):
-            _uncommon_step(record, pending, sources, found)
+            _uncommon_step(record, pending, sources, found, withheld)
             continue
         grad = pending.pop(ids[-1], None)
         if grad is None:
@@ -65,7 +71,7 @@ def backward(records: list[Record], pending: Pending, sources: Collection[int]) 
         if ids[-1] in sources:
             found[ids[-1]] = grad
         if not unobserved:
-            _step(record, [grad], pending)
+            _step(record, [grad], pending, withheld)
             continue
 
         first, last = ids[keeper.first], ids[keeper.last]
@@ -76,7 +82,7 @@ def backward(records: list[Record], pending: Pending, sources: Collection[int]) 
         except KeyError:
             shortcut = keeper.shortcuts[key] = compile_rule(record, *key)
         if shortcut is None:
-            _step(record, [grad], pending)
+            _step(record, [grad], pending, withheld)
             continue
         run, layouts, others = shortcut
         results = run(grad._data, a._data, b._data, *values)
@@ -92,19 +98,28 @@ def backward(records: list[Record], pending: Pending, sources: Collection[int]) 
     return found
 
 
-def _step(record: Record, grads: Sequence[Tensor], pending: Pending) -> None:
+def _step(
+    record: Record, grads: Sequence[Tensor], pending: Pending, withheld: list[Cut] | None
+) -> None:
     keeper, ids, _, site = record
     origin, local.origin = local.origin, site  # the rule's ops and errors belong to that line
     try:
-        for id, x, part in zip(ids, keeper.plan.inputs, input_gradients(record, grads)):
+        parts = input_gradients(record, grads)
+        for id, x, tracked, part in zip(ids, keeper.plan.inputs, keeper.tracked, parts):
             if part is not None:
                 accumulate(pending, id, x, part)
+            elif tracked and withheld is not None:
+                withheld.append(Cut(id, f"the rule of {label(record)}", site, ids[-1]))
     finally:
         local.origin = origin
 
 
 def _uncommon_step(
-    record: Record, pending: Pending, sources: Collection[int], found: Pending
+    record: Record,
+    pending: Pending,
+    sources: Collection[int],
+    found: Pending,
+    withheld: list[Cut] | None,
 ) -> None:
     """For an op that stops gradients, or has several outputs, of which unused ones get zeros."""
     keeper, ids, _, _ = record
@@ -114,4 +129,4 @@ def _uncommon_step(
     if arrived and True in keeper.continues:
         layouts = zip(outputs, keeper.plan.outputs)
         grads = [arrived[id] if id in arrived else zeros(x.shape, x.dtype) for id, x in layouts]
-        _step(record, grads, pending)
+        _step(record, grads, pending, withheld)

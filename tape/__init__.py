@@ -13,6 +13,7 @@ from tape import (
     special as special,
     testing as testing,
 )
+from tape.autodiff.anomalies import detect_anomaly as detect_anomaly
 from tape.autodiff.checkpoints import checkpoint as checkpoint
 from tape.autodiff.forward import hvp as hvp, jvp as jvp
 from tape.autodiff.gradient_tape import GradientTape as GradientTape

@@ -80,6 +80,7 @@ def cotangents(root: str, targets: Any, weights: Any) -> Pending:
     seeds: Pending = {}
     for x, weight in zip(tensors, given):
         if x.dtype.kind in "fc":
+            announce(x, "the result")
             accumulate(seeds, x._id, x._layout, seed(x) if weight is None else weight)
     return seeds
 
@@ -91,7 +92,15 @@ def seed(target: Tensor) -> Tensor:
 def gradient_or_zeros(found: Pending, source: Tensor) -> Tensor:
     """A handle of its own, since two sources may be sent the same gradient."""
     grad = found.get(source._id)
-    return zeros(source.shape, source.dtype) if grad is None else snapshot(densify(grad))
+    grad = zeros(source.shape, source.dtype) if grad is None else snapshot(densify(grad))
+    return announce(grad, "a gradient")
+
+
+def announce(x: Tensor, role: str) -> Tensor:
+    """Tells `detect_anomaly` of a value that is differentiated, or is a derivative."""
+    if local.monitor:
+        local.monitor.arrive(x, role, differentiated=True)
+    return x
 
 
 def is_outermost() -> bool:

@@ -5,13 +5,14 @@ import weakref
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, Self
 
-from tape.autodiff import causes, sweeps
+from tape.autodiff import causes, overview, sweeps
 from tape.autodiff.arguments import cotangents, gradient_or_zeros, require_differentiable
 from tape.eager import trees
 from tape.eager.context import entered, local
 from tape.eager.errors import ArgumentError, DTypeError, GradientError, ShapeError
-from tape.eager.recording import ForwardOp, Record, Recorder
-from tape.eager.tensor import Tensor, snapshot, wrap
+from tape.eager.location import current_site
+from tape.eager.recording import Cut, ForwardOp, Record, Recorder
+from tape.eager.tensor import Tensor, next_id, snapshot, wrap
 from tape.gradients.invoke import rule_for
 from tape.gradients.walk import backward, downstream, upstream
 
@@ -29,16 +30,21 @@ class GradientTape:
         self._recorder = Recorder(watch_variables)
         self._used_up = self._in_block = False
         self._watched: dict[int, tuple[Any, int]] = {}  # each handle, and the id that it had
+        self._events: list[causes.Event] = []
+        self._history: causes.History | None = None  # of a used-up tape that missed a source
+        self._withheld: dict[int, str] = {}  # why rules sent no gradient to some sources
 
     def __enter__(self) -> Self:
         if self._in_block:
             raise GradientError("this tape is already recording", "Make another to nest.")
         self._in_block = True
+        self._note("opened")
         self._start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._in_block = False
+        self._note("closed")
         self._stop()
 
     @property
@@ -52,22 +58,29 @@ class GradientTape:
         self._recorder.tracked.update(x._id for x in leaves)
         for x in leaves:
             self._watched[id(x)] = weakref.ref(x), x._id
+            self._note("watched", x._id)
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Pauses this tape, and no other, in a block."""
         was_recording = self._recorder in local.scope.tapes
+        if was_recording:
+            self._note("paused")
         self._stop()
         try:
             yield
         finally:
             if was_recording:
+                self._note("resumed")
                 self._start()
 
     def reset(self) -> None:
         """Forgets all that was recorded and watched, so that the tape can be used again."""
         self._recorder.clear()
         self._watched.clear()
+        self._events, self._history, self._withheld = [], None, {}
+        if self._in_block:
+            self._note("opened")
         self._recorder.watch_variables, self._used_up = self._watch_variables, False
 
     def gradient(
@@ -85,12 +98,15 @@ class GradientTape:
         leaves, structure = self._accept(sources, unconnected)
         with self._answering():
             seeds = cotangents("output_gradients", target, output_gradients)
-            records, _ = self._take_records(seeds, leaves, structure, unconnected)
-            found = backward(records, seeds, {x._id for x in leaves})
+            records, reached = self._take_records(target, seeds, leaves, structure, unconnected)
+            wanted, withheld = {x._id for x in leaves}, list[Cut]()
+            found = backward(records, seeds, wanted, withheld)
+            lost = (wanted & reached).difference(found)
+            self._withheld = {id: causes.withheld(withheld, id) for id in lost}
 
             for index, x in enumerate(leaves):
                 if x._id not in found and unconnected == "raise":
-                    reason = "a gradient rule on the path returned None for it"
+                    reason = self._withheld[x._id]
                     raise causes.unconnected_error(_name(x, structure, index), reason)
             return structure.unflatten(
                 gradient_or_zeros(found, x) if x._id in found or unconnected == "zero" else None
@@ -106,7 +122,7 @@ class GradientTape:
         with self._answering():
             targets, outer = sweeps.as_targets("target", target, leaves)
             ids = {x._id for x in targets}
-            records, reached = self._take_records(ids, leaves, structure, unconnected)
+            records, reached = self._take_records(target, ids, leaves, structure, unconnected)
             shown = [x._id in reached or unconnected == "zero" for x in leaves]
             return outer.unflatten(
                 structure.unflatten(block if show else None for block, show in zip(row, shown))
@@ -129,9 +145,42 @@ class GradientTape:
             if not y.ndim or y.shape[:1] != x.shape[:1]:
                 problem = "batch_jacobian needs a target and a source with the same first axis"
                 raise ShapeError(f"{problem}, not {y.shape} and {x.shape}")
-            records, reached = self._take_records({y._id}, leaves, structure, unconnected)
+            records, reached = self._take_records(y, {y._id}, leaves, structure, unconnected)
             shown = x._id in reached or unconnected == "zero"
             return sweeps.batch_block(records, y, x) if shown else None
+
+    def explain(self, target: Any, source: Any) -> str:
+        """Says whether `target` depends on `source`, and if not, why and at which line.
+
+        Several sources get a line each. Ask before `gradient`, or after one that missed a source.
+        """
+        leaves, structure = trees.flatten(source)
+        lines, history = [], self._recall()
+        for index, x in enumerate(leaves):
+            name = _name(x, structure, index)
+            x = self._as_watched(x) if isinstance(x, Tensor) else x
+            if isinstance(x, Tensor) and x._id in self._withheld:
+                lines.append(f"the target does not depend on {name}: {self._withheld[x._id]}")
+            elif self._used_up and not self._history:
+                advice = "Ask before calling gradient, or make it with persistent=True."
+                raise GradientError("this tape has given its gradient and freed its ops", advice)
+            else:
+                lines.append(history.explain(trees.flatten(target)[0], x, name))
+        return "\n".join(lines)
+
+    def to_dot(self) -> str:
+        """The recorded ops as a graph in Graphviz's DOT language."""
+        return overview.to_dot(self._recorder.records)
+
+    def summary(self) -> str:
+        """A table of the recorded ops, by line, and of the bytes that they keep alive."""
+        return overview.summary(self._recorder.records)
+
+    def _recall(self) -> causes.History:
+        return self._history or causes.History(self._recorder, self._events)
+
+    def _note(self, kind: str, id: int = 0) -> None:
+        self._events.append(causes.Event(kind, next_id(), current_site(), id))
 
     def _accept(self, sources: Any, unconnected: str) -> tuple[list[Tensor], trees.Structure]:
         if unconnected not in ("raise", "zero", "none"):
@@ -151,7 +200,8 @@ class GradientTape:
 
     def _take_records(
         self,
-        targets: Collection[int],
+        target: Any,
+        ids: Collection[int],
         sources: list[Tensor],
         structure: trees.Structure,
         unconnected: str,
@@ -162,14 +212,16 @@ class GradientTape:
         """
         recorder = self._recorder
         records, _ = downstream(recorder.records, [x._id for x in sources])
-        records, reached = upstream(records, targets)
+        records, reached = upstream(records, ids)
         for record in records:
             rule_for(record)
         for index, x in enumerate(sources):
             if x._id not in reached and unconnected == "raise":
-                reason = causes.cause(recorder, targets, x)
+                reason = self._recall().cause(trees.flatten(target)[0], x)
                 raise causes.unconnected_error(_name(x, structure, index), reason)
         if not self._persistent:
+            if any(x._id not in reached for x in sources):
+                self._history = self._recall()
             recorder.clear()
             recorder.watch_variables, self._used_up = False, True
         return records, reached
@@ -200,7 +252,7 @@ def _sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
     return leaves, structure
 
 
-def _name(source: Tensor, structure: trees.Structure, index: int) -> str:
-    if name := getattr(source, "name", None):
+def _name(source: Any, structure: trees.Structure, index: int) -> str:
+    if isinstance(source, Tensor) and (name := getattr(source, "name", None)):
         return repr(name)
     return "the source" if structure.is_leaf() else trees.leaf_name("sources", structure, index)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tape.autodiff import causes
 from tape.autodiff.arguments import (
+    announce,
     as_sources,
     cotangents,
     gradient_or_zeros,
@@ -134,7 +135,7 @@ def _differentiated(
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         recording = Recording(f, args, kwargs, argnums, has_aux)
-        value = _scalar(recording.result)
+        value = announce(_scalar(recording.result), "the result")
         results = report(value, recording.aux, recording.pull_back({value._id: seed(value)}, False))
         return to_numpy(results) if wants_numpy((args, kwargs)) else results
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 if TYPE_CHECKING:
     from tape.eager.definition import Plan
     from tape.eager.location import Site
-    from tape.eager.recording import Recorder
+    from tape.eager.recording import Record, Recorder
     from tape.eager.tensor import Tensor
     from tape.kernels.layout import Array
 
@@ -48,6 +48,21 @@ class Tracer(Interpreter, Protocol):
 
     def abandon(self, reason: str) -> NoReturn:
         """Gives the trace up. The function then runs eagerly."""
+
+
+class Monitor(Protocol):
+    """Looks at values as they are computed. It sees ops only where `Scope.rules` is set."""
+
+    def observe(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Is told of an op that has run."""
+
+    def run_rule(
+        self, record: Record, grads: Sequence[Tensor], run: Callable[[], list[Any]]
+    ) -> list[Any]:
+        """What `run()`, which calls the record's rule, gives."""
+
+    def arrive(self, tensor: Tensor, role: str, differentiated: bool = False) -> None:
+        """Is told of a value that is read or kept, or else is a target or a gradient."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -98,6 +113,7 @@ ROOT = Scope()
 
 class _Local(threading.local):
     scope = ROOT
+    monitor: Monitor | None = None
     origin: Site | None = None  # the forward line that ops stand for, while a rule or graph runs
 
 
@@ -112,3 +128,13 @@ def entered(scope: Scope) -> Iterator[None]:
         yield
     finally:
         local.scope = previous
+
+
+@contextlib.contextmanager
+def monitored(monitor: Monitor | None) -> Iterator[None]:
+    """Runs a block under another monitor, or under none."""
+    previous, local.monitor = local.monitor, monitor
+    try:
+        yield
+    finally:
+        local.monitor = previous

@@ -1,13 +1,15 @@
 """The errors. Each is a `TapeError`, and also the built-in that NumPy users would catch."""
 
+from typing import Any
+
 import numpy as np
 
 from tape.eager.location import Location, Site, current_site, locate
 
 __all__ = [
-    "ArgumentError", "AxisError", "CheckpointError", "ConversionError", "DTypeError",
-    "GradientError", "IndexingError", "MissingExtraError", "RegistryError", "ShapeError",
-    "TapeError", "TraceError", "UnconnectedError",
+    "AnomalyError", "ArgumentError", "AxisError", "CheckpointError", "ConversionError",
+    "DTypeError", "GradientError", "IndexingError", "MissingExtraError", "RegistryError",
+    "ShapeError", "TapeError", "TraceError", "UnconnectedError",
 ]  # fmt: skip
 
 
@@ -65,6 +67,13 @@ class TraceError(TapeError, RuntimeError):
 
 class MissingExtraError(TapeError, ImportError):
     """A function needs a library that is optional, and is not installed."""
+
+
+class AnomalyError(TapeError, FloatingPointError):
+    """`detect_anomaly` found a NaN or an infinity. `op_name` made it, from the arrays `inputs`."""
+
+    op_name: str
+    inputs: tuple[Any, ...]
 
 
 class UnconnectedError(GradientError, ValueError):

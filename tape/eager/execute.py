@@ -57,6 +57,8 @@ def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tens
     else:
         results = plan.run(*map(_data, inputs))
         outputs = [*map(from_array, results if isinstance(results, tuple) else (results,))]
+    if scope.rules is not None and local.monitor:
+        local.monitor.observe(plan, inputs, outputs)
     if scope.tapes:
         _record(scope, plan, inputs, outputs)
     return outputs

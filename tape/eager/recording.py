@@ -13,7 +13,7 @@ import numpy as np
 from tape.eager.definition import Attrs, Plan, Reads
 from tape.eager.errors import GradientError
 from tape.eager.location import Location, Site, current_site, locate
-from tape.eager.tensor import Foreign, Tensor, Variable, wrap
+from tape.eager.tensor import Foreign, Tensor, Variable, next_id, wrap
 from tape.kernels import buffers
 from tape.kernels.layout import Kind, Layout, contiguous, layout
 
@@ -47,6 +47,9 @@ class Cut(NamedTuple):
     id: int
     how: str
     site: Site
+    time: int  # on the clock of ids
+    heirs: tuple[int, ...] = ()  # the values known to come from it
+    is_op: bool = False  # whether it stands for an op that stops gradients on purpose
 
 
 class Recorder:
@@ -68,19 +71,23 @@ class Recorder:
             return tensor._layout.dtype.kind in "fc"
         return tensor._id in self.tracked
 
-    def note_cut(self, tensor: Tensor, how: str) -> None:
+    def note_cut(self, tensor: Tensor, how: str, heirs: tuple[int, ...] = ()) -> None:
         if self.tracks(tensor):
-            self.cuts.append(Cut(tensor._id, how, current_site()))
+            self.cuts.append(Cut(tensor._id, how, current_site(), next_id(), heirs))
 
     def note_assignment(self, variable: Variable, value: Tensor) -> None:
         """Called before a variable changes."""
-        self.note_cut(value, "assignment to a variable")
+        self.note_cut(value, "assignment to a variable", heirs=(variable._id,))
 
 
 def label(record: Record) -> str:
-    """The name by which the user knows an op: a function that brings its own rule has its own."""
-    plan = record[0].plan
-    return str(plan.attrs["rule"]) if plan.op.name == "CustomGradient" else plan.op.name
+    return plan_label(record[0].plan)
+
+
+def plan_label(plan: Plan) -> str:
+    """The name by which the user knows an op. One that stands for a function has the function's."""
+    attr = {"CustomGradient": "rule", "Call": "function"}.get(plan.op.name, "")
+    return str(plan.attrs.get(attr, plan.op.name))
 
 
 def keeper(plan: Plan, tracked: Flags) -> Keeper:

@@ -154,6 +154,8 @@ class Tensor:
             scope.on_exit(self)
         for tape in scope.all_tapes():
             tape.note_cut(self, how)
+        if local.monitor:
+            local.monitor.arrive(self, "the result")
         return self._read()
 
     def _convert(self, into: str, advice: str) -> Array:
@@ -163,6 +165,8 @@ class Tensor:
         if any(tape.tracks(self) and tape not in excused for tape in scope.all_tapes()):
             problem = f"a tensor that a tape is recording would lose its gradient as {into}"
             raise ConversionError(problem, advice + " to leave the tape on purpose.")
+        if local.monitor:
+            local.monitor.arrive(self, "the result")
         return self._read()
 
     _asarray: ClassVar[_Method]  # `tape.asarray`
@@ -277,11 +281,11 @@ class Variable(Tensor):
         initial = Tensor._asarray(value, dtype=dtype)
         if tracer := local.scope.tracer:
             tracer.spoil()  # a replay would not make another variable
-        for tape in local.scope.tapes:
-            tape.note_cut(initial, "assignment to a variable")
         self._take(from_array(np.asarray(initial._read(), order="C")))
         self._id, self.name = -self._id, name
         VARIABLES[self._id] = self
+        for tape in local.scope.tapes:
+            tape.note_cut(initial, "assignment to a variable", heirs=(self._id,))
 
     def __copy__(self) -> Variable:
         return Variable(self, name=self.name)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tape.autodiff.reverse import vjp
+from tape.eager.context import local
 from tape.eager.definition import Attrs, Layouts, OpDef, Plan
 from tape.eager.execute import apply_all
-from tape.eager.recording import ForwardOp
+from tape.eager.recording import Cut, ForwardOp
 from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Tensor, wrap
+from tape.eager.tensor import Tensor, next_id, wrap
 from tape.gradients.registry import BUILT_IN, Gradients
-from tape.graph.nodes import Graph
+from tape.graph.nodes import Graph, Node, Value
 from tape.graph.path import Path
 from tape.kernels.layout import Layout
 
@@ -23,6 +24,7 @@ class Differentiable:
         graph = path.graph
         self.results = Graph(graph.inputs, graph.nodes, graph.outputs[: path.result_count])
         self.connected = _connected(self.results)
+        self.stops = _stops(self.results)
         self.pull_back = compile(self._pull_back)
 
     def __repr__(self) -> str:
@@ -47,6 +49,16 @@ def _connected(graph: Graph) -> list[bool]:
         ):
             reached.update(node.inputs)
     return [x in reached for x in graph.inputs]
+
+
+def _stops(graph: Graph) -> list[Node | None]:
+    """For each input, the first op on some way to the outputs through which no gradient passes."""
+    ways: dict[Value, Node | None] = dict.fromkeys(graph.outputs)
+    for node in reversed(graph.nodes):
+        for x in filter(ways.__contains__, node.outputs):
+            passes = node.op.differentiable and x.layout.dtype.kind in "fc"
+            ways.update(dict.fromkeys(node.inputs, ways[x] if passes else node))
+    return [*map(ways.get, graph.inputs)]
 
 
 class _Call(OpDef):
@@ -78,7 +90,15 @@ def record(function: Differentiable, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Computes and commits, as one op on the tapes."""
     pairs = zip(inputs, function.connected)
     visible = [x if connected else wrap(x._data, x._layout) for x, connected in pairs]
+    time = next_id()
     with function.path.lock:
         outputs = [*apply_all(CALL, visible, {"function": function})]
         function.path.commit(inputs, outputs)
+    for x, connected, stop in zip(inputs, function.connected, function.stops):
+        if stop and not connected:  # so that tapes can explain the missing gradient
+            heirs = tuple([y._id for y in outputs])
+            cut = Cut(x._id, f"{stop.op.name} in {function}", stop.site, time, heirs, is_op=True)
+            for tape in local.scope.tapes:
+                if tape.tracks(x):
+                    tape.cuts.append(cut)
     return outputs

@@ -58,6 +58,8 @@ def _update(
             ):
                 raise DTypeError(f"a variable of {variable.dtype} cannot hold {new.dtype} values")
             new = apply(ASTYPE, broadcast_to(new, variable.shape), dtype=variable.dtype)
+    if local.monitor:
+        local.monitor.arrive(new, "a variable")
     if not (scope.tracer and scope.tracer.assign(variable, new)):
         if isinstance(new._data, Foreign):
             new._data.refuse()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.eager.context import Scope, entered, local
+from tape.eager.context import Scope, entered, local, monitored
 from tape.eager.definition import Plan
 from tape.eager.execute import apply_all
 from tape.eager.recording import Recorder
@@ -45,7 +45,7 @@ class Bench(Recorder):
         """One evaluation, hidden from the caller's tapes."""
         rules = (self._rules or {}) if keep_values else self._rules
         try:
-            with entered(Scope((self,)).inside(self).replace(rules=rules)):
+            with entered(Scope((self,)).inside(self).replace(rules=rules)), monitored(None):
                 yield
         finally:
             for variable, saved in self._saved.items():

@@ -10,7 +10,7 @@ from tape.kernels.layout import Array
 from tape.testing.differences import SAFETY, Slope, random_factors, scales, typical
 from tape.testing.subjects import Subject
 
-_MAX_GROUPS = 4  # of inputs that move apart from the others, so that a large one hides no small one
+_BAND = 32.0  # how many times as much as another an input may matter, and still move with it
 
 
 class Verdict(enum.IntEnum):
@@ -26,19 +26,20 @@ class Finding(NamedTuple):
     verdict: Verdict
     direction: Array = np.empty(0)
     weights: Array = np.empty(0)
+    forward: bool = False  # whether it is about forward mode
 
 
 def compare(subject: Subject, rng: np.random.Generator, noise: float = 0.0) -> Finding:
     """The worst finding among the inputs. `noise` is a rounding error known to be in the values."""
     worst = Finding(Verdict.RIGHT)
-    point, spans = subject.inputs.vector, subject.inputs.spans
+    point = subject.inputs.vector
     if not point.size or not subject.outputs.vector.size:
         return worst
-    for group in range(min(len(spans), _MAX_GROUPS)):
+    for spans in _groups(subject, rng):
         findings = []
         for relative in (True, False):
             direction = np.zeros_like(point)
-            for span in spans[group::_MAX_GROUPS]:
+            for span in spans:
                 direction[span] = scales(point[span], relative)
             # Rounding blurs a derivative over the distance to zero, which may be far below 1.
             blur = noise and noise * min((direction / scales(point, True)).max(), 1e8)
@@ -50,6 +51,22 @@ def compare(subject: Subject, rng: np.random.Generator, noise: float = 0.0) -> F
     return worst
 
 
+def _groups(subject: Subject, rng: np.random.Generator) -> list[list[slice]]:
+    """The inputs, in groups that matter about equally, so that a large one hides no small one."""
+    spans = [span for span in subject.inputs.spans if span.stop > span.start]
+    if len(spans) == 1:
+        return [spans]
+    effects = subject.pull_back(random_factors(rng, subject.outputs.vector.size))
+    effects = np.nan_to_num(effects * scales(subject.inputs.vector, relative=False))
+    groups: dict[float, list[slice]] = {}
+    least = -1.0
+    for span in sorted(spans, key=lambda span: _norm(effects[span])):
+        if (effect := _norm(effects[span])) > _BAND * least:
+            least = effect
+        groups.setdefault(least, []).append(span)
+    return [*groups.values()]
+
+
 def _gravity(finding: Finding) -> int:
     return finding.verdict
 
@@ -57,9 +74,8 @@ def _gravity(finding: Finding) -> int:
 def _along(subject: Subject, direction: Array, rng: np.random.Generator, noise: float) -> Finding:
     line, tolerance = subject.line(direction, noise), subject.bench.tolerance
     factors, reach = random_factors(rng, line.centre.size), abs(direction).max()
-    settled = ~np.isfinite(line.centre)
-    if not reach:
-        return Finding(Verdict.RIGHT)
+    settled, certain = ~np.isfinite(line.centre), ~np.isfinite(line.centre)
+    disputed = False
 
     def weigh(slope: Slope) -> tuple[Array, Array]:
         """Each output's error, and a weight that lets it count as far as it can be trusted."""
@@ -81,12 +97,18 @@ def _along(subject: Subject, direction: Array, rng: np.random.Generator, noise: 
         return bool(np.isfinite(gap) and gap <= allowed)
 
     def settles(slope: Slope) -> bool:
-        """Whether every output has now agreed at some step that measured it well."""
+        """Whether every output has now agreed at some step that measured it well: beside the
+        typical output or, once any step has disagreed, beside itself."""
+        nonlocal disputed
         flat = (slope.value == 0) & (slope.error <= tolerance * reach)
         sharp = slope.is_within(tolerance) | flat
-        if (sharp & ~settled).any() and agrees(slope):
-            settled[sharp] = True
-        return bool(settled.all())
+        exact = (slope.error <= tolerance * abs(slope.value)) | flat
+        if (sharp & ~settled | exact & ~certain).any():
+            if agrees(slope):
+                settled[sharp] = certain[exact] = True
+            else:
+                disputed = True
+        return bool((certain if disputed else settled).all())
 
     if settles(line.usual()):
         return Finding(Verdict.RIGHT)
@@ -96,6 +118,23 @@ def _along(subject: Subject, direction: Array, rng: np.random.Generator, noise: 
     if not agrees(best := line.best()) and not agrees(line.best(noisy=False)):
         return Finding(Verdict.WRONG, direction, weigh(best)[1])
     return Finding(Verdict.KINK if (best.is_rough(tolerance) & ~settled).any() else Verdict.UNSURE)
+
+
+def compare_modes(subject: Subject, rng: np.random.Generator, noise: float = 0.0) -> Finding:
+    """Forward mode against reverse mode: weighted, the one must sum to the same as the other."""
+    point, values = subject.inputs.vector, subject.outputs.vector
+    if not point.size or not values.size:
+        return Finding(Verdict.RIGHT)
+    direction = scales(point, relative=False) * random_factors(rng, point.size)
+    weights = np.where(np.isfinite(values), random_factors(rng, values.size), 0.0)
+    pushed = np.where(weights != 0, subject.push_forward(direction) * weights, 0.0)
+    pulled = subject.pull_back(weights) * direction
+    if not np.isfinite(pulled).all():
+        return Finding(Verdict.UNSURE)
+    allowed = subject.bench.tolerance * max(_norm(pulled), _norm(pushed))
+    allowed += 1000 * (noise + subject.bench.eps * _norm(np.where(weights != 0, values, 0.0)))
+    agree = np.isfinite(pushed).all() and abs(pushed.sum() - pulled.sum()) <= allowed
+    return Finding(Verdict.RIGHT if agree else Verdict.WRONG, direction, weights, forward=True)
 
 
 def _norm(x: Array) -> float:

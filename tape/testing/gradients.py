@@ -1,5 +1,6 @@
 """`check_gradients` and `numerical_gradient`."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tape.eager import trees
-from tape.eager.errors import ArgumentError
+from tape.eager.errors import ArgumentError, GradientError
 from tape.eager.tensor import Variable
 from tape.testing.bench import Bench
 from tape.testing.differences import scales
-from tape.testing.search import GradientCheckError, Search
+from tape.testing.errors import GradientCheckError
+from tape.testing.search import Search
 from tape.testing.subjects import Subject, captured_variables, is_float, of_call
 
 
@@ -24,11 +26,12 @@ class Report:
     tolerance: float  # relative
     evaluations: int
     kinks: tuple[str, ...]  # the ops that are not smooth at their inputs, with their lines
+    forward_mode: bool  # whether it was checked throughout; some rules serve reverse mode only
 
 
 def check_gradients(f: Callable[..., Any], *args: Any, order: int = 1, seed: int = 0) -> Report:
     """Raises `GradientCheckError` unless the derivatives of `f(*args)`, up to `order`, agree with
-    finite differences. The error names the op whose rule is wrong.
+    finite differences, in reverse and in forward mode. The error names the op whose rule is wrong.
 
     It checks the floats among the arguments, which may be nested, and the variables that `f` uses.
     """
@@ -45,7 +48,9 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int = 1, seed: int
             f"to a relative tolerance of {bench.tolerance:g}",
             stacklevel=2,
         )
-    return Report(bench.precision, bench.tolerance, bench.evaluations, tuple(search.kinks))
+    return Report(
+        bench.precision, bench.tolerance, bench.evaluations, (*search.kinks,), search.forward_mode
+    )
 
 
 def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
@@ -97,18 +102,22 @@ def _prepare(f: Callable[..., Any], args: Sequence[Any], differentiate: bool) ->
         advice = "Pass floats, and write 1.0 for 1."
         raise ArgumentError("the function has no floating-point argument or variable", advice)
 
-    def attempt(promotes: bool) -> Subject:
-        subject = of_call(Bench(promotes), f, args, captured)
-        values = subject.outputs.vector
+    def attempt(promotes: bool, variables: Sequence[Variable]) -> Subject:
+        subject = of_call(Bench(promotes), f, args, variables)
+        weights = np.ones_like(subject.outputs.vector)
         if differentiate:
-            subject.pull_back(np.ones_like(values))
+            subject.pull_back(weights)
         return subject
 
-    try:
-        subject = attempt(promotes=True)
-    except Exception:
-        subject = None
-    subject = subject or attempt(promotes=False)
+    if captured and plain.inputs.names:
+        try:
+            attempt(False, captured)
+        except GradientError:  # some have no gradient, so they must be meant as constants
+            captured = []
+    subject = None
+    with contextlib.suppress(Exception):
+        subject = attempt(True, captured)
+    subject = subject or attempt(False, captured)
     values = subject.outputs.vector
     if not np.array_equal(values, subject.evaluate(subject.inputs.vector), equal_nan=True):
         advice = "Seed its random numbers inside it, and keep its state in variables."

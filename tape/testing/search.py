@@ -5,26 +5,18 @@ from typing import NoReturn
 import numpy as np
 
 from tape.autodiff.arguments import cotangents
-from tape.eager.errors import TapeError
-from tape.eager.location import Site, locate
+from tape.autodiff.causes import describe
+from tape.eager.errors import GradientError
+from tape.eager.location import locate
 from tape.eager.recording import ForwardOp, Record, label
 from tape.gradients.sums import densify
 from tape.gradients.walk import backward, upstream
-from tape.testing.comparison import Finding, Verdict, compare, neighbours
+from tape.testing.comparison import Finding, Verdict, compare, compare_modes, neighbours
+from tape.testing.errors import GradientCheckError
 from tape.testing.subjects import Subject, of_record
-from tape.testing.worst import Mismatch, worst_element
+from tape.testing.worst import worst_element
 
-
-class GradientCheckError(TapeError, AssertionError):
-    """A check failed. `op_name` is the op whose rule is wrong, if one is, and `location` the line
-    that called it. At `index` of the worst input, the rules give `analytic` for a derivative and
-    finite differences give `numerical`."""
-
-    op_name: str | None = None
-    order: int | None = None
-    index: tuple[int, ...] | None = None
-    analytic: float | None = None
-    numerical: float | None = None
+_TRANSPOSED = "Forward mode differentiates the rule, so check the rules of the ops that it calls."
 
 
 class Search:
@@ -33,51 +25,48 @@ class Search:
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
         self.kinks: dict[str, None] = {}
+        self.forward_mode = True  # whether every rule serves it
+        self.order = 1  # of the derivative that is being checked
 
     def check(self, subject: Subject, order: int) -> None:
-        subjects = [subject]
+        subjects = [subject]  # each is the gradient of the one before
         self._check_last(subjects)
-        while len(subjects) < order:
+        while self.order < order:
+            self.order += 1
             subjects.append(subjects[-1].derivative(self.rng))
             self._check_last(subjects)
 
     def _check_last(self, subjects: list[Subject]) -> None:
-        """Each subject is the gradient of the one before."""
         subject = subjects[-1]
         finding = compare(subject, self.rng)
-        if finding.verdict is Verdict.RIGHT:
-            return
-        self._check_ops(subjects)
-        if finding.verdict is Verdict.UNSURE:
-            return
-        if self.kinks or finding.verdict is Verdict.KINK:
-            subject, finding = self._beside(subject, finding)
-            if finding.verdict is not Verdict.WRONG:
-                return
-            self._check_ops([subject], len(subjects))
-        noise = _rounding_error(subject)
-        if compare(subject, self.rng, noise).verdict is Verdict.WRONG:
-            _fail("the gradient is wrong", _suspicion(subject), subject, finding, len(subjects))
+        if finding.verdict is not Verdict.RIGHT:
+            # The last one's ops must be right to first order, those before to second, and so on.
+            for depth, lower in enumerate(reversed(subjects)):
+                self._check_ops(lower, depth)
+            self._judge_whole(subject, finding)
+        self._check_forward(subject, is_sharp=finding.verdict is Verdict.RIGHT)
 
-    def _check_ops(self, subjects: list[Subject], order: int = 0) -> None:
-        """The ops of the last subject must be right to first order, those of the one before it
-        to second order, and so on."""
-        for depth, subject in enumerate(reversed(subjects)):
-            for record in _records(subject):
-                self._check_op(subject, record, depth, order or len(subjects))
-
-    def _check_op(self, whole: Subject, record: Record, depth: int, order: int) -> None:
-        subject = of_record(whole.bench, record)
-        if subject is None:
-            return
-        for _ in range(depth):
-            subject = subject.derivative(self.rng)
-        finding, name, site = compare(subject, self.rng), label(record), record[3]
-        if finding.verdict is Verdict.KINK:
-            self.kinks[f"{name} ({locate(site)})"] = None
+    def _judge_whole(self, subject: Subject, finding: Finding) -> None:
+        """Every rule is right, so a disagreement comes of a kink, of rounding, or of a cut."""
+        if finding.verdict is Verdict.KINK or (self.kinks and finding.verdict is Verdict.WRONG):
             subject, finding = self._beside(subject, finding)
+            if finding.verdict is Verdict.WRONG:
+                self._check_ops(subject, 0)
         if finding.verdict is Verdict.WRONG:
-            _fail(f"the gradient of {name} is wrong", "", subject, finding, order, name, site)
+            finding = compare(subject, self.rng, _rounding_error(subject))
+        if finding.verdict is Verdict.WRONG:
+            self._fail(subject, finding, advice=_suspicion(subject))
+
+    def _check_ops(self, whole: Subject, depth: int) -> None:
+        for record, subject in _ops(whole):
+            for _ in range(depth):
+                subject = subject.derivative(self.rng)
+            finding = compare(subject, self.rng)
+            if finding.verdict is Verdict.KINK:
+                self.kinks[f"{label(record)} ({locate(record[3])})"] = None
+                subject, finding = self._beside(subject, finding)
+            if finding.verdict is Verdict.WRONG:
+                self._fail(subject, finding, record)
 
     def _beside(self, subject: Subject, finding: Finding) -> tuple[Subject, Finding]:
         """At a kink any of several gradients will do, so the rules are judged next to it."""
@@ -85,12 +74,51 @@ class Search:
             return neighbour, compare(neighbour, self.rng)
         return subject, finding
 
+    def _check_forward(self, whole: Subject, is_sharp: bool) -> None:
+        """Reverse mode is right by now, and forward mode must agree with it. They may differ at a
+        singular point or by rounding, so only where differences are sharp does that count."""
+        finding = self._compare_modes(whole)
+        if finding.verdict is Verdict.WRONG or not self.forward_mode:
+            for record, subject in _ops(whole):
+                own = self._compare_modes(subject)
+                if own.verdict is Verdict.WRONG and not compare(subject, self.rng).verdict:
+                    self._fail(subject, own, record, _TRANSPOSED)
+        if finding.verdict is Verdict.WRONG and is_sharp:
+            finding = compare_modes(whole, self.rng, _rounding_error(whole))
+            if finding.verdict is Verdict.WRONG:
+                self._fail(whole, finding)
 
-def _records(subject: Subject) -> list[Record]:
-    """The records between the inputs and the outputs, with every value."""
-    with subject.bench.running(keep_values=True):
-        recorder, outputs = subject.record()
-    return upstream(recorder.records, [x._id for x in outputs])[0]
+    def _compare_modes(self, subject: Subject) -> Finding:
+        try:
+            return compare_modes(subject, self.rng)
+        except GradientError:
+            self.forward_mode = False
+            return Finding(Verdict.UNSURE)
+
+    def _fail(
+        self, subject: Subject, finding: Finding, record: Record | None = None, advice: str = ""
+    ) -> NoReturn:
+        worst, bench = worst_element(subject, finding), subject.bench
+        problem = f"the gradient of {label(record)} is wrong" if record else "the gradient is wrong"
+        problem += f" at order {self.order}" if self.order > 1 else ""
+        problem += " in forward mode" if finding.forward else ""
+        detail = (
+            f"The derivative of {worst.output} by {worst.input} comes out as {worst.analytic:.8g}, "
+            f"but finite differences give {worst.numerical:.8g} "
+            f"(in {bench.precision}, to a tolerance of {bench.tolerance:g}). {advice}"
+        )
+        error = GradientCheckError(problem, detail.strip(), record[3] if record else None)
+        error.op_name, error.order = label(record) if record else None, self.order
+        error.index, error.analytic, error.numerical = worst.input.position, *worst[2:]
+        raise error
+
+
+def _ops(whole: Subject) -> list[tuple[Record, Subject]]:
+    """The records between the inputs and the outputs, each as a subject of its own."""
+    with whole.bench.running(keep_values=True):
+        recorder, outputs = whole.record()
+    records, _ = upstream(recorder.records, [x._id for x in outputs])
+    return [(record, op) for record in records if (op := of_record(whole.bench, record))]
 
 
 def _rounding_error(subject: Subject) -> float:
@@ -107,38 +135,13 @@ def _suspicion(subject: Subject) -> str:
     """What else makes a gradient differ, when each rule is right."""
     with subject.bench.running():
         recorder, _ = subject.record()
-    stops = [(cut.how, cut.site) for cut in recorder.cuts] + [
-        (label(record), record[3])
+    stops = [*map(describe, recorder.cuts)] + [
+        f"{label(record)} ({locate(record[3])})"
         for record in recorder.records
         if any(x.dtype.kind in "fc" for x in record[0].plan.outputs)
         and True not in record[0].continues
     ]
     if not stops:
-        return "Each rule is right by itself. Look for a branch on an exact value, or a NaN."
-    places = ", ".join(dict.fromkeys(f"{how} ({locate(site)})" for how, site in stops))
+        return "Each rule is right by itself. Look for a branch on an exact value, or for a NaN."
+    places = ", ".join(dict.fromkeys(stops))
     return f"Each rule is right by itself, but no gradient flows through {places}."
-
-
-def _fail(
-    problem: str,
-    advice: str,
-    subject: Subject,
-    finding: Finding,
-    order: int,
-    name: str | None = None,
-    site: Site | None = None,
-) -> NoReturn:
-    worst, bench = worst_element(subject, finding), subject.bench
-    problem += f" at order {order}" if order > 1 else ""
-    detail = f"{_describe(worst)} (in {bench.precision}, to a tolerance of {bench.tolerance:g})."
-    error = GradientCheckError(problem, f"{detail} {advice}".strip(), site)
-    error.op_name, error.order, error.index = name, order, worst.input.position
-    error.analytic, error.numerical = worst.analytic, worst.numerical
-    raise error
-
-
-def _describe(worst: Mismatch) -> str:
-    return (
-        f"The derivative of {worst.output} by {worst.input} comes out as {worst.analytic:.8g}, "
-        f"but finite differences give {worst.numerical:.8g}"
-    )

@@ -19,6 +19,7 @@ from tape.eager.execute import apply_all
 from tape.eager.recording import ForwardOp, Record, Recorder
 from tape.eager.tensor import VARIABLES, Tensor, Variable, as_array, from_array, snapshot, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
+from tape.gradients.transpose import forward
 from tape.gradients.walk import backward, upstream
 from tape.kernels.layout import Array
 from tape.ops.casts import asarray
@@ -115,6 +116,16 @@ class Subject:
         with self.bench.running():
             recorder, outputs = self.record()
             return as_vector(_gradients(recorder, outputs, given, self.inputs.tensors))
+
+    def push_forward(self, direction: Array) -> Array:
+        """The derivative of the outputs along a direction, by the rules in forward mode."""
+        pairs = zip(self.inputs.tensors, self.inputs.split(direction))
+        seeds = {x._id: tangent for x, tangent in pairs}
+        with self.bench.running():
+            recorder, outputs = self.record()
+            ids = {x._id for x in outputs}
+            found = forward(upstream(recorder.records, ids)[0], seeds, ids)
+            return as_vector([gradient_or_zeros(found, x) for x in outputs])
 
     def derivative(self, rng: np.random.Generator) -> "Subject":
         """The gradient, as a function of the inputs and of the outputs' weights."""
@@ -217,13 +228,13 @@ def captured_variables(subject: Subject) -> list[Variable]:
 
 def of_record(bench: Bench, record: Record) -> Subject | None:
     """One op at the inputs that it really had, unless it cannot be run again."""
-    keeper, forward = record[0], ForwardOp(record)
+    keeper = record[0]
     op, attrs = keeper.plan.op, keeper.plan.attrs
     closure = attrs["rule"] if op is CUSTOM_GRADIENT else None
     if closure and not closure.again:
         return None
     first = closure.outputs if closure else 0
-    inputs = [wrap(x._data, x._layout) for x in forward.inputs[first:]]
+    inputs = [wrap(x._data, x._layout) for x in ForwardOp(record).inputs[first:]]
     places = [place for place, tracked in enumerate(keeper.tracked[first:]) if tracked]
 
     def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -23,7 +23,27 @@ class Mismatch(NamedTuple):
 
 
 def worst_element(subject: Subject, finding: Finding) -> Mismatch:
-    _, direction, weights = finding
+    narrow = _in_forward_mode if finding.forward else _in_reverse_mode
+    return narrow(subject, finding.direction, finding.weights)
+
+
+def _in_forward_mode(subject: Subject, direction: Array, weights: Array) -> Mismatch:
+    gradient = subject.pull_back(weights)
+
+    def gap(places: Array) -> float:
+        some = _only(direction, places)
+        return float(abs(weights @ subject.push_forward(some) - gradient @ some))
+
+    place = _narrow(np.flatnonzero(direction), gap)
+    step = _only(direction, place)
+    analytic = subject.push_forward(step) / direction[place]
+    numerical = subject.line(step).slope(subject.bench.tolerance).value / direction[place]
+    row = int(np.argmax(abs(analytic - numerical)))
+    output, element = str(subject.outputs.element(row)), subject.inputs.element(place)
+    return Mismatch(output, element, float(analytic[row]), float(numerical[row]))
+
+
+def _in_reverse_mode(subject: Subject, direction: Array, weights: Array) -> Mismatch:
     gradient, tolerance = subject.pull_back(weights), subject.bench.tolerance
 
     def input_gap(places: Array) -> float:

@@ -3,13 +3,12 @@ import itertools
 import pytest
 
 import tape
-from tape.eager.definition import OPS
 
 
 @pytest.fixture
 def new_op():
-    """Registers an op from a kernel and a rule, for one test."""
-    known, numbers = set(OPS), itertools.count()
+    """Registers an op from a kernel and a rule."""
+    numbers = itertools.count()
 
     def register(kernel, rule, name=None, **options):
         name = name or f"Trial{next(numbers)}"
@@ -18,6 +17,4 @@ def new_op():
             tape.register_gradient(name)(rule)
         return op
 
-    yield register
-    for name in set(OPS) - known:
-        del OPS[name]
+    return register
