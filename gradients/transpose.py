@@ -14,7 +14,7 @@ from tape.eager.errors import GradientError
 from tape.eager.execute import apply_all
 from tape.eager.families import Composite, Elementwise
 from tape.eager.location import current_site
-from tape.eager.recording import DROPPED, Record, keeper as usual_keeper, label
+from tape.eager.recording import DROPPED, ForwardOp, Record, keeper as usual_keeper, label
 from tape.eager.tensor import Foreign, Tensor, next_id, outwards, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.invoke import input_gradients, rule_for, with_values
@@ -51,6 +51,11 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
 
 
 def _output_tangents(record: Record, tangents: Tangents) -> Tangents:
+    if rule := record[0].plan.op.tangents:
+        return [
+            x if flows else None
+            for x, flows in zip(rule(ForwardOp(record), tangents), record[0].continues)
+        ]
     origin, local.origin = local.origin, record[3]
     try:
         return _Transposition(record).push(tangents)

@@ -15,6 +15,7 @@ from tape.eager.spec import as_dtype, as_shape, broadcast_shapes, normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, Variable, operand, snapshot
 from tape.kernels.layout import DType, Shape
 from tape.ops.casts import asarray, astype
+from tape.ops.elementwise import add
 from tape.ops.gathering import GATHER
 from tape.ops.sampling import BETWEEN, CHECK_PARAMETERS, NORMAL, PERMUTATION, PHILOX
 from tape.state import current, restore
@@ -62,7 +63,7 @@ class Generator:
         """Floats that are spread evenly from `low` to `high`, and differentiable in both."""
         shape, dtype, (start, stop) = _parameters("uniform", size, dtype, low, high)
         _refuse(stop < start, "uniform needs low <= high")
-        return self._draw(shape, dtype) * (stop - start) + start
+        return add(start, self._draw(shape, dtype) * (stop - start))
 
     def standard_normal(self, size: Size = None, dtype: DTypeLike = np.float64) -> Tensor:
         """Normal floats, of mean 0 and standard deviation 1."""
@@ -79,7 +80,7 @@ class Generator:
         """Normal floats, of mean `loc` and standard deviation `scale`, differentiable in both."""
         shape, dtype, (mean, spread) = _parameters("normal", size, dtype, loc, scale)
         _refuse(spread < 0.0, "normal needs scale >= 0")
-        return self.standard_normal(shape, dtype) * spread + mean
+        return add(mean, self.standard_normal(shape, dtype) * spread)
 
     def integers(
         self,

@@ -16,7 +16,7 @@ from tape.eager.execute import apply, apply_all
 from tape.eager.families import Composite, Elementwise, Reduction
 from tape.eager.location import current_site
 from tape.eager.recording import Flags, ForwardOp, new_keeper
-from tape.eager.spec import TensorSpec
+from tape.eager.spec import TensorSpec, broadcast_shapes, shapes_differ
 from tape.eager.tensor import Foreign, Tensor, snapshot, wrap
 from tape.eager.user_ops import UserOp
 from tape.gradients.custom import CUSTOM_GRADIENT, Closure, attach
@@ -27,7 +27,6 @@ from tape.kernels.layout import Array, Layout, Shape
 from tape.ops import batching, batching_rules  # noqa: F401  (it gives the core ops their rules)
 from tape.ops.batching import BatchRule, Tensors
 from tape.ops.casts import asarray
-from tape.ops.gathering import NONZERO
 from tape.ops.shapes import BROADCAST_TO
 
 
@@ -92,7 +91,7 @@ class Batch:
         if True not in mapped:
             return apply_all(op, inputs, plan.attrs)
         wholes = [x._data.beneath if flag else x for x, flag in zip(inputs, mapped)]
-        rule = self._attach_again if op is CUSTOM_GRADIENT else _rule_for(op)
+        rule = self._attach_again if op is CUSTOM_GRADIENT else _rule_for(plan)
         return [*map(self.example, rule(op, wholes, mapped, plan.attrs))]
 
     def gradients(
@@ -130,18 +129,30 @@ class Batch:
         return attach(dataclasses.replace(rule, pull=pull, in_ops=True), values, inputs[first:])
 
 
-def _rule_for(op: OpDef) -> BatchRule:
-    if isinstance(op, Elementwise) or (isinstance(op, UserOp) and op.elementwise):
+def _rule_for(plan: Plan) -> BatchRule:
+    op = plan.op
+    if isinstance(op, Elementwise):
         return op.batch or batching.broadcasting
+    if isinstance(op, UserOp):
+        return _as_promised if op.elementwise else batching.looping
+    if not plan.outputs:
+        return _refuse_shape
     if op.name in (local.scope.rules or ()) or (op.gradient and op.gradient not in BUILT_IN):
         return batching.looping  # a user's gradient rule was written for one example
     if op.batch:
         return op.batch
     if isinstance(op, Reduction):
         return batching.along_axis
-    if isinstance(op, Composite):
-        return _as_one_op
-    return _refuse_shape if op is NONZERO else batching.looping
+    return _as_one_op if isinstance(op, Composite) else batching.looping
+
+
+def _as_promised(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
+    inputs = batching.aligned(inputs, mapped)
+    outputs = apply_all(op, inputs, attrs)
+    shape = broadcast_shapes(op.name, *[x.shape for x in inputs])
+    if strays := [x.shape for x in outputs if shapes_differ(x.shape, shape)]:
+        raise ShapeError(f"{op.name} is registered as elementwise, but made {strays[0]} of {shape}")
+    return outputs
 
 
 def _refuse_shape(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> NoReturn:

@@ -64,6 +64,10 @@ class GradientTape:
     def stop_recording(self) -> Iterator[None]:
         """Pauses this tape, and no other, in a block."""
         was_recording = self._recorder in local.scope.tapes
+        if not was_recording and self._recorder in local.scope.all_tapes():  # from inside a vmap
+            with entered(local.scope.without(self._recorder)):
+                yield
+            return
         if was_recording:
             self._note("paused")
         self._stop()

@@ -101,6 +101,11 @@ class Scope:
             return outer
         return outer.replace(rules=self.rules, on_exit=self.on_exit)
 
+    def without(self, tape: Recorder) -> Scope:
+        """The same scope, but that a tape sees nothing, whichever level it belongs to."""
+        tapes = tuple([other for other in self.tapes if other is not tape])
+        return self.replace(tapes=tapes, outer=self.outer and self.outer.without(tape))
+
     def all_tapes(self) -> Iterator[Recorder]:
         """The tapes of this level and of those outside it."""
         yield from self.tapes

@@ -80,6 +80,7 @@ class OpDef:
         # Whether, given its attrs, its output starts as a copy of its first input.
         self.updates_first: Callable[[Attrs], bool] = lambda attrs: False
         self.gradient: Callable[..., Any] | None = None
+        self.tangents: Callable[..., Any] | None = None  # a forward rule, for an op made of others
         self.fuses_gradient = False  # whether the rule is a fixed series of ops, fit to compile
         self.differentiable = True
         self.symmetric = False  # whether its first input is taken to be a Hermitian matrix

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tape.autodiff.forward import jvp
 from tape.autodiff.reverse import vjp
 from tape.eager.context import local
 from tape.eager.definition import Attrs, Layouts, OpDef, Plan
@@ -26,18 +27,27 @@ class Differentiable:
         self.connected = _connected(self.results)
         self.stops = _stops(self.results)
         self.pull_back = compile(self._pull_back)
+        self.push_forward = compile(self._push_forward)
 
     def __repr__(self) -> str:
         return self.name
 
     def _pull_back(self, inputs: list[Tensor], grads: list[Tensor], wanted: tuple[int, ...]) -> Any:
         """Runs the graph again under a tape. The compiler drops what the gradients do not need."""
+        return vjp(self._varying(inputs, wanted), *[inputs[index] for index in wanted])[1](grads)
+
+    def _push_forward(self, inputs: list[Tensor], tangents: dict[int, Tensor]) -> Any:
+        sources = [inputs[index] for index in tangents]
+        return jvp(self._varying(inputs, (*tangents,)), sources, [*tangents.values()])[1]
+
+    def _varying(self, inputs: list[Tensor], places: tuple[int, ...]) -> Callable[..., Any]:
+        """The results, as a function of some of the inputs."""
 
         def forward(*sources: Tensor) -> list[Tensor]:
-            chosen = dict(zip(wanted, sources))
+            chosen = dict(zip(places, sources))
             return self.results.evaluate([chosen.get(i, x) for i, x in enumerate(inputs)])
 
-        return vjp(forward, *[inputs[index] for index in wanted])[1](grads)
+        return forward
 
 
 def _connected(graph: Graph) -> list[bool]:
@@ -81,8 +91,13 @@ def _call_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
     return [by_index.get(index) for index in range(len(inputs))]
 
 
+def _call_tangents(op: ForwardOp, tangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
+    given = {index: x for index, x in enumerate(tangents) if x is not None}
+    return [*op.attrs["function"].push_forward([*op.inputs], given)]
+
+
 CALL = _Call("Call", _outputs, lambda *x, function: function.path.compute(*x), register=False)
-CALL.gradient, CALL.reads = _call_gradient, "inputs"
+CALL.gradient, CALL.tangents, CALL.reads = _call_gradient, _call_tangents, "inputs"
 BUILT_IN.add(_call_gradient)
 
 

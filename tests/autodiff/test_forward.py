@@ -76,7 +76,7 @@ LINEAR = {
     "pole": (lambda grad, x: grad / (x - 0.5), [np.inf, -4 / 3, -2]),
     "shift": (lambda grad, x: tape.concat([tape.zeros(1), grad[:-1]]), [2, -3, 0]),
     "zeros": (lambda grad, x: 0 * x, [0, 0, 0]),
-    "none": (lambda grad, x: None, [0, 0, 0]),
+    "none": (lambda grad, x: [None], [0, 0, 0]),
     "reversed": (
         lambda grad, x: tape.custom_gradient(lambda y: (2 * y, tape.negative))(grad),
         2 * V,
@@ -141,8 +141,22 @@ def test_a_custom_gradient_is_refused_by_name(inner):
 
 
 def test_a_rule_in_a_compiled_call_is_refused_by_name():
+    mine = with_rule(NOT_LINEAR["square"])
     with pytest.raises(tape.GradientError, match=r"Mine is not linear"):
-        tangent(tape.function(with_rule(NOT_LINEAR["square"])))(X, V)
+        tangent(tape.function(lambda x: 2 * mine(x)))(X, V)
+
+
+def test_a_compiled_call_may_assign_and_give_integers():
+    calls = tape.Variable(0.0)
+
+    @tape.function
+    def f(x, scale):
+        calls.assign_add(1.0)
+        return x * x * scale, x.argmax()
+
+    slope, flat = tangent(lambda x: f(x, 3.0))(X, V)
+    assert_allclose(slope, 6 * X * V)
+    assert (flat, calls.item()) == (0, 1)
 
 
 def test_an_override_replaces_the_rule_and_not_its_transpose():

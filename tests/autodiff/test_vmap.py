@@ -76,6 +76,19 @@ def test_tapes_inside_record_an_example_and_tapes_outside_the_batch():
     assert_allclose(outer.gradient(grads, w), (-np.sin(W[0] * X) * X**2).sum(0))
 
 
+def test_a_tape_outside_can_be_paused_inside():
+    w = tape.Variable(2.0)
+
+    def f(x):
+        with t.stop_recording():
+            y = w * x
+        return w * y
+
+    with tape.GradientTape() as t:
+        result = tape.vmap(f)(X)
+    assert_allclose(t.gradient(result, w), 2 * X.sum())
+
+
 def test_a_composite_stays_one_record():
     logits = tape.Variable(X)
     with tape.GradientTape() as t:
@@ -143,7 +156,7 @@ NESTINGS = {
 }
 
 
-@pytest.mark.parametrize("names", itertools.product(NESTINGS, repeat=3), ids="-".join)
+@pytest.mark.parametrize("names", [*itertools.product(NESTINGS, repeat=3)], ids="-".join)
 def test_transforms_nest_in_any_order(names):
     @tape.custom_gradient
     def exp(x):
@@ -185,6 +198,12 @@ def test_a_mapped_value_cannot_outlive_its_call():
     tape.vmap(kept.append)(X)
     with pytest.raises(tape.TapeError, match="outlive"):
         kept[0] + 1
+
+
+def test_an_op_that_is_wrongly_called_elementwise_is_caught():
+    total = tape.register_op("Total", lambda x: x.sum(0), elementwise=True)
+    with pytest.raises(tape.ShapeError, match="Total is registered as elementwise"):
+        tape.vmap(total)(W)
 
 
 def test_examples_must_agree_on_the_shapes_of_a_users_op():
