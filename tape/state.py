@@ -93,9 +93,14 @@ def current(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
     return {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
 
 
-def restore(variables: Mapping[str, Variable], state: Any) -> None:
-    """Assigns all the variables, or else none. One with several names needs only one of them."""
+def restore(variables: Mapping[str, Variable], state: Any, optional: Collection[str] = ()) -> None:
+    """Assigns all the variables, or else none. One with several names needs only one of them.
+
+    The `optional` names may be absent, but only all together.
+    """
     given, _ = by_name(state)
+    if given.keys().isdisjoint(optional):
+        variables = {name: x for name, x in variables.items() if name not in optional}
     files = sorted({_files[id(x)] for x in given.values() if id(x) in _files})
     source, aliases = " and ".join(files) or "the state", _aliases(variables)
     missing = [names[0] for names in aliases.values() if given.keys().isdisjoint(names)]

@@ -5,6 +5,7 @@ from tape.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose
 from tape.nn.layers import Conv2d, Embedding, Linear, Sequential, embedding, linear
 from tape.nn.losses import binary_cross_entropy_with_logits, huber_loss, mse_loss
 from tape.nn.module import Module
+from tape.nn.noise import Dropout, dropout
 from tape.nn.norms import BatchNorm, LayerNorm, RMSNorm
 from tape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from tape.nn.recurrent import LSTM
@@ -17,6 +18,7 @@ __all__ = [
     "LSTM",
     "BatchNorm",
     "Conv2d",
+    "Dropout",
     "Embedding",
     "LayerNorm",
     "Linear",
@@ -33,6 +35,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "cross_entropy",
+    "dropout",
     "embedding",
     "gelu",
     "huber_loss",

@@ -10,10 +10,12 @@ from tape.eager.execute import apply
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.nn.layers import Linear, Seed, as_rng, check_sizes
 from tape.nn.module import Module
+from tape.nn.noise import as_generator, checked_rate, dropout as drop
 from tape.ops.creation import arange
 from tape.ops.elementwise import where
 from tape.ops.products import MATMUL, matmul
 from tape.ops.softmax import MASKED_SOFTMAX, check_mask
+from tape.random import Generator
 
 
 def scaled_dot_product_attention(
@@ -24,12 +26,15 @@ def scaled_dot_product_attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    dropout: float = 0.0,
+    rng: Generator | None = None,
 ) -> Tensor:
     """softmax(query @ key.mT * scale) @ value, for arrays of (..., positions, features).
 
     `mask` broadcasts to (..., queries, keys): bools that are true where a query may look, or floats
     to add to the scores. With `causal`, the last query sees all keys, and each before it one fewer.
     A query that may look nowhere gives zeros. `scale` is 1 / sqrt(features) unless it is given.
+    `dropout` is the share of the weights to drop, by draws from `rng`.
     """
     query, key, value = operand(query), operand(key), operand(value)
     if (
@@ -49,7 +54,7 @@ def scaled_dot_product_attention(
         allowed = allowed & past if allowed.dtype.kind == "b" else where(past, allowed, -math.inf)
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
     weights = apply(MASKED_SOFTMAX, scores, allowed, scale=scale)
-    return matmul(weights, value)
+    return matmul(drop(weights, dropout, rng), value)
 
 
 class MultiHeadAttention(Module):
@@ -60,6 +65,7 @@ class MultiHeadAttention(Module):
         features: int,
         heads: int,
         *,
+        dropout: float = 0.0,
         bias: bool = True,
         rng: Seed = None,
         dtype: DTypeLike = np.float32,
@@ -67,10 +73,12 @@ class MultiHeadAttention(Module):
         check_sizes(features=features, heads=heads)
         if features % heads:
             raise ArgumentError(f"{features} features cannot be shared among {heads} heads")
-        rng, self.heads = as_rng(rng), heads
+        self.heads, self.dropout = heads, checked_rate(dropout)
+        rng = as_rng(rng)
         self.query, self.key, self.value, self.output = (
             Linear(features, features, bias=bias, rng=rng, dtype=dtype) for _ in range(4)
         )
+        self.rng = as_generator(rng) if dropout else None
 
     def forward(
         self,
@@ -89,7 +97,10 @@ class MultiHeadAttention(Module):
         if mask is not None and 2 < len(shape := operand(mask).shape) < q.ndim:
             problem = f"a mask of {shape} could vary by example or by head"
             raise ShapeError(problem, "Give it an axis for each, as in mask[:, None].")
-        mixed = scaled_dot_product_attention(q, k, v, mask, causal=causal).swapaxes(-2, -3)
+        rate = self.dropout if self.dropout and self.training else 0.0
+        mixed = scaled_dot_product_attention(
+            q, k, v, mask, causal=causal, dropout=rate, rng=self.rng
+        ).swapaxes(-2, -3)
         result: Tensor = self.output(mixed.reshape(*mixed.shape[:-2], self.heads * v.shape[-1]))
         return result
 

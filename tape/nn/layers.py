@@ -19,8 +19,9 @@ from tape.ops.gathering import GATHER
 from tape.ops.products import MATMUL
 from tape.ops.softmax import CHECK_LABELS
 from tape.ops.windows import Padding, Sizes, per_axis
+from tape.random import Generator
 
-Seed: TypeAlias = int | np.random.Generator | None
+Seed: TypeAlias = int | np.random.Generator | Generator | None
 
 
 def check_sizes(**sizes: int) -> None:
@@ -30,10 +31,12 @@ def check_sizes(**sizes: int) -> None:
 
 
 def as_rng(rng: Seed) -> np.random.Generator:
+    if isinstance(rng, Generator):
+        rng = int(rng.integers(2**63))
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
-        raise ArgumentError(f"rng must be a seed or a NumPy generator, not {rng!r}") from None
+        raise ArgumentError(f"rng must be a seed or a generator, not {rng!r}") from None
 
 
 def parameter(name: str, values: Array, dtype: DTypeLike) -> Variable:

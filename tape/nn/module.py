@@ -8,12 +8,14 @@ from tape.eager import trees
 from tape.eager.context import local
 from tape.eager.errors import ArgumentError
 from tape.eager.tensor import Tensor, Variable
+from tape.random import Generator
 
 
 class _Member(NamedTuple):
     name: str
     value: Any
     frozen: bool
+    random: bool = False  # whether it is a generator's state
 
 
 class Module:
@@ -57,20 +59,34 @@ class Module:
 
     def variables(self) -> list[Variable]:
         """The variables to train, in the order of the attributes. A shared one comes once."""
-        found = [x for _, x, frozen in self._members() if isinstance(x, Variable) and not frozen]
-        return [*dict.fromkeys(x for x in found if x.dtype.kind in "fc")]
+        return [*self._trainable()]
+
+    def named_variables(self) -> dict[str, Variable]:
+        """The same variables, by their dotted names."""
+        return state.distinct((name, x) for x, name in self._trainable().items())
 
     def state_dict(self) -> dict[str, Tensor]:
         """The value of every variable, by its dotted name. Later training does not change it."""
         return state.current(self._state())
 
     def load_state_dict(self, values: Any) -> None:
-        """Takes what `state_dict` or `tape.load` gave. If any does not fit, nothing changes."""
-        state.restore(self._state(), values)
+        """Takes what `state_dict` or `tape.load` gave. If any does not fit, nothing changes.
+
+        Values with no state of any generator, such as another library's weights, will do.
+        """
+        draws = {member.name for member in self._members() if member.random}
+        state.restore(self._state(), values, optional=draws)
+
+    def _trainable(self) -> dict[Variable, str]:
+        found: dict[Variable, str] = {}
+        for name, x, frozen, _ in self._members():
+            if isinstance(x, Variable) and x.dtype.kind in "fc" and not frozen:
+                found.setdefault(x, name)
+        return found
 
     def _state(self) -> dict[str, Variable]:
         return state.distinct(
-            (name, x) for name, x, _ in self._members() if isinstance(x, Variable)
+            (name, x) for name, x, *_ in self._members() if isinstance(x, Variable)
         )
 
     def _attributes(self) -> Mapping[str, Any]:
@@ -92,5 +108,8 @@ class Module:
                 place = (*path, attribute, *keys)
                 if isinstance(leaf, Variable):
                     yield _Member(state.dotted(*place), leaf, is_frozen)
+                elif isinstance(leaf, Generator):
+                    for name, x in leaf._variables().items():
+                        yield _Member(state.dotted(*place, name), x, frozen=True, random=True)
                 elif isinstance(leaf, Module) and id(leaf) not in owners:
                     yield from leaf._members(place, is_frozen, owners)

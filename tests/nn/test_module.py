@@ -34,6 +34,7 @@ def test_it_finds_nested_variables_and_counts_shared_ones_once():
         "blocks.1.0",
         "calls",
     ]
+    assert [*model.named_variables()][::3] == ["embed.weight", "blocks.1.0"]
     assert repr(model) == "<Tied with 22 parameters in 4 variables>"
 
 
