@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from arguments import positive
 from idx import DataError, load_split
 from tqdm import trange
 
@@ -89,16 +90,6 @@ def plot(losses, path):
     axes = figure.add_subplot(xlabel="step", ylabel="training loss", yscale="log")
     axes.plot(losses, linewidth=0.5)
     figure.savefig(path)
-
-
-def positive(kind):
-    def parse(text):
-        if not 0 < (value := kind(text)) < math.inf:
-            raise argparse.ArgumentTypeError(f"{text} is not a positive number")
-        return value
-
-    parse.__name__ = kind.__name__  # for argparse's message
-    return parse
 
 
 def parse_options(arguments):
