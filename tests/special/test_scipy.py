@@ -43,6 +43,19 @@ def test_another_ufunc_of_the_same_name_is_not_taken_for_scipys():
         tape.grad(gamma.ufunc)(0.4)
 
 
+def test_scipy_finds_these_functions_through_the_array_api():
+    script = f"""
+import numpy as np, scipy.special, tape
+
+counts = dict(betainc=3, betaln=2, gammainc=2, gammaincc=2, xlog1py=2, xlogy=2)
+calls = [lambda x, n=n: getattr(scipy.special, n)(*[x] * counts.get(n, 1)) for n in {UFUNCS}]
+for f in *calls, lambda x: scipy.special.polygamma(1, x):
+    slope = (f(0.4 + 1e-6) - f(0.4 - 1e-6)) / 2e-6
+    np.testing.assert_allclose(tape.value_and_grad(f)(0.4), (f(0.4), slope), rtol=1e-7)
+"""
+    run(script, SCIPY_ARRAY_API="1")
+
+
 def test_the_elementary_functions_need_no_scipy():
     script = """
 import sys, math
