@@ -126,7 +126,15 @@ class Batch:
         def pull(*grads: Tensor) -> Gradients:
             return self.gradients(op, attrs, tensors, mapped, needs, grads)[first:end]
 
-        return attach(dataclasses.replace(rule, pull=pull, in_ops=True), values, inputs[first:])
+        def again(*sources: Tensor) -> Tensors:
+            assert rule.again
+            examples = [self.example(x) if flag else x for x, flag in zip(sources, mapped[first:])]
+            with self.entered():
+                results = rule.again(*examples)
+            return [*map(self.whole, results)]
+
+        batched = dataclasses.replace(rule, pull=pull, in_ops=True, again=rule.again and again)
+        return attach(batched, values, inputs[first:])
 
 
 def _rule_for(plan: Plan) -> BatchRule:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tape.autodiff.batches import Mapped
 from tape.eager.context import ROOT, entered
 from tape.eager.definition import Plan
 from tape.eager.errors import AnomalyError
@@ -121,7 +122,8 @@ def _error(link: _Link, deed: str) -> AnomalyError:
     inputs: Sequence[Any]
     if origin.rule_of:
         plan, name = origin.rule_of[0].plan, label(origin.rule_of)
-        subject, inputs = f"the gradient of {name}", origin.rule_of[2][: len(plan.inputs)]
+        subject, inputs = f"the gradient of {name}", [*map(_whole, origin.rule_of[2])]
+        inputs = inputs[: len(plan.inputs)]
     else:
         assert origin.plan
         plan, inputs = origin.plan, origin.inputs
@@ -138,6 +140,11 @@ def _error(link: _Link, deed: str) -> AnomalyError:
     error = AnomalyError(f"{subject} {deed}", f"{where} {listed}." if shown else "", origin.site)
     error.op_name, error.inputs = name, tuple([x.copy() for x in inputs])
     return error
+
+
+def _whole(value: Any) -> Any:
+    """Under `vmap`, the batch that an example stands for."""
+    return _whole(value.beneath._data) if isinstance(value, Mapped) else value
 
 
 def _show(x: Array, position: tuple[int, ...] | None) -> str:

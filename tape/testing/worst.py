@@ -43,7 +43,8 @@ def _in_forward_mode(subject: Subject, direction: Array, weights: Array) -> Mism
     return Mismatch(output, element, float(analytic[row]), float(numerical[row]))
 
 
-def _in_reverse_mode(subject: Subject, direction: Array, weights: Array) -> Mismatch:
+def _worst_input(subject: Subject, direction: Array, weights: Array) -> tuple[int, bool]:
+    """The place where the weighted gradient is furthest off, and whether it is off at all."""
     gradient, tolerance = subject.pull_back(weights), subject.bench.tolerance
 
     def input_gap(places: Array) -> float:
@@ -52,11 +53,23 @@ def _in_reverse_mode(subject: Subject, direction: Array, weights: Array) -> Mism
         analytic = gradient[places] @ direction[places]
         if not np.isfinite(analytic) and not seen[weights != 0].all():
             return -np.inf
-        error = abs(weights[seen]) @ slope.error[seen]
-        return float(abs(analytic - weights @ slope.value) - SAFETY * error)
+        moved = seen & (slope.value != 0)
+        allowed = SAFETY * abs(weights[moved]) @ slope.error[moved]
+        if places.size == 1 and np.isfinite(analytic):
+            allowed += tolerance * abs(analytic)
+        gap = abs(analytic - weights @ slope.value) - allowed
+        return float(gap / abs(direction[places]).max())
 
-    suspects = np.flatnonzero(direction)
-    place = _narrow(suspects, input_gap)
+    place = _narrow(np.flatnonzero(direction), input_gap)
+    return place, not input_gap(np.array([place])) <= 0
+
+
+def _in_reverse_mode(subject: Subject, direction: Array, weights: Array) -> Mismatch:
+    # Equal weights find the largest error, unless a large output's rounding drowns it.
+    place, is_off = _worst_input(subject, direction, np.sign(weights))
+    if not is_off:
+        place, _ = _worst_input(subject, direction, weights)
+    tolerance = subject.bench.tolerance
     column = subject.line(_only(direction, place)).slope(tolerance).value / direction[place]
 
     def output_gap(places: Array) -> float:
@@ -73,7 +86,8 @@ def _in_reverse_mode(subject: Subject, direction: Array, weights: Array) -> Mism
                 output = str(subject.outputs.element(row))
                 return Mismatch(output, element, float(analytic), float(column[row]))
     # The rule is right for a weight of 1, so it misuses the gradient that it is given.
-    return Mismatch("a weighted sum", element, float(gradient[place]), float(weights @ column))
+    analytic = subject.pull_back(weights)[place]
+    return Mismatch("a weighted sum", element, float(analytic), float(weights @ column))
 
 
 def _only(values: Array, places: Array | int) -> Array:

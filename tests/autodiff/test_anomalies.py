@@ -52,6 +52,11 @@ def test_a_gradient_is_blamed_on_the_forward_line():
     )
 
 
+def test_under_vmap():
+    error = anomaly(tape.vmap(tape.grad(np.sqrt)), abs(X))
+    assert error.op_name == "Sqrt" and str(error).endswith("At [2], its input was 0.0.")
+
+
 def test_inside_a_tape_s_block():
     w = tape.Variable(X)
     with tape.GradientTape() as t:

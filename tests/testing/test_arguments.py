@@ -32,7 +32,7 @@ def test_captured_floats_are_promoted():
     def f(x):
         return np.tanh(tensor * variable) * np.exp(x.astype(np.float16) * narrow)
 
-    assert check_gradients(f, narrow, order=2).precision == np.float64
+    assert check_gradients(f, narrow).precision == np.float64
 
 
 def test_variables_are_restored_between_evaluations_and_afterwards():
@@ -120,6 +120,19 @@ def test_a_symmetric_op_is_perturbed_symmetrically(new_op):
     OPS["Corner"].symmetric = True
     report = check_gradients(lambda a: abs(corner(a * a) - 1), a)
     assert len(report.kinks) == 1  # so the ops were also checked one by one
+
+
+@pytest.mark.parametrize("f", [np.linalg.cholesky, np.linalg.eigvalsh])
+def test_factorisations_of_symmetric_matrices(f):
+    a = np.array([[2.0, 1.0], [1.0, 3.0]])
+    assert check_gradients(f, a).kinks == ()
+    assert len(check_gradients(lambda b: abs(f(b) - f(a)), a).kinks) == 1
+
+
+def test_random_draws_are_repeated():
+    rng, fresh = tape.random.Generator(0), tape.random.Generator(0)
+    check_gradients(lambda x: x * rng.random(5), X)
+    np.testing.assert_array_equal(rng.random(5), fresh.random(5))
 
 
 @pytest.mark.parametrize(

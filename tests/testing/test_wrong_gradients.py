@@ -32,7 +32,7 @@ def cube_off_by(new_op):
 def test_a_rule_that_is_a_twentieth_of_a_percent_off(cube_off_by, scale):
     error = failure(cube_off_by(1.0005), X * scale)
     true = 3 * (X * scale)[error.index] ** 2
-    assert error.op_name == "Cube"
+    assert (error.op_name, error.index) == ("Cube", (abs(X).argmax(),))
     np.testing.assert_allclose([error.numerical, error.analytic], [true, true * 1.0005], rtol=1e-7)
     assert isinstance(error, tape.TapeError) and isinstance(error, AssertionError)
 
@@ -71,12 +71,13 @@ def test_a_rule_that_is_wrong_only_at_second_order(new_op):
     assert (error.op_name, error.order) == ("Cube", 2)
 
 
-def test_a_custom_gradient_is_named_by_its_own_name():
+@pytest.mark.parametrize("transform", [lambda f: f, tape.vmap, tape.checkpoint])
+def test_a_custom_gradient_is_named_by_its_own_name(transform):
     @tape.custom_gradient
     def softplus(x, sharpness):
         return np.log1p(np.exp(sharpness * x)), lambda grad: (grad / (1 + np.exp(-x)), None)
 
-    assert failure(lambda x: softplus(np.sin(x), 2).sum(), X).op_name == "softplus"
+    assert failure(transform(lambda x: softplus(np.sin(x), 2).sum()), X).op_name == "softplus"
 
 
 def test_a_wrong_rule_is_not_excused_as_a_kink(new_op):
