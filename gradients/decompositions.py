@@ -15,8 +15,9 @@ from tape.ops.casts import conj, imag, real, stop_gradient
 from tape.ops.creation import arange, zeros_like
 from tape.ops.decompositions import eigh, svd
 from tape.ops.elementwise import chain, where
-from tape.ops.matrices import adjoint, on_diagonal, triangle
+from tape.ops.matrices import adjoint, on_diagonal
 from tape.ops.norms import vector_norm
+from tape.ops.rearranging import tril
 from tape.ops.shapes import concat
 from tape.ops.solvers import inv, solve_triangular
 
@@ -29,7 +30,7 @@ def _hermitian(x: Tensor) -> Tensor:
 
 def _mirrored(x: Tensor) -> Tensor:
     """The Hermitian matrix that has this lower triangle."""
-    return _hermitian(triangle(x, lower=True) + triangle(x, lower=True, strict=True))
+    return _hermitian(tril(x) + tril(x, -1))
 
 
 def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from tape.ops.casts import conj, imag
 from tape.ops.contractions import matrix_chain
 from tape.ops.creation import zeros_like
 from tape.ops.elementwise import chain, where
-from tape.ops.matrices import adjoint, on_diagonal, triangle
+from tape.ops.matrices import adjoint, on_diagonal
+from tape.ops.rearranging import tril, triu
 from tape.ops.solvers import ADJUGATE, EXPM, UNCOUPLE, inv, solve, solve_triangular
 
 
@@ -31,7 +32,8 @@ def solve_triangular_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     for_b = solve_triangular(op.inputs[0], grad, "C", lower, unit)
     if not op.needs_gradient(0):
         return None, for_b
-    return triangle(-for_b @ adjoint(op.outputs[0]), lower, strict=unit), for_b
+    for_a = -for_b @ adjoint(op.outputs[0])
+    return tril(for_a, -int(unit)) if lower else triu(for_a, int(unit)), for_b
 
 
 @built_in("Inv", "outputs")

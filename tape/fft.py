@@ -11,14 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from tape.eager.errors import AxisError, DTypeError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.spec import Axes, as_dtype, as_shape, normalize_axes, normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.ops.casts import asarray, astype, conj
+from tape.ops.device import Device, check_device
 from tape.ops.fourier import FFT, IRFFT, OPPOSITE, RFFT, resized
-from tape.ops.protocols import implements
-from tape.ops.shapes import concat
+from tape.ops.numpy.signatures import overrides
+from tape.ops.rearranging import roll
 
 __all__ = [
     "fft",
@@ -166,34 +167,31 @@ def irfft2(a: TensorLike, s: _Ints = None, axes: _Ints = (-2, -1), norm: _Norm =
     return irfftn(a, s, axes, norm)
 
 
-def _rotated(x: TensorLike, axes: Axes, split: Callable[[int], int]) -> Tensor:
-    x = asarray(x)
-    for axis in normalize_axes("fftshift", axes, x.ndim):
-        before, at = [slice(None)] * axis, split(x.shape[axis])
-        x = concat([x[*before, at:], x[*before, :at]], axis)
-    return x
+def _rolled_halfway(x: TensorLike, axes: Axes, sign: int) -> Tensor:
+    x = operand(x)
+    axes = normalize_axes("fftshift", axes, x.ndim)
+    return roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 
 
 def fftshift(x: TensorLike, axes: Axes = None) -> Tensor:
     """Moves frequency zero to the middle of some axes, or of all."""
-    return _rotated(x, axes, lambda n: (n + 1) // 2)
+    return _rolled_halfway(x, axes, 1)
 
 
 def ifftshift(x: TensorLike, axes: Axes = None) -> Tensor:
     """The inverse of `fftshift`."""
-    return _rotated(x, axes, lambda n: n // 2)
+    return _rolled_halfway(x, axes, -1)
 
 
-def _frequencies(cycles: Any, span: Any, dtype: DTypeLike | None, device: Any) -> Tensor:
-    if device not in (None, "cpu"):
-        raise ArgumentError(f"there is no device {device!r}")
+def _frequencies(cycles: Any, span: Any, dtype: DTypeLike | None, device: Device | None) -> Tensor:
+    check_device(device)
     if as_dtype(dtype).kind != "f":
         raise DTypeError(f"frequencies are real floats, not {as_dtype(dtype)}")
     return astype(asarray(cycles, float) / span, as_dtype(dtype), copy=False)
 
 
 def fftfreq(
-    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
     """The frequencies that `fft` gives, for n samples that are `d` apart."""
     n = _points(n)
@@ -201,11 +199,11 @@ def fftfreq(
 
 
 def rfftfreq(
-    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
     """The frequencies that `rfft` gives, for n samples that are `d` apart."""
     return _frequencies(np.arange(_points(n) // 2 + 1), n * d, dtype, device)
 
 
 for _name in {*__all__} - {"fftfreq", "rfftfreq"}:  # NumPy does not dispatch those two
-    implements(getattr(np.fft, _name))(globals()[_name])
+    overrides(getattr(np.fft, _name))(globals()[_name])

@@ -17,6 +17,7 @@ from tape.ops.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, 
 from tape.ops.elementwise import where
 from tape.ops.matrices import check_matrix, on_diagonal
 from tape.ops.norms import matrix_norm, norm, vector_norm
+from tape.ops.numpy.signatures import overrides
 from tape.ops.products import matmul
 from tape.ops.protocols import implements
 from tape.ops.shapes import matrix_transpose
@@ -115,7 +116,7 @@ def cond(x: TensorLike, p: Any = None) -> Tensor:
 
 
 for _name in {*__all__} & {*np.linalg.__all__} - {"LinAlgError", "pinv"}:
-    implements(getattr(np.linalg, _name))(globals()[_name])
+    overrides(getattr(np.linalg, _name))(globals()[_name])
 
 
 @implements(np.linalg.pinv)

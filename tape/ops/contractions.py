@@ -5,17 +5,13 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tape.eager.errors import ArgumentError, AxisError, ShapeError
 from tape.eager.spec import as_shape, broadcast_shapes, normalize_axes, normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels.layout import Shape
 from tape.ops.casts import conj
-from tape.ops.diagonals import diagonal, trace
 from tape.ops.einsum import contract, einsum
 from tape.ops.products import matmul
-from tape.ops.protocols import implements
 from tape.ops.shapes import moveaxis, reshape, stack
 
 __all__ = ["tensordot", "vecdot"]
@@ -182,11 +178,3 @@ def _cheapest_splits(sizes: Shape) -> dict[tuple[int, int], int]:
                 for j in range(i + 1, k)
             )
     return splits
-
-
-for _function in cross, diagonal, dot, einsum, inner, kron, outer, trace, vdot, vecdot:
-    implements(getattr(np, _function.__name__))(_function)
-implements(np.tensordot)(lambda a, b, axes=2: tensordot(a, b, axes))
-if hasattr(np, "matvec"):  # since NumPy 2.2
-    implements(np.matvec)(matvec)
-    implements(np.vecmat)(vecmat)

@@ -8,11 +8,11 @@ import numpy as np
 from tape.eager.definition import OpDef
 from tape.eager.errors import DTypeError, LinAlgError
 from tape.eager.spec import TensorSpec, broadcast_shapes, inexact
-from tape.eager.tensor import Tensor, from_array
+from tape.eager.tensor import Tensor
 from tape.kernels.layout import Array, DType, Layout
 from tape.ops.batching import broadcasting
 from tape.ops.casts import conj
-from tape.ops.elementwise import where
+from tape.ops.creation import eye
 from tape.ops.shapes import matrix_transpose
 
 
@@ -86,10 +86,4 @@ def adjoint(x: Tensor) -> Tensor:
 
 def on_diagonal(size: int) -> Tensor:
     """The identity, as a mask."""
-    return from_array(np.eye(size, dtype=bool))
-
-
-def triangle(x: Tensor, lower: bool, strict: bool = False) -> Tensor:
-    """One triangle of a square matrix, without the diagonal if `strict`."""
-    below = np.tri(x.shape[-1], k=-strict, dtype=bool)
-    return where(from_array(below if lower else below.T), x, 0.0)
+    return eye(size, dtype=bool)

@@ -1,7 +1,7 @@
 """Norms of vectors and matrices. At zero, as for `abs`, the gradient is zero."""
 
 import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 from tape.eager.errors import ArgumentError, AxisError
 from tape.eager.spec import Axes, inexact, normalize_axes, reduced_shape
@@ -25,12 +25,12 @@ def _floats(x: TensorLike) -> Tensor:
 
 
 def vector_norm(
-    x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+    x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float | None = 2
 ) -> Tensor:
     """sum(abs(x) ** ord) ** (1 / ord) over some axes, or all. Order 0 counts the nonzeros."""
     x = _floats(x)
     axes = normalize_axes("vector_norm", axis, x.ndim)
-    if isinstance(ord, str):
+    if ord is not None and not isinstance(ord, SupportsFloat):
         raise ArgumentError(f"a vector has no norm of order {ord!r}")
     order = 2.0 if ord is None else float(ord)
     if order == 2:
@@ -53,7 +53,7 @@ def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = 
 def _matrix_norm(x: Tensor, ord: Any, axes: Shape, keepdims: bool) -> Tensor:
     if ord is None or (isinstance(ord, str) and ord in ("fro", "f")):
         return vector_norm(x, axis=axes, keepdims=keepdims)
-    order = ord if isinstance(ord, str) else float(ord)
+    order = float(ord) if isinstance(ord, SupportsFloat) else ord
     matrices = moveaxis(x, axes, (-2, -1))
     if order in ("nuc", 2, -2):
         sizes = svdvals(matrices)

@@ -86,7 +86,10 @@ EXPM = MatrixOp("Expm", same_square("Expm"), matrices.expm)
 
 def _solve(op: MatrixOp, a: TensorLike, b: TensorLike, **attrs: Any) -> Tensor:
     b = operand(b)
-    return apply(op, a, b[:, None], **attrs)[..., 0] if b.ndim == 1 else apply(op, a, b, **attrs)
+    if b.ndim != 1:
+        return apply(op, a, b, **attrs)
+    columns = apply(op, a, reshape(b, (*b.shape, 1)), **attrs)
+    return reshape(columns, columns.shape[:-1])
 
 
 def solve(a: TensorLike, b: TensorLike) -> Tensor:

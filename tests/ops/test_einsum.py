@@ -130,6 +130,15 @@ def test_no_intermediate_is_larger_than_it_need_be(count):
     assert max(math.prod(op.outputs[0].shape) for op in t.records) == 8
 
 
+def test_numpys_keywords():
+    x, out = np.arange(4.0).reshape(2, 2), tape.zeros((2, 2))
+    np.testing.assert_array_equal(np.tensordot(a=tape.asarray(x), b=x, axes=1), x @ x)
+    np.testing.assert_array_equal(np.dot(tape.asarray(x), x, out=None), x @ x)
+    np.testing.assert_array_equal(np.vecdot(tape.asarray(x), x, axis=0), [4, 10])
+    assert np.einsum("ij,jk", tape.asarray(x), x, out=out, optimize="greedy") is out
+    np.testing.assert_array_equal(out, x @ x)
+
+
 def test_methods():
     x = np.arange(6.0).reshape(2, 3)
     t = tape.asarray(x)

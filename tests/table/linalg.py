@@ -177,7 +177,12 @@ ROWS = [
             *[Call(sample("mn"), p, 0) for p in (1, 3, -0.5, np.inf, -np.inf)],
             *[Call(sample("mbn"), p, (2, 0), True) for p in ("nuc", 2, -2, 1, -np.inf)],
         ],
-        [Call(sample("n"), "fro"), Call(sample("mn"), 3), Call(sample("bmn"), 2)],
+        [
+            Call(sample("n"), "fro"),
+            Call(sample("mn"), [1]),
+            Call(sample("mn"), 3),
+            Call(sample("bmn"), 2),
+        ],
     ),
     row(
         "multi_dot",

@@ -7,6 +7,7 @@ from tape.ops.numpy import (  # noqa: F401
     elementwise,
     joining,
     padding,
+    products,
     quantiles,
     reductions,
     selecting,

@@ -1,0 +1,27 @@
+"""NumPy's products."""
+
+import numpy as np
+
+from tape.ops.contractions import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matvec,
+    outer,
+    tensordot,
+    vdot,
+    vecdot,
+    vecmat,
+)
+from tape.ops.diagonals import diagonal, trace
+from tape.ops.einsum import einsum
+from tape.ops.numpy.signatures import overrides
+from tape.ops.protocols import implements
+
+for _function in cross, diagonal, dot, einsum, inner, kron, outer, tensordot, trace, vdot:
+    overrides(getattr(np, _function.__name__))(_function)
+
+for _ufunc in matvec, vecdot, vecmat:
+    if hasattr(np, _ufunc.__name__):  # two of them came with NumPy 2.2
+        implements(getattr(np, _ufunc.__name__))(_ufunc)
