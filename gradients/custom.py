@@ -36,10 +36,10 @@ class Closure:
 class _CustomGradient(OpDef):
     """Passes its first inputs through. Their gradients go, by a `Closure`, to the other inputs."""
 
-    cacheable = False
+    cacheable = follows_device = False
 
-    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
-        count = len(outputs)
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        count = attrs["rule"].outputs
         return Plan(
             self, attrs, inputs, inputs[:count], lambda *x: x[:count] if count > 1 else x[0]
         )

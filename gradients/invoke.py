@@ -17,6 +17,7 @@ from tape.kernels.layout import Array, Layout, Shape
 from tape.ops.casts import asarray, astype
 from tape.ops.creation import zeros
 from tape.ops.shapes import reshape
+from tape.ops.transfers import gradient_to
 
 
 class NotInOps(BaseException):
@@ -66,15 +67,15 @@ def with_values(record: Record, tensors: Sequence[Tensor]) -> Record:
 
 
 def _restore(grad: Any, x: Layout) -> Any:
-    """Undoes broadcasting and promotion."""
+    """Undoes broadcasting, promotion and a copy to another device."""
     if isinstance(grad, Piece | Rows):
-        return grad
+        return grad._replace(grad=gradient_to(grad.grad, x))
     shape = grad._layout.shape
     if shape != x.shape:
         extra = len(shape) - x.ndim
         axes = [a for a, n in enumerate(shape) if a < extra or (x.shape[a - extra] == 1 != n)]
         grad = reshape(grad.sum(tuple(axes), keepdims=True), x.shape)
-    return grad if grad._layout.dtype == x.dtype else astype(grad, x.dtype)
+    return gradient_to(grad if grad._layout.dtype == x.dtype else astype(grad, x.dtype), x)
 
 
 def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:

@@ -9,6 +9,7 @@ from tape.eager.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, not_differentiable
 from tape.ops.shapes import moveaxis, permute_dims, reshape
 from tape.ops.slicing import ASSEMBLE, EVERYTHING, SLICE
+from tape.ops.transfers import TRANSFER, device_of
 
 not_differentiable("StopGradient")
 
@@ -18,6 +19,12 @@ not_differentiable("StopGradient")
 def identity_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """The walk sums every gradient back to its input's shape."""
     return [grad]
+
+
+@built_in("Transfer", "nothing", fuse=False)
+def transfer_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    back = {"device": device_of(op.inputs[0]), "as_gradient": not op.attrs["as_gradient"]}
+    return [apply(TRANSFER, grad, **back)]
 
 
 @built_in("Reshape", "nothing")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tape.eager.families import Composite
-from tape.eager.recording import DROPPED, Record
+from tape.eager.recording import DROPPED, Keeper, Record
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.sums import Pending, accumulate
@@ -27,12 +27,18 @@ class Shortcut(NamedTuple):
     others: tuple[int, ...]
 
 
+def is_fusible(keeper: Keeper) -> bool:
+    plan = keeper.plan
+    is_here = not any(x.device for x in plan.inputs + plan.outputs)
+    return plan.op.fuses_gradient and not keeper.rule and is_here
+
+
 def compile_rule(
     record: Record, grad: Layout, first: Layout | None, last: Layout | None, same: bool
 ) -> Shortcut | None:
     keeper = record[0]
     plan = keeper.plan
-    if not plan.op.fuses_gradient or keeper.rule or first is None or last is None:
+    if not is_fusible(keeper) or first is None or last is None:
         return None
     ends = (keeper.first,) if same else (keeper.first, keeper.last)
     others = tuple([i for i in range(keeper.first + 1, keeper.last) if keeper.tracked[i]])

@@ -19,9 +19,10 @@ from tape.eager.tensor import Foreign, Tensor, next_id, outwards, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.invoke import input_gradients, rule_for, with_values
 from tape.gradients.registry import BUILT_IN
+from tape.gradients.shortcuts import is_fusible
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.gradients.walk import backward
-from tape.kernels.layout import Layout, layout
+from tape.kernels.layout import Kind, Layout, layout
 from tape.ops.creation import zeros
 
 _LINEAR = {"Add", "Subtract", "Negative", "Multiply", "Chain", "Divide", "Where"}
@@ -39,7 +40,7 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
         keeper, ids, _, _ = record
         given = [pending.get(id) if tracked else None for id, tracked in zip(ids, keeper.tracked)]
         if any(tangent is not None for tangent in given):
-            fuses = unobserved and keeper.plan.op.fuses_gradient and not keeper.rule
+            fuses = unobserved and is_fusible(keeper)
             tangents = (_fused if fuses else _output_tangents)(record, given)
             for id, x, tangent in zip(ids[len(given) :], keeper.plan.outputs, tangents):
                 if tangent is not None:
@@ -110,7 +111,9 @@ class _Transposition:
 
     def __init__(self, record: Record) -> None:
         self.record, self.plan = record, record[0].plan
-        self.trusted = rule_for(record) in BUILT_IN and self.plan.op.cacheable
+        # A compiled call, or a closure, may hold a user's rule.
+        is_ours = self.plan.op.cacheable and self.plan.op.name != "Call"
+        self.trusted = is_ours and rule_for(record) in BUILT_IN
         self.records: list[Record] = []
 
     def push(self, tangents: Tangents) -> Tangents:
@@ -184,4 +187,4 @@ class _Transposition:
 
 
 def _abstract(x: Layout) -> Layout:
-    return layout(x.shape, x.dtype, None)
+    return layout(x.shape, x.dtype, None, Kind.OWNED, x.device)

@@ -1,8 +1,9 @@
 """The backward pass: visit the records in reverse, and hand each gradient on to the inputs."""
 
+import time
 from collections.abc import Collection, Iterable, Sequence
 
-from tape.eager.context import local
+from tape.eager.context import entered, local
 from tape.eager.recording import Cut, Record, keeper as usual_keeper, label, new_keeper
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients
@@ -55,6 +56,11 @@ def backward(
     It adds to `withheld` each input for which a rule returns None.
     """
     scope = local.scope
+    if scope.device:  # each gradient belongs where its value is
+        with entered(scope.replace(device=None)):
+            return backward(records, pending, sources, withheld)
+    if scope.profiler:
+        return _profiled(records, pending, sources, withheld)
     unobserved = scope.plain and not scope.tapes
     found: Pending = {}
     while records:
@@ -96,6 +102,29 @@ def backward(
             accumulate(pending, ids[index], layouts[place], wrap(results[place], layouts[place]))
     found.update({id: pending[id] for id in sources if id in pending})
     return found
+
+
+def _profiled(
+    records: list[Record], pending: Pending, sources: Collection[int], withheld: list[Cut] | None
+) -> Pending:
+    """Walks one record at a time, and reports each rule under the name of its op."""
+    scope = local.scope
+    assert scope.profiler
+    found: Pending = {}
+    unwatched = scope.replace(profiler=None)
+    while records:
+        keeper, ids, _, site = record = records.pop()
+        plan = keeper.plan
+        if plan.op.name == "Call":  # a compiled function reports its own kernels
+            _uncommon_step(record, pending, sources, found, withheld)
+        elif not pending.keys().isdisjoint(outputs := ids[len(plan.inputs) :]):
+            wanted = [id for id in outputs if id in sources]
+            with entered(unwatched):
+                start = time.perf_counter_ns()
+                found.update(backward([record], pending, wanted, withheld))
+            nbytes = sum(x.nbytes for x, needed in zip(plan.inputs, keeper.tracked) if needed)
+            scope.profiler(plan.op.name, site, True, start, nbytes)
+    return found | {id: pending[id] for id in sources if id in pending}
 
 
 def _step(

@@ -27,7 +27,7 @@ HEADROOM = 1.5  # lent and idle bytes together stay within this multiple of the 
 _idle: defaultdict[int, list[Block]] = defaultdict(list)
 _lent: dict[int, tuple[weakref.ref[Array], Block]] = {}
 idle_bytes = 0
-_pool_bytes = 0
+pool_bytes = 0
 _most_lent = 0
 
 
@@ -70,12 +70,12 @@ def owns_memory(array: Array) -> bool:
 
 def release(keep: float = 0) -> None:
     """Gives idle memory back, the largest buffers first, until at most `keep` bytes remain."""
-    global idle_bytes, _pool_bytes
+    global idle_bytes, pool_bytes
     for size in sorted(_idle, reverse=True):
         while idle_bytes > keep and _idle[size]:
             del _idle[size][:1]
             idle_bytes -= size
-            _pool_bytes -= size
+            pool_bytes -= size
 
 
 def _size_class(nbytes: int) -> int:
@@ -85,11 +85,11 @@ def _size_class(nbytes: int) -> int:
 
 
 def _new_block(size: int) -> Block:
-    global _pool_bytes, _most_lent
-    lent = _pool_bytes - idle_bytes + size
+    global pool_bytes, _most_lent
+    lent = pool_bytes - idle_bytes + size
     release(keep=HEADROOM * max(_most_lent, lent) - lent)
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    _pool_bytes += size
+    pool_bytes += size
     _most_lent = max(_most_lent, lent)
     return (ctypes.c_char * size).from_buffer(memory.data, -memory.ctypes.data % ALIGNMENT)
 

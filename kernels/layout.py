@@ -30,13 +30,15 @@ class Layout:
     """A shape, a dtype and strides in bytes.
 
     Equal layouts are one object (see `layout`), so a plan is found by hashing identities.
-    A value that is no array in this process, such as a traced one, has strides of None.
+    A value that is no array here, such as a traced one, has strides of None, and may have a device.
     """
 
-    __slots__ = ("__weakref__", "contiguous", "dtype", "kind", "shape", "size", "strides")
+    __slots__ = ("__weakref__", "contiguous", "device", "dtype", "kind", "shape", "size", "strides")
 
-    def __init__(self, shape: Shape, dtype: DType, strides: Shape | None, kind: Kind) -> None:
-        self.shape, self.dtype, self.kind = shape, dtype, kind
+    def __init__(
+        self, shape: Shape, dtype: DType, strides: Shape | None, kind: Kind, device: Any
+    ) -> None:
+        self.shape, self.dtype, self.kind, self.device = shape, dtype, kind, device
         self.strides: Shape = strides  # type: ignore[assignment]
         self.size = math.prod(shape)
         self.contiguous = strides is not None and strides == c_strides(shape, dtype.itemsize)
@@ -49,6 +51,9 @@ class Layout:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return layout, (self.shape, self.dtype, self.strides, self.kind, self.device)
+
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
@@ -57,11 +62,13 @@ _interned: weakref.WeakValueDictionary[tuple[object, ...], Layout] = weakref.Wea
 
 
 @functools.lru_cache(maxsize=4096)
-def layout(shape: Shape, dtype: DType, strides: Shape | None, kind: Kind = Kind.OWNED) -> Layout:
+def layout(
+    shape: Shape, dtype: DType, strides: Shape | None, kind: Kind = Kind.OWNED, device: Any = None
+) -> Layout:
     """The one layout with these properties. A stride that is never taken counts as 0."""
     if strides is not None:
         strides = tuple(0 if n == 1 or 0 in shape else s for n, s in zip(shape, strides))
-    key = (shape, dtype, strides, kind)
+    key = (shape, dtype, strides, kind, device)
     return _interned.get(key) or _interned.setdefault(key, Layout(*key))
 
 
@@ -73,6 +80,11 @@ def contiguous(shape: Shape, dtype: DType) -> Layout:
 
 def layout_of(array: Array, kind: Kind = Kind.OWNED) -> Layout:
     return layout(array.shape, array.dtype, array.strides, kind)
+
+
+def contents(array: Array) -> bytes:
+    """Equal for two arrays of one shape and dtype only if they are the same, bit for bit."""
+    return repr(array.tolist()).encode() if array.dtype.kind == "T" else array.tobytes()
 
 
 def c_strides(shape: Sequence[int], itemsize: int) -> Shape:

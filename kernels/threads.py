@@ -17,10 +17,11 @@ MAX_THREADS = 256
 # The words of the shared state. Those that threads contend for have a cache line each.
 BUSY, UNCLAIMED, FINISHED = 0, 8, 16
 KERNEL, OPERANDS, PARAMS, FAILED = 24, 25, 26, 27
-DISTRIBUTE, WORKER_COUNT = 32, 33
+HELPERS = 28  # how many workers may join in
+DISTRIBUTE, WORKER_COUNT, LIMIT_KEY = 32, 33, 34
 # Then come the workers, with a cache line each.
 WORKERS, WORKER_WORDS = 40, 8
-OWNER, LOCK, ASLEEP = 0, 1, 2
+OWNER, LOCK, ASLEEP, NUMBER = 0, 1, 2, 3
 
 _STATE_BYTES = 8 * (WORKERS + MAX_THREADS * WORKER_WORDS)
 
@@ -37,6 +38,8 @@ def permanent_memory(size: int) -> int:
 STATE = permanent_memory(_STATE_BYTES)
 _state = (ctypes.c_int64 * (_STATE_BYTES // 8)).from_address(STATE)
 _starting = threading.Lock()
+_limit_key = _state[LIMIT_KEY] = _python_api("PyThread_tss_alloc", 0)()
+_python_api("PyThread_tss_create", 1)(_limit_key)
 
 
 def _available_cores() -> int:
@@ -53,6 +56,11 @@ def share(work: float, grain: float) -> int:
     return max(1, min(count, int(work // grain)))
 
 
+def limit_this_thread(threads: int | None) -> None:
+    """Caps how many threads share the launches that this one makes. Their results stay the same."""
+    _python_api("PyThread_tss_set", 2)(_limit_key, threads or 0)
+
+
 def start(threads: int) -> None:
     """Makes sure that the pool can run so many tasks at once, the caller's among them."""
     if threads - 1 <= _state[WORKER_COUNT]:
@@ -65,6 +73,7 @@ def start(threads: int) -> None:
             lock = _python_api("PyThread_allocate_lock", 0)()
             _python_api("PyThread_acquire_lock", 2)(lock, 1)
             _state[worker + OWNER], _state[worker + LOCK], _state[worker + ASLEEP] = STATE, lock, 0
+            _state[worker + NUMBER] = index
             _python_api("PyThread_start_new_thread", 2)(serve, STATE + 8 * worker)
             _state[WORKER_COUNT] = index + 1
 
@@ -74,6 +83,7 @@ def _forget_workers() -> None:
     global _starting
     _starting = threading.Lock()
     ctypes.memset(STATE, 0, _STATE_BYTES)
+    _state[LIMIT_KEY] = _limit_key
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,6 +5,7 @@ import types as _types
 import typing as _typing
 
 from tape import (
+    devices as devices,
     fft as fft,
     linalg as linalg,
     nn as nn,
@@ -20,10 +21,17 @@ from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.jacobians import hessian as hessian, jacobian as jacobian
 from tape.autodiff.mapping import vmap as vmap
 from tape.autodiff.reverse import grad as grad, value_and_grad as value_and_grad, vjp as vjp
+from tape.eager.device import (
+    Device as Device,
+    DeviceOp as DeviceOp,
+    PlacementWarning as PlacementWarning,
+)
 from tape.eager.errors import *
 from tape.eager.execute import execute as execute
 from tape.eager.recording import ForwardOp as ForwardOp
 from tape.eager.settings import (
+    Context as Context,
+    device as device,
     get_num_threads as get_num_threads,
     set_num_threads as set_num_threads,
 )
@@ -59,6 +67,7 @@ from tape.ops.shapes import *
 from tape.ops.softmax import logsumexp as logsumexp
 from tape.ops.sorting import *
 from tape.ops.standard import from_dlpack as from_dlpack
+from tape.profiling import metrics as metrics, profile as profile
 from tape.saving import load as load, save as save
 
 __version__ = "0.1.0"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tape.eager.definition import FUNCTIONS, OPS, replacements
+from tape.eager.definition import OPS, replacements
+from tape.eager.settings import DEFAULT
 from tape.eager.user_ops import UserOp
 from tape.ops.protocols import IMPLEMENTATIONS
 
@@ -17,7 +18,7 @@ def is_built_in(entry):
 def restored_registry():
     """Forgets the ops, rules and NumPy overrides that a test registers."""
     tables = [(table, dict(table)) for table in (OPS, IMPLEMENTATIONS)]
-    functions = dict(FUNCTIONS)
+    functions = dict(DEFAULT._functions)
     rules = [(op, {name: getattr(op, name) for name in _RULE}) for op in OPS.values()]
     yield
     for table, entries in tables:
@@ -25,8 +26,8 @@ def restored_registry():
             if not is_built_in(table[key]):  # a module of ours may be imported on first use
                 del table[key]
         table.update(entries)
-    FUNCTIONS.clear()
-    FUNCTIONS.update(functions)
+    DEFAULT._functions.clear()
+    DEFAULT._functions.update(functions)
     for op, rule in rules:
         if op.gradient is not rule["gradient"] or op.differentiable != rule["differentiable"]:
             op.plans.clear()

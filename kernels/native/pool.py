@@ -23,8 +23,11 @@ from tape.kernels.threads import (
     BUSY,
     FAILED,
     FINISHED,
+    HELPERS,
     KERNEL,
+    LIMIT_KEY,
     LOCK,
+    NUMBER,
     OPERANDS,
     OWNER,
     PARAMS,
@@ -38,24 +41,28 @@ _FRONT = 1 << 32  # UNCLAIMED is front * _FRONT + back
 _SPINS = 20_000  # a few hundred microseconds: longer than Python takes between two ops
 
 _acquire_lock = c_function("PyThread_acquire_lock", 2)
+_thread_value = c_function("PyThread_tss_get", 1)
 _release_lock = c_function("PyThread_release_lock", 1)
 
 
 def distributor() -> Callable[[int, int, int], int]:
-    """Runs the job, a table of kernel, operands and params. Returns -1 if the pool is busy."""
+    """Runs the job, a table of kernel, operands and params. Returns -1 to leave it undone."""
 
     def distribute(state: int, job: int, tasks: int) -> int:
-        if not replace(state, BUSY, 0, 1):
+        limit = _thread_value(read(state, LIMIT_KEY))
+        helpers = limit - 1 if limit else read(state, WORKER_COUNT)
+        if not helpers or not replace(state, BUSY, 0, 1):
             return -1
         kernel, operands, params = read(job, 0), read(job, 1), read(job, 2)
         write(state, KERNEL, kernel)
         write(state, OPERANDS, operands)
         write(state, PARAMS, params)
         write(state, FAILED, 0)
+        write(state, HELPERS, helpers)
         write(state, FINISHED, 0)
         exchange(state, UNCLAIMED, _FRONT + tasks)
         index = 0
-        while index < tasks - 1 and index < read(state, WORKER_COUNT):
+        while index < tasks - 1 and index < helpers and index < read(state, WORKER_COUNT):
             worker = state + 8 * (WORKERS + index * WORKER_WORDS)
             if read_shared(worker, ASLEEP) and exchange(worker, ASLEEP, 0):
                 _release_lock(read(worker, LOCK))
@@ -86,7 +93,7 @@ def worker() -> Callable[[int, int, int], int]:
         while state:
             unclaimed = read_shared(state, UNCLAIMED)
             back = unclaimed & (_FRONT - 1)
-            if unclaimed >> 32 < back:
+            if unclaimed >> 32 < back and read(worker, NUMBER) < read(state, HELPERS):
                 if replace(state, UNCLAIMED, unclaimed, unclaimed - 1):
                     operands, params = read(state, OPERANDS), read(state, PARAMS)
                     if invoke(read(state, KERNEL), operands, params, back - 1):

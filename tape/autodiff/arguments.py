@@ -13,6 +13,7 @@ from tape.eager.tensor import Tensor, from_array, snapshot, wrap
 from tape.gradients.sums import Pending, accumulate, densify
 from tape.ops.casts import asarray, astype, identity
 from tape.ops.creation import ones_like, zeros
+from tape.ops.transfers import device_of, to_device
 
 
 def require_differentiable(x: Tensor, root: str, structure: trees.Structure, index: int) -> None:
@@ -81,12 +82,14 @@ def cotangents(root: str, targets: Any, weights: Any) -> Pending:
     for x, weight in zip(tensors, given):
         if x.dtype.kind in "fc":
             announce(x, "the result")
-            accumulate(seeds, x._id, x._layout, seed(x) if weight is None else weight)
+            start = seed(x) if weight is None else to_device(weight, device_of(x))
+            accumulate(seeds, x._id, x._layout, start)
     return seeds
 
 
 def seed(target: Tensor) -> Tensor:
-    return ones_like(target) if target._layout.shape else from_array(np.array(1, target.dtype))
+    one = ones_like(target) if target._layout.shape else from_array(np.array(1, target.dtype))
+    return to_device(one, target._layout.device)
 
 
 def gradient_or_zeros(found: Pending, source: Tensor) -> Tensor:

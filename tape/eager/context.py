@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from tape.eager.definition import Plan
+    from tape.eager.device import Device
     from tape.eager.location import Site
     from tape.eager.recording import Record, Recorder
+    from tape.eager.settings import Context
     from tape.eager.tensor import Tensor
     from tape.kernels.layout import Array
+
+
+# It is told an op's name and site, whether it ran backward, when it began, and its results' bytes.
+Profiler: TypeAlias = "Callable[[str, Site, bool, int, int], None]"
 
 
 class Interpreter(Protocol):
@@ -77,29 +84,32 @@ class Scope:
     rules: Mapping[str, Any] | None = None  # overridden gradients; records then keep every value
     # It is told of each conversion, and gives the tapes that need not object to it.
     on_exit: Callable[[Tensor], Sequence[Recorder]] | None = None
+    device: Device | None = None  # where ops run, if the block has said
+    profiler: Profiler | None = None
     plain: bool = dataclasses.field(init=False)  # whether ops may take their shortest path
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "plain", self.interpreter is None and self.rules is None)
+        detours = self.interpreter or self.device or self.profiler or self.rules is not None
+        object.__setattr__(self, "plain", not detours)
 
     def replace(self, **changes: Any) -> Scope:
         return dataclasses.replace(self, **changes)
 
     def with_tapes(self, tapes: tuple[Recorder, ...]) -> Scope:
         """As `replace`, in a quarter of the time."""
-        return Scope(tapes, self.interpreter, self.outer, self.tracer, self.rules, self.on_exit)
+        return Scope(tapes, self.interpreter, self.outer, self.tracer, *_settings(self))
 
     def inside(self, interpreter: Interpreter) -> Scope:
         """A new level, for an interpreter."""
         return self.replace(tapes=(), interpreter=interpreter, outer=self)
 
     def outside(self) -> Scope:
-        """Where the interpreter works. Rules that were overridden inside hold for its ops too."""
+        """Where the interpreter works. What was set inside, such as rules, holds there too."""
         outer = self.outer
         assert outer
-        if outer.rules is self.rules and outer.on_exit is self.on_exit:
+        if all(map(operator.is_, _settings(outer), _settings(self))):
             return outer
-        return outer.replace(rules=self.rules, on_exit=self.on_exit)
+        return Scope(outer.tapes, outer.interpreter, outer.outer, outer.tracer, *_settings(self))
 
     def without(self, tape: Recorder) -> Scope:
         """The same scope, but that a tape sees nothing, whichever level it belongs to."""
@@ -113,12 +123,15 @@ class Scope:
             yield from self.outer.all_tapes()
 
 
+_settings = operator.attrgetter("rules", "on_exit", "device", "profiler")
+
 ROOT = Scope()
 
 
 class _Local(threading.local):
     scope = ROOT
     monitor: Monitor | None = None
+    context: Context  # the default one, until a thread enters another
     origin: Site | None = None  # the forward line that ops stand for, while a rule or graph runs
 
 

@@ -8,7 +8,8 @@ from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
-from tape.eager.errors import ArgumentError, RegistryError
+from tape.eager.context import local
+from tape.eager.errors import ArgumentError, DTypeError, RegistryError
 from tape.eager.spec import TensorSpec
 from tape.eager.tensor import Foreign
 from tape.kernels import buffers
@@ -24,7 +25,6 @@ Reads: TypeAlias = (
 )
 
 OPS: dict[str, OpDef] = {}
-FUNCTIONS: dict[str, Callable[..., Any]] = {}  # compiled functions that `execute` knows by name
 replacements: list[str] = []  # the ops, rules and settings that have changed, which outdates traces
 
 _MAX_PLANS = 4096  # for each op
@@ -62,6 +62,8 @@ class OpDef:
     """
 
     cacheable = True  # whether attrs that compare equal mean the same
+    takes_strings = False
+    follows_device = True  # or else it only hands values on, and makes its own plans for that
 
     def __init__(
         self,
@@ -93,6 +95,9 @@ class OpDef:
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
+    def __reduce__(self) -> Any:
+        return lookup, (self.name,)
+
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         """Raises unless the op takes so many inputs and these attrs."""
         self._bind(inspect.signature(self.infer), input_count, attrs)
@@ -116,13 +121,22 @@ class OpDef:
         plan = self.plans[key] = self._new_plan(inputs, attrs)
         return plan
 
-    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
-        attrs = {**self.defaults, **attrs}
+    def specs(self, inputs: Layouts, attrs: Attrs) -> Sequence[TensorSpec]:
+        """One for each output, or none if only running the op can tell."""
+        if not self.takes_strings and any(x.dtype.kind == "T" for x in inputs):
+            raise DTypeError(f"{self.name} is not defined for strings")
         try:
             inferred = self.infer(*inputs, **attrs) or ()
         except (TypeError, ValueError) as error:
             self._blame(f"{[*inputs]} with the attrs {attrs}", error)
-        specs = [inferred] if isinstance(inferred, TensorSpec) else inferred
+        return [inferred] if isinstance(inferred, TensorSpec) else inferred
+
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        attrs = {**self.defaults, **attrs}
+        if device := next((x.device for x in inputs if x.device), None):
+            plan: Plan = device._plan(self, attrs, inputs)
+            return plan
+        specs = self.specs(inputs, attrs)
         if any(x.strides is None for x in inputs):
             outputs = tuple(layout(spec.shape, spec.dtype, None) for spec in specs)
             return Plan(self, attrs, inputs, outputs, _refuse)
@@ -184,12 +198,12 @@ class OpDef:
 
 def claim(name: str, replace: bool) -> None:
     """Makes sure that a name is free."""
-    if name in OPS or name in FUNCTIONS:
+    if name in OPS or name in local.context._functions:
         if not replace:
             advice = "Pass replace=True to register it again."
             raise RegistryError(f"there is already an op named {name!r}", advice)
         OPS.pop(name, None)
-        FUNCTIONS.pop(name, None)
+        local.context._functions.pop(name, None)
         replacements.append(name)
 
 

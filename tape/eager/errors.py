@@ -8,8 +8,8 @@ from tape.eager.location import Location, Site, current_site, locate
 
 __all__ = [
     "AnomalyError", "ArgumentError", "AxisError", "CheckpointError", "ConversionError",
-    "DTypeError", "GradientError", "IndexingError", "MissingExtraError", "RegistryError",
-    "ShapeError", "TapeError", "TraceError", "UnconnectedError",
+    "DTypeError", "DeviceError", "GradientError", "IndexingError", "MissingExtraError",
+    "RegistryError", "ShapeError", "TapeError", "TraceError", "UnconnectedError",
 ]  # fmt: skip
 
 
@@ -59,6 +59,10 @@ class ConversionError(TapeError, TypeError):
 
 class GradientError(TapeError, RuntimeError):
     """A gradient cannot be computed: a rule is missing or misbehaves, or the tape is used up."""
+
+
+class DeviceError(TapeError, RuntimeError, ValueError):
+    """Values are on different devices, or a device is unknown, closed or lost."""
 
 
 class TraceError(TapeError, RuntimeError):

@@ -7,23 +7,27 @@ a loop or a second frame, because on small arrays those cost more than the kerne
 import copy
 import operator
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tape.eager import trees
 from tape.eager.context import Scope, local
-from tape.eager.definition import FUNCTIONS, Attrs, OpDef, Plan, lookup
+from tape.eager.definition import Attrs, OpDef, Plan, lookup
 from tape.eager.location import INTERNAL, current_site, user_site
 from tape.eager.recording import DROPPED, keeper, new_keeper
 from tape.eager.tensor import Tensor, TensorLike, from_array, new_handle, next_id, operand, wrap
+from tape.kernels.layout import Layout, layout_of
 
 _data, _layout, _id = map(operator.attrgetter, ("_data", "_layout", "_id"))
 
 
 def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
     """Runs the op of this name. Gives a tensor, or a tuple if the op has several outputs."""
-    if name in FUNCTIONS:
-        return FUNCTIONS[name](*map(Tensor._asarray, inputs), **attrs)
+    if function := local.context._functions.get(name):
+        return function(*map(Tensor._asarray, inputs), **attrs)
     return call(lookup(name), inputs, attrs)
 
 
@@ -45,23 +49,35 @@ def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tens
     inputs = [*map(operand, operands)]
     if scope.tracer:
         inputs = [*map(scope.tracer.adopt, inputs)]
-    plan = op.plan((*map(_layout, inputs),), attrs)
+    if scope.device and op.follows_device and not scope.interpreter:
+        plan = scope.device._plan(op, {**op.defaults, **attrs}, (*map(_layout, inputs),))
+    else:
+        plan = op.plan((*map(_layout, inputs),), attrs)
     if scope.interpreter:
         local.scope = scope.outside()
         try:
             outputs = scope.interpreter.execute(plan, inputs)
         finally:
             local.scope = scope
-    elif plan.output:
+    elif plan.output and not scope.profiler:
         outputs = (wrap(plan.run(*map(_data, inputs)), plan.output),)
     else:
+        start = time.perf_counter_ns()
         results = plan.run(*map(_data, inputs))
-        outputs = [*map(from_array, results if isinstance(results, tuple) else (results,))]
+        results = results if isinstance(results, tuple) else (results,)
+        outputs = [*map(wrap, results, plan.outputs or map(_layout_of, results))]
+        if scope.profiler and op.name != "Call":  # a compiled call reports its own kernels
+            nbytes = sum(x._layout.nbytes for x in outputs)
+            scope.profiler(op.name, current_site(), local.origin is not None, start, nbytes)
     if scope.rules is not None and local.monitor:
         local.monitor.observe(plan, inputs, outputs)
     if scope.tapes:
         _record(scope, plan, inputs, outputs)
     return outputs
+
+
+def _layout_of(value: Any) -> Layout:
+    return layout_of(value) if isinstance(value, np.ndarray) else value.layout
 
 
 def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

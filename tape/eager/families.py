@@ -126,6 +126,8 @@ class Reduction(OpDef):
 class View(OpDef):
     """An op that only rearranges. `viewer(**attrs)` gives the function that makes NumPy's view."""
 
+    takes_strings = True
+
     def __init__(
         self,
         name: str,

@@ -6,13 +6,18 @@ import importlib.util
 import os
 import sys
 from types import CodeType, FrameType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tape import kernels
 from tape.eager.context import local
 
-# A code object, an offset in it, and (in a trace) a hash of the calls that led there.
-Site: TypeAlias = tuple[CodeType, int, int]
+# A code object, an offset in it, and in a trace also a `Visit`.
+Site: TypeAlias = tuple[CodeType, int, Any]
+
+
+class Visit(NamedTuple):
+    calls: int  # a hash of the calls that led to a site, which only a loop repeats
+    backward: bool
 
 
 class Location(NamedTuple):

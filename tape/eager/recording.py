@@ -187,5 +187,5 @@ def _tensors(
 
 def _tensor(value: Any, x: Layout, id: int) -> Tensor:
     if value is DROPPED:
-        return wrap(_NOT_KEPT, layout(x.shape, x.dtype, None), id)
+        return wrap(_NOT_KEPT, layout(x.shape, x.dtype, None, Kind.OWNED, x.device), id)
     return wrap(value, x, id)

@@ -16,6 +16,8 @@ from tape.kernels.layout import DType, Kind, Layout, Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 
+STRING: DType = np.dtypes.StringDType()
+
 
 @dataclasses.dataclass(frozen=True, init=False, slots=True)
 class TensorSpec:
@@ -83,8 +85,10 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
         result = np.dtype(dtype)
     except TypeError:
         raise DTypeError(f"{dtype!r} is not a dtype") from None
+    if result.kind in "TU":
+        return STRING
     if result.kind not in "biufc":
-        raise DTypeError(f"a tensor holds numbers or bools, not {result}")
+        raise DTypeError(f"a tensor holds numbers, bools or strings, not {result}")
     return np.dtype(f"{result.kind}{result.itemsize}")
 
 
@@ -157,7 +161,10 @@ def weak_type(layout: Layout) -> Any:
 def promoted(*layouts: Layout) -> DType:
     """The dtype that operands have in common."""
     kinds = map(weak_type, layouts)
-    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+    try:
+        return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+    except np.exceptions.DTypePromotionError:
+        raise DTypeError("strings and numbers have no dtype in common") from None
 
 
 def inexact(dtype: DType) -> DType:

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tape.eager.context import local
 from tape.eager.errors import ConversionError, DTypeError, ShapeError
-from tape.eager.spec import Unknown, as_dtype
+from tape.eager.spec import STRING, Unknown, as_dtype
 from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout, Shape, layout_of
 
@@ -247,9 +247,10 @@ class Tensor:
     trace: ClassVar[_Method]
     transpose: ClassVar[_Method]
     var: ClassVar[_Method]
-    device: str
+    device: Any
     itemsize: int
     nbytes: int
+    strides: Shape
     T: Tensor
     mT: Tensor
     real: Tensor
@@ -281,8 +282,9 @@ class Variable(Tensor):
         initial = Tensor._asarray(value, dtype=dtype)
         if tracer := local.scope.tracer:
             tracer.spoil()  # a replay would not make another variable
-        self._take(from_array(np.asarray(initial._read(), order="C")))
-        self._id, self.name = -self._id, name
+        is_here = not initial._layout.device
+        self._take(from_array(np.asarray(initial._read(), order="C")) if is_here else initial)
+        self._id, self.name = -next_id(), name
         VARIABLES[self._id] = self
         for tape in local.scope.tapes:
             tape.note_cut(initial, "assignment to a variable", heirs=(self._id,))
@@ -363,7 +365,7 @@ def operand(x: Any) -> Tensor:
 
 
 def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
-    """Anything array-like as an aligned array of numbers. It may share the argument's memory."""
+    """Anything array-like as an aligned array. It may share the argument's memory."""
     if type(x) is not np.ndarray:
         for what, advice in filter(None, [_REFUSED.get(k.__name__) for k in type(x).__mro__]):
             raise DTypeError(f"a tensor cannot hold {what}", advice)
@@ -373,8 +375,12 @@ def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise DTypeError(f"this {type(x).__name__} is no array of numbers: {error}") from None
+    if array.dtype.kind in "TU":
+        return array.astype(STRING, copy=False)
     if array.dtype.kind not in "biufc":
-        problem = f"a tensor holds numbers or bools, not {type(x).__name__} of {array.dtype}"
+        problem = (
+            f"a tensor holds numbers, bools or strings, not {type(x).__name__} of {array.dtype}"
+        )
         is_objects = array.dtype.kind == "O" and array.ndim
         raise DTypeError(problem, "Use tape.asarray on its .tolist()." if is_objects else "")
     if array.dtype.isnative and array.flags.aligned:

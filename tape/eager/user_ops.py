@@ -22,7 +22,7 @@ from tape.kernels.layout import Array, Kind, Layout
 class UserOp(OpDef):
     """Its kernel gets copies and its results are copied, so it cannot change what a tape holds."""
 
-    cacheable = False
+    cacheable, takes_strings = False, True
 
     def __init__(
         self,
@@ -38,6 +38,9 @@ class UserOp(OpDef):
         self.signature: inspect.Signature | None = None
         with contextlib.suppress(ValueError):  # a built-in need not have one
             self.signature = inspect.signature(getattr(kernel, "py_func", kernel))
+
+    def __reduce__(self) -> Any:
+        return UserOp, (self.name, self.kernel, self.user_infer, self.elementwise, False)
 
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         if self.signature:

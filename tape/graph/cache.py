@@ -18,6 +18,8 @@ MAX_STATES = 8  # sets of named values, for each of those
 MAX_PATHS = 16  # ways through the branches, for each of those
 _QUIET_TRACES = 7
 
+counts: collections.Counter[str] = collections.Counter()  # see `tape.metrics`
+
 
 class TraceWarning(UserWarning):
     """A compiled function is being traced again and again, or has to run eagerly."""
@@ -70,6 +72,7 @@ class TraceCache:
 
     def count_trace(self, entry: Entry, call: Call, cause: str | None = None) -> None:
         self._traces += 1
+        counts["retraces"] += self._traces > 1
         if self._traces > _QUIET_TRACES:
             if cause is None and call.key in self._entries:
                 cause = f"the value of {entry.names.last_changed!r} changed"

@@ -1,40 +1,93 @@
-"""A compiled call under a tape: one record, whose gradient is another compiled function."""
+"""A compiled call as one op: for a tape to record, or for a device to run."""
 
+import functools
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tape.autodiff.forward import jvp
 from tape.autodiff.reverse import vjp
 from tape.eager.context import local
-from tape.eager.definition import Attrs, Layouts, OpDef, Plan
+from tape.eager.definition import Attrs, Layouts, Plan
 from tape.eager.execute import apply_all
+from tape.eager.families import Composite
 from tape.eager.recording import Cut, ForwardOp
 from tape.eager.spec import TensorSpec
 from tape.eager.tensor import Tensor, next_id, wrap
 from tape.gradients.registry import BUILT_IN, Gradients
 from tape.graph.nodes import Graph, Node, Value
 from tape.graph.path import Path
-from tape.kernels.layout import Layout
+from tape.graph.portable import Portable
+from tape.graph.simplify import simplify
+from tape.ops.transfers import device_of, to_device
 
 
-class Differentiable:
-    """A path, as an op's attr."""
+class GraphOp(Composite):
+    """The op that evaluates a graph."""
+
+    takes_strings = True
+
+    def __init__(self, graph: Graph) -> None:
+        specs = [TensorSpec(x.layout.shape, x.layout.dtype) for x in graph.outputs]
+        super().__init__("Call", lambda *_: specs, lambda *x: graph.evaluate(x), register=False)
+        self.graph = graph
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        run, layouts = Composite.fuse(self.expand, inputs)
+        return Plan(self, attrs, inputs, layouts, run)
+
+
+class CallOp(GraphOp):
+    """A path as an op. Its gradient is another compiled function."""
 
     def __init__(self, path: Path, name: str, compile: Callable[..., Any]) -> None:
-        self.path, self.name = path, name
-        graph = path.graph
-        self.results = Graph(graph.inputs, graph.nodes, graph.outputs[: path.result_count])
-        self.connected = _connected(self.results)
-        self.stops = _stops(self.results)
+        super().__init__(path.graph)
+        self.path, self.function = path, name
+        self.gradient, self.tangents, self.reads = _call_gradient, self._tangents, "inputs"
+        self.results = Graph(
+            self.graph.inputs, self.graph.nodes, self.graph.outputs[: path.result_count]
+        )
         self.pull_back = compile(self._pull_back)
-        self.push_forward = compile(self._push_forward)
+        self._push = compile(self._push_forward)
+        self._connected, self._stops = _connected(self.results), _stops(self.results)
 
-    def __repr__(self) -> str:
-        return self.name
+    def __reduce__(self) -> Any:
+        return _received, self._shipment
+
+    def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Computes and commits."""
+        path, pairs = self.path, zip(inputs, self._connected)
+        visible = [x if connected else wrap(x._data, x._layout) for x, connected in pairs]
+        time = next_id()
+        with path.lock:
+            outputs = [*apply_all(self, visible, {})]
+            for index, source in enumerate(path.assigned, path.result_count):
+                outputs[index] = to_device(outputs[index], device_of(inputs[source]))
+            path.commit(inputs, outputs)
+        for x, connected, stop in zip(inputs, self._connected, self._stops):
+            if stop and not connected:  # so that tapes can explain the missing gradient
+                how, heirs = f"{stop.op.name} in {self.function}", tuple([y._id for y in outputs])
+                for tape in local.scope.tapes:
+                    if tape.tracks(x):
+                        tape.cuts.append(Cut(x._id, how, stop.site, time, heirs, is_op=True))
+        return outputs
+
+    @functools.cached_property
+    def _shipment(self) -> tuple[str, Portable]:
+        return uuid.uuid4().hex, Portable(simplify(self.graph))
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        if inputs != self.path.layouts:
+            return super()._host_plan(inputs, outputs, attrs)
+        return Plan(self, attrs, inputs, self.path.executable.layouts, self.path.compute)
 
     def _pull_back(self, inputs: list[Tensor], grads: list[Tensor], wanted: tuple[int, ...]) -> Any:
         """Runs the graph again under a tape. The compiler drops what the gradients do not need."""
         return vjp(self._varying(inputs, wanted), *[inputs[index] for index in wanted])[1](grads)
+
+    def _tangents(self, op: ForwardOp, tangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        given = {index: x for index, x in enumerate(tangents) if x is not None}
+        return [*self._push([*op.inputs], given)]
 
     def _push_forward(self, inputs: list[Tensor], tangents: dict[int, Tensor]) -> Any:
         sources = [inputs[index] for index in tangents]
@@ -54,9 +107,8 @@ def _connected(graph: Graph) -> list[bool]:
     """For each input, whether a gradient can reach it."""
     reached = set(graph.outputs)
     for node in reversed(graph.nodes):
-        if node.op.differentiable and any(
-            x in reached and x.layout.dtype.kind in "fc" for x in node.outputs
-        ):
+        carries = any(x in reached and x.layout.dtype.kind in "fc" for x in node.outputs)
+        if carries and node.op.differentiable:
             reached.update(node.inputs)
     return [x in reached for x in graph.inputs]
 
@@ -71,49 +123,25 @@ def _stops(graph: Graph) -> list[Node | None]:
     return [*map(ways.get, graph.inputs)]
 
 
-class _Call(OpDef):
-    cacheable = False
-
-    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
-        path = attrs["function"].path
-        return Plan(self, attrs, inputs, path.executable.layouts, path.compute)
-
-
-def _outputs(*inputs: Layout, function: Differentiable) -> list[TensorSpec]:
-    return [TensorSpec(x.layout.shape, x.layout.dtype) for x in function.path.graph.outputs]
-
-
 def _call_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
-    function, inputs = op.attrs["function"], op.inputs
+    call, inputs = op._plan.op, op.inputs
+    assert isinstance(call, CallOp)
     wanted = tuple(filter(op.needs_gradient, range(len(inputs))))
-    results = function.pull_back([*inputs], [*grads[: function.path.result_count]], wanted)
+    results = call.pull_back([*inputs], [*grads[: call.path.result_count]], wanted)
     by_index = dict(zip(wanted, results))
     return [by_index.get(index) for index in range(len(inputs))]
 
 
-def _call_tangents(op: ForwardOp, tangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
-    given = {index: x for index, x in enumerate(tangents) if x is not None}
-    return [*op.attrs["function"].push_forward([*op.inputs], given)]
-
-
-CALL = _Call("Call", _outputs, lambda *x, function: function.path.compute(*x), register=False)
-CALL.gradient, CALL.tangents, CALL.reads = _call_gradient, _call_tangents, "inputs"
 BUILT_IN.add(_call_gradient)
 
 
-def record(function: Differentiable, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Computes and commits, as one op on the tapes."""
-    pairs = zip(inputs, function.connected)
-    visible = [x if connected else wrap(x._data, x._layout) for x, connected in pairs]
-    time = next_id()
-    with function.path.lock:
-        outputs = [*apply_all(CALL, visible, {"function": function})]
-        function.path.commit(inputs, outputs)
-    for x, connected, stop in zip(inputs, function.connected, function.stops):
-        if stop and not connected:  # so that tapes can explain the missing gradient
-            heirs = tuple([y._id for y in outputs])
-            cut = Cut(x._id, f"{stop.op.name} in {function}", stop.site, time, heirs, is_op=True)
-            for tape in local.scope.tapes:
-                if tape.tracks(x):
-                    tape.cuts.append(cut)
-    return outputs
+@functools.lru_cache(maxsize=256)
+def _slot(token: str) -> list[GraphOp]:
+    return []
+
+
+def _received(token: str, graph: Portable) -> GraphOp:
+    """The op in another process, which compiles it once however often it is sent."""
+    if not (slot := _slot(token)):
+        slot.append(GraphOp(graph.graph()))
+    return slot[0]

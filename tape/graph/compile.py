@@ -5,6 +5,7 @@ Python kernels between; for most graphs it is a single call.
 """
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -30,11 +31,13 @@ class Executable:
 
     `updates` maps outputs to the inputs that they will replace. Those in `in_place` are written
     to a destination that the caller gives, which may be that very input: by then nothing needs
-    the old value, and nothing can fail.
+    the old value, and nothing can fail. A `timed` one reports each unit to the profiler.
     """
 
-    def __init__(self, graph: Graph, layouts: Layouts, updates: Mapping[int, int] = {}) -> None:
-        self.graph = simplify(graph)
+    def __init__(
+        self, graph: Graph, layouts: Layouts, updates: Mapping[int, int] = {}, timed: bool = False
+    ) -> None:
+        self.graph, self.updates, self._timed = simplify(graph), updates, timed
         work, self._places = place(self.graph, layouts, dense=updates)
         self._schedule = schedule = Schedule(work, self._places)
         self.units = schedule.units
@@ -42,8 +45,12 @@ class Executable:
         stages: list[tuple[bool, list[Unit]]] = []
         for native, run in itertools.groupby(self.units, self._is_native):
             units = [*run]
-            stages += [(True, units)] if native else [(False, [unit]) for unit in units]
-        self.in_place = self._find_in_place(work, updates, stages[-1][1] if stages else [])
+            stages += (
+                [(True, units)] if native and not timed else [(native, [unit]) for unit in units]
+            )
+        self.in_place = self._find_in_place(
+            work, updates, stages[-1][1] if stages and not timed else []
+        )
 
         self._names: dict[Value, str] = {}
         self._lines: list[str] = []
@@ -116,10 +123,18 @@ class Executable:
                 exports = {root: x.layout.shape for root, x in zip(roots, results)}
                 is_last = index == len(stages) - 1
                 stretch = Stretch(self._schedule, units, exports, given if is_last else [])
-                self._call(stretch.run, [*stretch.imports, *(given if is_last else [])], results)
+                self._call(
+                    self._timing(stretch.run, units),
+                    [*stretch.imports, *(given if is_last else [])],
+                    results,
+                )
             else:
                 (node,) = units[0].nodes
-                self._call(self._python_step(node), node.inputs, results := node.outputs)
+                self._call(
+                    self._timing(self._python_step(node), units),
+                    node.inputs,
+                    results := node.outputs,
+                )
             for x in results:
                 dying[last_use.get(self._places[x].root, index)].append(x)
             if dead := [self._names[x] for x in dying[index]]:
@@ -143,6 +158,25 @@ class Executable:
                 local.origin = origin
 
         return step
+
+    def _timing(self, run: Callable[..., Any], units: list[Unit]) -> Callable[..., Any]:
+        if not self._timed:
+            return run
+        last = units[0].nodes[-1]
+        inlined = [
+            x.node for x in last.inputs if x in self._schedule.inlined and not units[0].space
+        ]
+        name = "+".join(dict.fromkeys(node.op.name for node in (*inlined, *units[0].nodes) if node))
+        backward = bool(last.site[2] and last.site[2].backward)
+
+        def timed(*arrays: Array) -> Any:
+            start, results = time.perf_counter_ns(), run(*arrays)
+            nbytes = sum(x.nbytes for x in (results if isinstance(results, tuple) else [results]))
+            if profiler := local.scope.profiler:
+                profiler(name, last.site, backward, start, nbytes)
+            return results
+
+        return timed
 
     def _call(self, function: Any, inputs: Sequence[Value], results: Sequence[Value]) -> None:
         call = f"{self._global(function)}({', '.join(map(self._name, inputs))})"

@@ -16,6 +16,9 @@ from tape.kernels.layout import Kind, layout
 class _Weaken(View):
     """Makes a scalar yield to arrays in promotion, as the result of float arithmetic does."""
 
+    def __reduce__(self) -> str:
+        return "WEAKEN"
+
     def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
         (x,) = inputs
         return Plan(self, attrs, inputs, (layout((), x.dtype, x.strides, Kind.WEAK),), np.asarray)
@@ -52,7 +55,7 @@ class TracedFloat(Tensor):
     def __round__(self, digits: int | None = None) -> float:
         return round(float(self), digits)
 
-    def __deepcopy__(self, memo: object) -> float:
+    def __deepcopy__(self, memo: object) -> Any:
         return float(self)
 
     def is_integer(self) -> bool:

@@ -1,6 +1,5 @@
 """`function`: finds the path that fits a call, or traces a new one."""
 
-import collections
 import functools
 import os
 import sys
@@ -10,11 +9,11 @@ from typing import Any
 
 from tape.autodiff.arguments import arrays_as_tensors, to_numpy, wants_numpy
 from tape.eager.context import local
-from tape.eager.definition import FUNCTIONS, claim
+from tape.eager.definition import claim
 from tape.eager.errors import ArgumentError, RegistryError, TraceError
 from tape.eager.tensor import Tensor
-from tape.graph import calls
-from tape.graph.cache import Entry, TraceCache
+from tape.graph.cache import Entry, TraceCache, counts
+from tape.graph.calls import CallOp
 from tape.graph.checking import check_against_eager
 from tape.graph.guards import GuardFailure
 from tape.graph.inspection import Graph, describe
@@ -22,8 +21,6 @@ from tape.graph.keys import Call, take_apart
 from tape.graph.nodes import collector_paused
 from tape.graph.path import Path
 from tape.graph.trace import Trace, Untraceable
-
-counts: collections.Counter[str] = collections.Counter()  # of "traces" and "guard failures"
 
 
 class Function:
@@ -43,7 +40,7 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         scope, mode = local.scope, os.environ.get("TAPE_FUNCTION")
         # Inside another trace or a vmap, its ops simply join those around it.
-        if not scope.plain or scope.on_exit or mode == "off":
+        if scope.interpreter or scope.rules is not None or scope.on_exit or mode == "off":
             result = self._eagerly(args, kwargs)
         else:
             call = take_apart(args, kwargs, self._cache.captured)
@@ -80,11 +77,15 @@ class Function:
     def register(self, name: str, replace: bool = False) -> None:
         """Makes the function callable as `tape.execute(name, ...)`."""
         claim(name, replace)
-        FUNCTIONS[name] = self
+        local.context._functions[name] = self
 
     def unregister(self, name: str | None = None) -> None:
         """Undoes `register`, for one name or for all of this function's."""
-        names = [known for known, f in FUNCTIONS.items() if f is self and name in (None, known)]
+        names = [
+            known
+            for known, f in local.context._functions.items()
+            if f is self and name in (None, known)
+        ]
         if not names:
             raise RegistryError(f"{self.__name__} is not registered as {name or 'anything'}")
         for known in names:
@@ -107,10 +108,11 @@ class Function:
             try:
                 result = self._run(path, call, check)
             except GuardFailure as failure:
-                counts["guard failures"] += 1
+                counts["guard_failures"] += 1
                 taken = path.decisions[: failure.number + 1]
                 candidates = [p for p in candidates if p.decisions[: len(taken)] != taken]
                 continue
+            counts["cache_hits"] += 1
             if path is not paths[0]:  # the next call is likely to go the same way
                 paths.sort(key=lambda other: other is not path)
             return result
@@ -118,19 +120,21 @@ class Function:
             return self._trace(entry, call, check)
 
     def _run(self, path: Path, call: Call, check: bool) -> Any:
-        inputs, tapes = call.tensors + path.captured, local.scope.tapes
+        inputs, scope = call.tensors + path.captured, local.scope
+        is_here = not path.is_on_device and not scope.device
         if path.assigned and path.would_miss_aliases(inputs):
             return self._eagerly(*call.arguments())
-        if check:
+        if check and is_here:
             eagerly = functools.partial(self._eagerly, *call.arguments())
             return check_against_eager(self.__name__, path, inputs, eagerly)
-        if not tapes or not any(tape.tracks(x) for tape in tapes for x in inputs):
+        is_recorded = scope.tapes and any(tape.tracks(x) for tape in scope.tapes for x in inputs)
+        if is_here and not is_recorded:
             return path.result(inputs, path.replay(inputs))
-        if not path.self_contained or not path.result_count:
+        must_wait = path.decisions and not is_here  # a device may answer a guard too late
+        if must_wait or (is_recorded and not path.self_contained) or not path.graph.outputs:
             return self._eagerly(*call.arguments())
-        if not path.as_op:
-            path.as_op = calls.Differentiable(path, self.__name__, Function)
-        return path.result(inputs, calls.record(path.as_op, inputs))
+        path.as_op = path.as_op or CallOp(path, self.__name__, Function)
+        return path.result(inputs, path.as_op.run(inputs))
 
     def _trace(self, entry: Entry, call: Call, check: bool) -> Any:
         cache, trace, before = self._cache, Trace(), entry.names.each()

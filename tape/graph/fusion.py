@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tape.eager.families import Elementwise, Reduction
+from tape.eager.location import Visit
 from tape.graph.nodes import Graph, Node, Value
 from tape.graph.placement import Places
 from tape.kernels import threads
@@ -116,7 +117,7 @@ class Schedule:
     def _turns(self, nodes: list[Node]) -> Iterator[list[Node]]:
         """Stretches of the trace, cut wherever it comes back to a line that it had left."""
         turn: list[Node] = []
-        visited: set[int] = set()
+        visited: set[Visit] = set()
         current = None
         for node in nodes:
             line = node.site[2] if node in self._spaces else current

@@ -8,7 +8,7 @@ import numpy as np
 from tape.eager.definition import Attrs, Layouts, OpDef
 from tape.eager.spec import TensorSpec
 from tape.kernels import cache, loops
-from tape.kernels.layout import Array, Layout
+from tape.kernels.layout import Array, Layout, contents
 from tape.kernels.program import Program, Ref
 
 
@@ -24,7 +24,7 @@ def _nothing(x: Layout, expected: Layout, *, number: int) -> TensorSpec:
 
 
 def _check(x: Array, expected: Array, *, number: int) -> Array:
-    if np.asarray(x, expected.dtype).tobytes() != expected.tobytes():
+    if contents(np.asarray(x, expected.dtype)) != contents(expected):
         raise GuardFailure(number)
     return np.empty(0, bool)
 
@@ -35,17 +35,17 @@ def _lower(program: Program, x: Ref, expected: Ref, out: Ref, *, number: int) ->
 
 
 GUARD = OpDef("Guard", _nothing, _check, _lower, can_fail=True, register=False)
-GUARD.differentiable = False
+GUARD.differentiable, GUARD.takes_strings = False, True
 
 
 class ShapeGuard(OpDef):
     """An op whose shapes depend on its data, held to those that it had in a trace."""
 
-    cacheable = False
+    cacheable, takes_strings = False, True
 
     def __init__(self, op: OpDef, specs: list[TensorSpec], number: int) -> None:
         super().__init__(op.name, lambda *_, **__: specs, op.kernel, can_fail=True, register=False)
-        self.op, self.specs, self.number = op, specs, number
+        self.op, self.expected, self.number = op, specs, number
         self.gradient, self.differentiable, self.reads = op.gradient, op.differentiable, op.reads
         self.batch = op.batch
 
@@ -55,7 +55,7 @@ class ShapeGuard(OpDef):
         def run(*arrays: Array) -> Array | tuple[Array, ...]:
             results: Array | tuple[Array, ...] = unchecked(*arrays)
             made = results if isinstance(results, tuple) else (results,)
-            if [TensorSpec(x.shape, x.dtype) for x in made] != self.specs:
+            if [TensorSpec(x.shape, x.dtype) for x in made] != self.expected:
                 raise GuardFailure(self.number)
             return results
 

@@ -14,7 +14,7 @@ from tape.eager.errors import TraceError
 from tape.eager.execute import apply_all
 from tape.eager.location import Site
 from tape.eager.tensor import Foreign, Tensor, wrap
-from tape.kernels.layout import Array, Kind, Layout, layout, layout_of
+from tape.kernels.layout import Array, Kind, Layout, contents, layout, layout_of
 
 
 class Value(Foreign):
@@ -126,7 +126,7 @@ class Builder:
 
     def constant(self, array: Array, kind: Kind = Kind.OWNED) -> Value:
         like = layout_of(array, kind)
-        key = (like, array.tobytes()) if array.nbytes <= self._SHARED_BYTES else id(array)
+        key = (like, contents(array)) if array.nbytes <= self._SHARED_BYTES else id(array)
         if key not in self._constants:
             value = self._constants[key] = Value(like, self)
             value.constant = array

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tape.eager import trees
+from tape.eager.context import local
 from tape.eager.tensor import Tensor, Variable, is_unshared, snapshot, wrap
 from tape.graph.compile import Executable, explained
 from tape.graph.floats import TracedFloat
@@ -19,7 +20,7 @@ from tape.graph.keys import Call
 from tape.graph.nodes import Graph, Value, evaluate
 from tape.graph.trace import Trace
 from tape.kernels import buffers
-from tape.kernels.layout import Array, Kind
+from tape.kernels.layout import Array, Kind, contiguous
 from tape.ops.aliases import has_aliases
 from tape.ops.casts import asarray
 
@@ -52,9 +53,10 @@ class Path:
             trace.conditions,
         )
         self.layouts = tuple([x._layout for x in (*call.tensors, *self.captured)])
+        self.is_on_device = any(x.device for x in self.layouts)
         self.self_contained = trace.self_contained
         self.shared = [*trace.shared.values()]
-        self.as_op: Any = None  # see `calls.Differentiable`
+        self.as_op: Any = None  # see `calls.CallOp`
         self.lock = threading.RLock()  # makes its updates atomic
 
     def _take_result(self, trace: Trace, result: Any) -> list[Value]:
@@ -78,7 +80,14 @@ class Path:
     @functools.cached_property
     def executable(self) -> Executable:
         updates = {self.result_count + i: source for i, source in enumerate(self.assigned)}
-        return Executable(self.graph, self.layouts, updates)
+        layouts = [contiguous(x.shape, x.dtype) if x.device else x for x in self.layouts]
+        return Executable(self.graph, tuple(layouts), updates)
+
+    @functools.cached_property
+    def _run_timed(self) -> Callable[..., Any]:
+        """The same kernels, each in a program of its own."""
+        timed = Executable(self.graph, self.layouts, self.executable.updates, timed=True)
+        return explained(timed.run, self.graph, self.layouts)
 
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:
@@ -104,6 +113,8 @@ class Path:
 
     def compute(self, *arrays: Array) -> Any:
         """The outputs for the inputs' arrays, which it leaves as they are."""
+        if local.scope.profiler:
+            return self._run_timed(*arrays)
         return self._run(*arrays, *[allocate() for _, allocate in self._in_place])
 
     def outputs(self, arrays: Any) -> list[Tensor]:
@@ -112,6 +123,12 @@ class Path:
 
     def replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Computes and commits."""
+        if local.scope.profiler:
+            with self.lock:
+                self.commit(
+                    inputs, outputs := self.outputs(self.compute(*[x._data for x in inputs]))
+                )
+            return outputs
         if not self.assigned:
             return self.outputs(self._run(*[x._data for x in inputs]))
         with self.lock, _deferred_interrupt() if self._in_place else contextlib.nullcontext():
@@ -171,7 +188,7 @@ def _pick(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Te
 
 
 def _to_float(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> float:
-    return float(outputs[index]._data)
+    return float(outputs[index]._read())
 
 
 def _static(leaf: Any, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:

@@ -10,18 +10,17 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
-import numpy as np
-
 from tape.eager.context import ROOT, entered, local
 from tape.eager.definition import Plan
+from tape.eager.device import OnDevice
 from tape.eager.errors import TraceError
 from tape.eager.execute import apply_all
-from tape.eager.location import INTERNAL, Site, current_site
+from tape.eager.location import INTERNAL, Site, Visit, current_site
 from tape.eager.spec import TensorSpec
 from tape.eager.tensor import Foreign, Tensor, Variable, next_id, wrap
 from tape.graph.guards import GUARD, ShapeGuard
 from tape.graph.nodes import Builder, Node, Value, evaluate
-from tape.kernels.layout import Array, Kind, Layout, layout_of
+from tape.kernels.layout import Array, Kind, Layout, contents, layout_of
 
 MAX_NODES = 2_000_000
 
@@ -72,7 +71,7 @@ class Trace(Builder):
         data = tensor._data
         if local.scope.rules:
             self.self_contained = False
-        if isinstance(data, Foreign):
+        if isinstance(data, Foreign) and type(data) is not OnDevice:
             if type(data) is Value and data.owner is not self:
                 data.refuse()
             return tensor
@@ -97,6 +96,8 @@ class Trace(Builder):
         if len(self.nodes) >= MAX_NODES:
             advice = "Compile the body of the loop, and leave the loop itself to Python."
             raise TraceError(f"the trace is longer than {MAX_NODES:,} ops", advice)
+        if not plan.op.follows_device and "device" in plan.attrs:
+            self.abandon("it moves a tensor between devices")
         values = [x._data if type(x._data) is Value else x._data.refuse() for x in inputs]
         if plan.outputs:
             node = Node(plan.op, values, plan.attrs, plan.outputs, self.site(), self)
@@ -107,11 +108,12 @@ class Trace(Builder):
         return [value.tensor() for value in node.outputs]
 
     def read(self, value: Value) -> Array:
-        array: Array = self.compute(value)._data
+        with entered(ROOT):
+            array = self.compute(value)._read()
         if value.constant is None and value not in self._guarded:
             self._guarded.add(value)
             expected, attrs = self.constant(array.copy()), {"number": len(self.decisions)}
-            self.decisions.append(array.tobytes())
+            self.decisions.append(contents(array))
             plan = GUARD.plan((value.layout, expected.layout), attrs)
             self.execute(plan, [value.tensor(), expected.tensor()])
             self.self_contained &= value.layout.kind is Kind.WEAK or array.dtype.kind not in "fc"
@@ -136,7 +138,7 @@ class Trace(Builder):
         if id(tensor) in self.proxies:
             tensor = self.adopt(tensor)
         value = data.tensor(tensor._id if isinstance(tensor, Variable) else value._id)
-        if isinstance(tensor._data, Foreign) or not self._is_outside(tensor):
+        if self.made(tensor) or not self._is_outside(tensor):
             tensor._take(value)
         else:
             self.adopt(tensor)
@@ -151,14 +153,13 @@ class Trace(Builder):
         self.conditions.append((read, read()))
 
     def site(self) -> Site:
-        """The line, and a hash of the calls that led to it, which only a loop repeats."""
         code, offset, origin = current_site()
         path, frame = [origin], sys._getframe(1)
         while frame is not self._entry and frame.f_back:
             if not INTERNAL[frame.f_code.co_filename]:
                 path += frame.f_code.co_firstlineno, frame.f_lasti
             frame = frame.f_back
-        return code, offset, hash(tuple(path))
+        return code, offset, Visit(hash(tuple(path)), local.origin is not None)
 
     def spoil(self) -> None:
         self.spoiled = True
@@ -176,7 +177,7 @@ class Trace(Builder):
                 survivor = weakref.ref(array)
                 del array
                 array = survivor()  # type: ignore[assignment]
-            if array is None or not _same_bytes(array, seen):
+            if array is None or contents(array) != contents(seen):
                 value.constant = seen
             else:  # a view of our own, whose shape nobody can change
                 self.inputs.append(value)
@@ -190,7 +191,7 @@ class Trace(Builder):
         key = array.ctypes.data, layout_of(array)
         if key in self._arrays:
             _, value = self._arrays[key]
-            if _same_bytes(array, self.known[value]._data):
+            if contents(array) == contents(self.known[value]._data):
                 return value
             value.constant = self.known[value]._data
         value, seen = Value(key[1], self), array.copy()
@@ -212,8 +213,3 @@ class Trace(Builder):
 
 def _frozen(tensor: Tensor) -> Tensor:
     return wrap(tensor._data, tensor._layout)
-
-
-def _same_bytes(a: Array, b: Array) -> bool:
-    raw = f"V{a.itemsize}"
-    return bool(np.array_equal(a.view(raw), b.view(raw)))

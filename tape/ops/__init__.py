@@ -1,3 +1,4 @@
 """The public functions by family, each beside the declaration of its op."""
 
-from tape.ops import methods, numpy  # noqa: F401  (they install Tensor's operators)
+# They declare the ops that rules will name, and install the operators of `Tensor`.
+from tape.ops import contractions, methods, numpy, strings  # noqa: F401

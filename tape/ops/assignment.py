@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tape.eager.context import entered, local
+from tape.eager.device import OnDevice
 from tape.eager.errors import DTypeError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.spec import broadcast_shapes, promoted
@@ -13,6 +14,7 @@ from tape.kernels.layout import Kind
 from tape.ops.casts import ASTYPE
 from tape.ops.elementwise import add, subtract
 from tape.ops.shapes import broadcast_to
+from tape.ops.transfers import device_of, to_device
 
 
 def assign(variable: Variable, value: TensorLike) -> Variable:
@@ -50,8 +52,8 @@ def _update(
     scope = local.scope
     for tape in scope.all_tapes():
         tape.note_assignment(variable, value)
-    with entered(scope.with_tapes(())):
-        new = combine(variable, value)
+    with entered(scope.replace(tapes=(), device=None) if scope.device else scope.with_tapes(())):
+        new = to_device(combine(variable, value), None if scope.tracer else device_of(variable))
         if new._layout is not variable._layout:  # it stays contiguous, and so keeps its plans
             if not np.can_cast(
                 promoted(variable._layout, new._layout), variable.dtype, "same_kind"
@@ -61,7 +63,7 @@ def _update(
     if local.monitor:
         local.monitor.arrive(new, "a variable")
     if not (scope.tracer and scope.tracer.assign(variable, new)):
-        if isinstance(new._data, Foreign):
+        if isinstance(new._data, Foreign) and type(new._data) is not OnDevice:
             new._data.refuse()
         variable._data = new._data
     return variable

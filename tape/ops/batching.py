@@ -14,7 +14,7 @@ from tape.eager.execute import apply, apply_all
 from tape.eager.recording import Flags
 from tape.eager.spec import normalize_axes
 from tape.eager.tensor import Tensor
-from tape.kernels.layout import Layout, layout
+from tape.kernels.layout import Kind, Layout, layout
 from tape.ops.creation import zeros
 from tape.ops.shapes import RESHAPE, broadcast_to, stack
 from tape.ops.slicing import SLICE
@@ -29,7 +29,7 @@ def batch_size(inputs: Tensors, mapped: Flags) -> int:
 
 def example_layout(x: Layout) -> Layout:
     """The layout of one example of a batch."""
-    return layout(x.shape[1:], x.dtype, None)
+    return layout(x.shape[1:], x.dtype, None, Kind.OWNED, x.device)
 
 
 def example_layouts(inputs: Sequence[Layout], mapped: Flags) -> tuple[Layout, ...]:

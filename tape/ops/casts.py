@@ -15,8 +15,8 @@ from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout
 from tape.ops import shapes
 from tape.ops.aliases import view
-from tape.ops.device import Device, check_device
 from tape.ops.elementwise import CONJ, IMAG, REAL
+from tape.ops.transfers import Place, to_device
 
 __all__ = ["asarray", "astype", "conj", "imag", "real", "stop_gradient"]
 
@@ -47,7 +47,7 @@ def asarray(
     /,
     dtype: DTypeLike | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
     copy: bool | None = None,
 ) -> Tensor:
     """A tensor of anything array-like, nested lists of tensors included.
@@ -55,7 +55,7 @@ def asarray(
     A NumPy array is copied. With `copy=False` it is shared, and must then not be changed.
     """
     if device is not None:
-        check_device(device)
+        return to_device(asarray(obj, dtype, copy=copy), device)
     if isinstance(obj, list | tuple) and _holds_tensor(obj):
         obj = shapes.stack([asarray(item) for item in obj])
     if isinstance(obj, Tensor):
@@ -68,7 +68,7 @@ def asarray(
     array = as_array(obj, dtype)
     if copy is False and not np.may_share_memory(array, obj) and array.size:
         raise ArgumentError(f"copy=False cannot share this {type(obj).__name__}'s memory")
-    is_ours = copy is False or isinstance(obj, list | tuple | float | int)
+    is_ours = copy is False or isinstance(obj, list | tuple | float | int | str)
     return from_array(array if is_ours else buffers.copy_of(array))
 
 
@@ -82,11 +82,11 @@ def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def astype(
-    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Place = None
 ) -> Tensor:
     """The values in another dtype. From complex to real, the imaginary part is dropped."""
     if device is not None:
-        check_device(device)
+        return to_device(astype(x, dtype, copy=copy), device)
     x, dtype = operand(x), as_dtype(dtype)
     if x.dtype != dtype or x._layout.kind is not Kind.OWNED:
         return apply(ASTYPE, x, dtype=dtype)

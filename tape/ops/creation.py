@@ -11,10 +11,10 @@ from tape.eager.execute import apply
 from tape.eager.spec import as_dtype, as_shape, broadcast_shapes, inexact
 from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand
 from tape.ops.casts import asarray, astype
-from tape.ops.device import Device, check_device
 from tape.ops.dtypes import result_type
 from tape.ops.elementwise import floor, where
 from tape.ops.shapes import BROADCAST_TO
+from tape.ops.transfers import Place, to_device
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
@@ -27,21 +27,21 @@ def full(
     fill_value: TensorLike,
     dtype: DTypeLike | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     """A tensor with one value throughout."""
     return apply(BROADCAST_TO, asarray(fill_value, dtype, device=device), shape=as_shape(shape))
 
 
 def zeros(
-    shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: Device | None = None
+    shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: Place = None
 ) -> Tensor:
     """A tensor of zeros."""
     return full(shape, 0.0, dtype, device=device)
 
 
 def ones(
-    shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: Device | None = None
+    shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: Place = None
 ) -> Tensor:
     """A tensor of ones."""
     return full(shape, 1.0, dtype, device=device)
@@ -53,23 +53,19 @@ def full_like(
     fill_value: TensorLike,
     dtype: DTypeLike | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     """One value throughout, in the shape and dtype of `x`."""
     x = operand(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
-def zeros_like(
-    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: Device | None = None
-) -> Tensor:
+def zeros_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
     """Zeros, in the shape and dtype of `x`."""
     return full_like(x, 0, dtype, device=device)
 
 
-def ones_like(
-    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: Device | None = None
-) -> Tensor:
+def ones_like(x: TensorLike, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
     """Ones, in the shape and dtype of `x`."""
     return full_like(x, 1, dtype, device=device)
 
@@ -84,15 +80,14 @@ def arange(
     step: float = 1,
     dtype: DTypeLike | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     """Evenly spaced values, as `range` gives them."""
-    check_device(device)
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = [as_array(x)[()] if isinstance(x, Tensor) else x for x in (start, stop, step)]
     if bounds[2] == 0:
         raise ArgumentError("arange needs a step other than 0")
-    return from_array(as_array(np.arange(*bounds, dtype=dtype)))
+    return to_device(from_array(as_array(np.arange(*bounds, dtype=dtype))), device)
 
 
 def eye(
@@ -102,14 +97,13 @@ def eye(
     k: int = 0,
     dtype: DTypeLike | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     """A matrix with ones on the diagonal that lies `k` above the main one."""
-    check_device(device)
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     if rows < 0 or columns < 0:
         raise ShapeError(f"eye cannot have the shape {rows, columns}")
-    return from_array(np.eye(rows, columns, operator.index(k), as_dtype(dtype)))
+    return to_device(from_array(np.eye(rows, columns, operator.index(k), as_dtype(dtype))), device)
 
 
 def linspace(
@@ -119,15 +113,14 @@ def linspace(
     num: int,
     *,
     dtype: DTypeLike | None = None,
-    device: Device | None = None,
+    device: Place = None,
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced values along a new first axis, differentiable in both ends."""
-    check_device(device)
     if (num := operator.index(num)) < 0:
         raise ArgumentError(f"linspace cannot give {num} values")
     exact = inexact(result_type(start, stop))
-    first, last = asarray(start, exact), asarray(stop, exact)
+    first, last = (asarray(end, exact, device=device) for end in (start, stop))
     rank = len(broadcast_shapes("linspace", first.shape, last.shape))
     index = from_array(np.arange(num).reshape(num, *[1] * rank))
     values = astype(index, exact) * ((last - first) / max(num - endpoint, 1)) + first

@@ -1,5 +1,6 @@
 """Installs the operators and the NumPy-style methods of `Tensor` and `Variable`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,13 @@ from tape.eager.tensor import Tensor, Variable
 from tape.ops import (
     assignment,
     casts,
-    device,
     elementwise,
     indexing,
     item_assignment,
     products,
     shapes,
     standard,
+    transfers,
 )
 from tape.ops.numpy.elementwise import cast
 from tape.ops.numpy.shapes import reshape
@@ -27,6 +28,13 @@ from tape.ops.protocols import IMPLEMENTATIONS
 def _reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
     """The same elements in another shape."""
     return reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+def _strides(x: Tensor) -> tuple[int, ...]:
+    """The bytes from one element to the next along each axis: 0 along a broadcast."""
+    if isinstance(x._data, np.ndarray):
+        return x._data.strides
+    return tuple([math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize for axis in range(x.ndim)])
 
 
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
@@ -101,7 +109,7 @@ _METHODS: dict[str, Any] = {
     "_asarray": staticmethod(casts.asarray),
     "__array_namespace__": standard.array_namespace,
     "__dlpack__": standard.to_dlpack,
-    "__dlpack_device__": lambda x: device.DLPACK_CPU,
+    "__dlpack_device__": lambda x: standard.DLPACK_CPU,
     # So that masked and sparse arrays, and pandas, leave an operator to the tensor on their right.
     "__array_priority__": 1000,
     "__pandas_priority__": 5000,
@@ -116,11 +124,12 @@ _METHODS: dict[str, Any] = {
     "partition": _in_place(np.partition),
     "reshape": _reshape,
     "sort": _in_place(np.sort),
-    "to_device": device.to_device,
+    "to_device": transfers.to_device,
     "transpose": _transpose,
-    "device": device.CPU,
+    "device": property(transfers.device_of),
     "itemsize": property(lambda x: x.dtype.itemsize),
     "nbytes": property(lambda x: x.size * x.dtype.itemsize),
+    "strides": property(_strides),
     "T": property(shapes.permute_dims),
     "mT": property(shapes.matrix_transpose),
     "real": property(casts.real),

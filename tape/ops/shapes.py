@@ -63,7 +63,9 @@ def _broadcaster(*, shape: Shape) -> Callable[[Array], Array]:
     still = (0,) * len(sizes)
 
     def stretch(x: Array) -> Array:  # NumPy's own takes ten times as long over a scalar
-        return np.broadcast_to(x, sizes) if x.ndim else np.ndarray(sizes, x.dtype, x, 0, still)
+        if x.ndim or x.dtype.kind == "T":
+            return np.broadcast_to(x, sizes)
+        return np.ndarray(sizes, x.dtype, x, 0, still)
 
     return stretch
 

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from tape.eager.device import CPU, Device
 from tape.eager.errors import ArgumentError
+from tape.eager.settings import Context, find_device
 from tape.eager.tensor import Tensor
 from tape.kernels import buffers
 from tape.kernels.layout import DType
 from tape.ops.casts import asarray
-from tape.ops.device import CPU, Device, check_device
+from tape.ops.transfers import Place
 
+DLPACK_CPU = (1, 0)  # where a capsule's memory is, since a tensor elsewhere is copied here
 API_VERSION = "2024.12"
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
 
@@ -34,15 +37,15 @@ class NamespaceInfo:
         return CPU
 
     def devices(self) -> list[Device]:
-        return [CPU]
+        return [*Context.current().devices.values()]
 
-    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
-        check_device(device)
+    def default_dtypes(self, *, device: Place = None) -> dict[str, DType]:
+        find_device(device or CPU)
         defaults: Any = np.__array_namespace_info__().default_dtypes()
         return dict(defaults)
 
-    def dtypes(self, *, device: Device | None = None, kind: Any = None) -> dict[str, DType]:
-        check_device(device)
+    def dtypes(self, *, device: Place = None, kind: Any = None) -> dict[str, DType]:
+        find_device(device or CPU)
         return dict(np.__array_namespace_info__().dtypes(kind=kind))
 
 
@@ -56,9 +59,8 @@ def to_dlpack(x: Tensor, /, *, copy: bool | None = None, **options: Any) -> Any:
     return array.__dlpack__(copy=copy, **options)
 
 
-def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Tensor:
+def from_dlpack(x: Any, /, *, device: Place = None, copy: bool | None = None) -> Tensor:
     """A tensor of another library's array. Unless it is copied, it must then not be changed."""
-    check_device(device)
     if isinstance(x, Tensor):
-        return asarray(x, copy=copy)
-    return asarray(np.from_dlpack(x), copy=bool(copy))
+        return asarray(x, device=device, copy=copy)
+    return asarray(np.from_dlpack(x), device=device, copy=bool(copy))

@@ -43,7 +43,7 @@ def test_foreign_byte_order_and_misalignment_are_mended():
 
 
 @pytest.mark.parametrize(
-    "value", ["text", None, {}, [[1], [1, 2]], np.ma.masked_array([1.0]), np.datetime64("2000")]
+    "value", [b"raw", None, {}, [[1], [1, 2]], np.ma.masked_array([1.0]), np.datetime64("2000")]
 )
 def test_what_is_no_array_of_numbers_is_refused(value):
     with pytest.raises(tape.DTypeError):

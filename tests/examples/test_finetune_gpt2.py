@@ -15,8 +15,15 @@ import finetune_gpt2  # noqa: E402
 
 TEXT = "the café sat on the mat\n" * 20
 CONFIG = {
-    "n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 8, "vocab_size": 256,
-    "layer_norm_epsilon": 1e-5, "attn_pdrop": 0.1, "embd_pdrop": 0.1, "resid_pdrop": 0.1,
+    "n_embd": 16,
+    "n_head": 2,
+    "n_layer": 2,
+    "n_positions": 8,
+    "vocab_size": 256,
+    "layer_norm_epsilon": 1e-5,
+    "attn_pdrop": 0.1,
+    "embd_pdrop": 0.1,
+    "resid_pdrop": 0.1,
 }
 
 

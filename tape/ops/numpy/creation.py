@@ -12,13 +12,13 @@ from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.ops import creation
 from tape.ops.casts import astype
 from tape.ops.creation import arange, eye, full, zeros
-from tape.ops.device import Device
 from tape.ops.dtypes import result_type
 from tape.ops.elementwise import log, pow, where
 from tape.ops.numpy.signatures import overrides
 from tape.ops.rearranging import flip
 from tape.ops.scans import cumulative_prod
 from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
+from tape.ops.transfers import Place
 
 
 @overrides(np.full_like)
@@ -30,7 +30,7 @@ def full_like(
     subok: bool = True,
     shape: int | Sequence[int] | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     dtype = a.dtype if dtype is None else dtype
     return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
@@ -45,7 +45,7 @@ def zeros_like(
     subok: bool = True,
     shape: int | Sequence[int] | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     return full_like(a, 0, dtype, shape=shape, device=device)
 
@@ -58,7 +58,7 @@ def ones_like(
     subok: bool = True,
     shape: int | Sequence[int] | None = None,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Tensor:
     return full_like(a, 1, dtype, shape=shape, device=device)
 
@@ -73,7 +73,7 @@ def linspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
-    device: Device | None = None,
+    device: Place = None,
 ) -> Any:
     values = creation.linspace(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
     values, steps = moveaxis(values, 0, axis), num - endpoint

@@ -1,0 +1,78 @@
+"""Moves values between devices. The gradient of a move is the move back."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tape.eager.context import ROOT, entered
+from tape.eager.definition import Attrs, Layouts, OpDef, Plan
+from tape.eager.device import CPU, Device, OnDevice, outgoing
+from tape.eager.errors import ArgumentError
+from tape.eager.execute import apply, apply_all
+from tape.eager.settings import find_device
+from tape.eager.spec import TensorSpec
+from tape.eager.tensor import Foreign, Tensor
+from tape.kernels import buffers
+from tape.kernels.layout import Kind, Layout, contiguous, layout
+
+Place: TypeAlias = Device | str | None  # a device, or its name, or wherever the value is
+
+
+class _Transfer(OpDef):
+    """With `as_gradient` it is the transpose of the move the other way. The two differ only for
+    a device that keeps several copies of what it is given."""
+
+    follows_device = False
+
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        (x,), attrs = inputs, {**self.defaults, **attrs}
+        device, as_gradient = find_device(attrs["device"]), attrs["as_gradient"]
+        out = placed(x, device)
+
+        def run(value: Any) -> Any:
+            if isinstance(value, Foreign):
+                value = value.read(as_gradient) if type(value) is OnDevice else value.refuse()
+            if device is CPU:
+                return buffers.copy_of(value)
+            device._require_open()
+            with entered(ROOT):
+                put = device._put_gradient if as_gradient else device.put
+                return OnDevice(put(outgoing(value, x)), out)
+
+        return Plan(self, attrs, inputs, (out,), run)
+
+
+def placed(x: Layout | TensorSpec, device: Device) -> Layout:
+    """The layout of a fresh value on a device."""
+    if device is CPU:
+        return contiguous(x.shape, x.dtype)
+    return layout(x.shape, x.dtype, None, Kind.OWNED, device)
+
+
+def _moved(x: Layout, *, device: Device | str, as_gradient: bool = False) -> TensorSpec:
+    return TensorSpec(x.shape, x.dtype)
+
+
+TRANSFER = _Transfer("Transfer", _moved, lambda x, **_: np.array(x))
+TRANSFER.batch = lambda op, inputs, mapped, attrs: apply_all(op, inputs, attrs)
+
+
+def device_of(x: Tensor) -> Device:
+    """The device that holds the tensor."""
+    return x._layout.device or CPU
+
+
+def to_device(x: Tensor, device: Place, /, *, stream: None = None) -> Tensor:
+    """The tensor, on a device or on the one of that name. Gradients flow back across the copy."""
+    if stream is not None:
+        raise ArgumentError("devices have no streams")
+    if device is None or (device := find_device(device)) is device_of(x):
+        return x
+    return apply(TRANSFER, x, device=device)
+
+
+def gradient_to(grad: Tensor, x: Layout) -> Tensor:
+    """A gradient, on the device of the value that it belongs to."""
+    if grad._layout.device is x.device:
+        return grad
+    return apply(TRANSFER, grad, device=x.device or CPU, as_gradient=True)
