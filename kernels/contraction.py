@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tape.kernels import cache, loops, target, threads
 from tape.kernels.formula import FormulaBuilder, Term
 from tape.kernels.layout import DType, Shape
-from tape.kernels.matmul import DOTS, even_step, packer, round_up
+from tape.kernels.matmul import DOTS, even_step, matmul, packer, round_up
 from tape.kernels.program import Program, Ref
 
 RANK = 3  # the most axes that the rows or the sum may have
@@ -44,7 +44,7 @@ class Contraction(NamedTuple):
     """For each group, `out[m, n]` is the sum over `k` of `a[m, k] * b[k, n]`.
 
     The refs say where each operand starts. `out` is all or part of a contiguous array, whose
-    last axis `n` walks. `a` may be contiguous along `n` too, with an element for each column.
+    last axis `n` walks. In a lanewise product, `a` too is contiguous along `n`.
     """
 
     a: Ref
@@ -95,23 +95,45 @@ def contract(program: Program, product: Contraction) -> None:
     _, _, _, groups, m, k, n = product
     size, width = product.dtype.itemsize, product.width
     if not groups.size * _size(m) * n.size:
-        return None
+        return
     if n.size == 1 and (groups.size == 1 or groups.a == groups.out == size):
-        product = product._replace(groups=Axis(1), n=groups._replace(a=size))
-    pixel = product.n.size * size
-    if product.n.a and product.n.size % width and product.n.size < 2 * width:
-        if m[-1].a == m[-1].out == pixel and _size(m) > _size(k):
-            return _with_rows_in_lanes(program, product)
-        if k[-1].a == k[-1].b == pixel and (pixel == size or product.n.b == size):
-            return _with_terms_in_lanes(program, product)
-    if product.n.size == 1:
-        product = product._replace(n=n)
-    if not product.n.a and _suits_dots(product):
-        return _by_dots(program, product)
-    thin = 4 * n.size <= width <= m[-1].size and m[-1].a == size
-    if thin and groups.size == m[0].size == 1:
-        return _transposed(program, product)
-    return _by_tiles(program, product)
+        _lanewise(program, product._replace(groups=Axis(1), n=groups._replace(a=size)))
+    elif groups.size == _size(m[:-1]) == _size(k[:-1]) == 1 and n.size >= width:
+        _as_matrices(program, product)
+    else:
+        _by_columns(program, product)
+
+
+def _lanewise(program: Program, product: Contraction) -> None:
+    """For columns that were groups of one each. If they are few, neighbouring pixels join them."""
+    _, _, _, _, m, k, n = product
+    pixel = n.size * product.dtype.itemsize
+    is_thin = n.size % product.width and n.size < 2 * product.width
+    if is_thin and m[-1].a == m[-1].out == pixel and _size(m) > _size(k):
+        _with_rows_in_lanes(program, product)
+    elif is_thin and k[-1].a == k[-1].b == pixel and (n.size == 1 or n.b == n.a):
+        _with_terms_in_lanes(program, product)
+    elif n.size == 1:
+        _by_columns(program, product._replace(n=Axis(1)))
+    else:
+        _by_tiles(program, product)
+
+
+def _by_columns(program: Program, product: Contraction) -> None:
+    _, _, _, groups, m, _, n = product
+    has_long_rows = m[-1].a == product.dtype.itemsize and m[-1].size >= product.width
+    if _suits_dots(product):
+        _by_dots(program, product)
+    elif 4 * n.size <= product.width and has_long_rows and groups.size == m[0].size == 1:
+        _transposed(program, product)
+    else:
+        _by_tiles(program, product)
+
+
+def _as_matrices(program: Program, product: Contraction) -> None:
+    a, b, out, _, (*_, m), (*_, k), n = product
+    a, b = a.view((m.size, k.size), (m.a, k.a)), b.view((k.size, n.size), (k.b, n.b))
+    matmul(program, a, b, out.view((m.size, n.size), (m.out, n.out)))
 
 
 def _pixels_abreast(product: Contraction, axis: Axis) -> list[tuple[int, int, int]]:
@@ -196,7 +218,7 @@ def _by_tiles(program: Program, product: Contraction) -> None:
     needed, vectors = -(-n.size // width), target.VECTOR_REGISTERS // (16 if n.a else 8)
     while vectors > 1 and round_up(needed, vectors) > 1.2 * needed:
         vectors //= 2
-    if not n.a and needed % 3 == 0 != needed % 4 and target.VECTOR_REGISTERS > 16:
+    if not n.a and needed % 4 and not needed % 3 and target.VECTOR_REGISTERS > 16:
         vectors = 3
     rows = min(_TALLEST, 3 * target.VECTOR_REGISTERS // 4 // vectors) if m > _SHORT else _SHORT
     kernel = cache.load("panels.tiles", product.dtype, rows, vectors, bool(n.a))

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from tape.kernels import loops
 from tape.kernels.contraction import Axis, Contraction, contract
 from tape.kernels.layout import DType, Shape, c_strides
+from tape.kernels.matmul import DOTS
 from tape.kernels.program import Program, Ref
 from tape.kernels.windows import Slide
 
@@ -27,7 +28,7 @@ def convolve(
     """y[b, i, j, o] = the sum of x[b, window (i, j), c] * w[window, c, o]."""
     w = _cast(program, w, y.layout.dtype)
     for a, out in _windows_in_pieces(
-        program, x, y, slides, y.layout.dtype, _is_depthwise(w, groups)
+        program, x, y, slides, y.layout.dtype, w.layout.shape[-1] // groups
     ):
         pixels, taps, (group, inputs, outputs) = _axes(a, w, out, slides, groups)
         contract(program, Contraction(a, w, out, group, pixels, [*taps, inputs], outputs))
@@ -39,7 +40,7 @@ def correlate(
     """w[window, c, o] = the sum of x[b, window (i, j), c] * y[b, i, j, o]."""
     dtype, total = w.layout.dtype, None
     y = _cast(program, y, dtype)
-    for a, b in _windows_in_pieces(program, x, y, slides, dtype, _is_depthwise(w, groups)):
+    for a, b in _windows_in_pieces(program, x, y, slides, dtype, w.layout.shape[-1] // groups):
         out = program.scratch(w.layout.shape, dtype) if total else w
         pixels, taps, (group, inputs, outputs) = (
             [axis._replace(b=axis.out, out=axis.b) for axis in axes]
@@ -71,7 +72,7 @@ def _by_phases(
     """Pixels a stride apart meet the same taps, so each such phase is a convolution of its own."""
     phases = [[*_phases(slide, size)] for slide, size in zip(slides, x.layout.shape[1:])]
     margins = [_margins(each, size) for each, size in zip(phases, y.layout.shape[1:])]
-    y = _padded(program, y, margins, x.layout.dtype, _is_depthwise(w, groups))
+    y = _padded(program, y, margins, x.layout.dtype, w.layout.shape[-2])
     (batch, *_), _, (group, inputs, outputs) = (
         [axis._replace(a=axis.out, out=axis.a) for axis in axes]
         for axes in _axes(x, w, y, slides, groups)
@@ -132,16 +133,12 @@ def _axes(x: Ref, w: Ref, y: Ref, slides: Sequence[Slide], groups: int) -> list[
     return [pixels, taps, [group, inputs, outputs]]
 
 
-def _is_depthwise(w: Ref, groups: int) -> bool:
-    return w.layout.shape[-2:] == (1, groups)
-
-
 def _cast(program: Program, x: Ref, dtype: DType) -> Ref:
     return x if x.layout.dtype == dtype else loops.dense(program, x, x.layout.shape, dtype)
 
 
 def _windows_in_pieces(
-    program: Program, x: Ref, y: Ref, slides: Sequence[Slide], dtype: DType, by_pixels: bool
+    program: Program, x: Ref, y: Ref, slides: Sequence[Slide], dtype: DType, outputs: int
 ) -> Iterator[tuple[Ref, Ref]]:
     """Pieces of `y`, each after the part of the padded `x` that its windows reach."""
     sizes = x.layout.shape[1:]
@@ -154,7 +151,7 @@ def _windows_in_pieces(
             (slide.before - at * slide.stride, slide.least_size(at + count) + slide.after - size)
             for slide, size, at, count in zip(slides, sizes, corner, piece.layout.shape[1:])
         ]
-        yield _padded(program, x, margins, dtype, by_pixels), piece
+        yield _padded(program, x, margins, dtype, outputs), piece
 
 
 def _pieces(
@@ -178,8 +175,12 @@ def _pieces(
     yield tuple(corner), image
 
 
-def _padded(program: Program, x: Ref, margins: _Margins, dtype: DType, by_pixels: bool) -> Ref:
-    """`x` within margins of zeros. Unless it is wanted `by_pixels`, planes stay planes."""
+def _padded(program: Program, x: Ref, margins: _Margins, dtype: DType, outputs: int) -> Ref:
+    """`x` within margins of zeros, for a contraction with so many `outputs` in each group.
+
+    If they are few, vectors go along its channels, which must then be contiguous. Otherwise
+    channels that come as planes stay so.
+    """
     batch, *sizes, channels = x.layout.shape
     sizes, leads = [size + sum(margin) for size, margin in zip(sizes, margins)], []
     for axis, (size, (before, _)) in enumerate(zip(sizes, margins), 1):
@@ -187,6 +188,7 @@ def _padded(program: Program, x: Ref, margins: _Margins, dtype: DType, by_pixels
         start = max(-before, 0)
         x = _slab(x, axis, start, max(0, min(x.layout.shape[axis] - start, size - leads[-1])))
     shape, steps = (batch, *sizes, channels), x.layout.strides
+    by_pixels = outputs <= DOTS
     scattered = channels > 1 and steps[-1] != x.layout.dtype.itemsize
     if (x.layout.shape, x.layout.dtype) == (shape, dtype) and not (scattered and by_pixels):
         return x

@@ -1,10 +1,11 @@
 """The loops of max pooling, with vectors along the channels. Padding is skipped, never read."""
 
 import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from tape.kernels import target
 from tape.kernels.layout import DType, Shape
@@ -22,6 +23,8 @@ from tape.kernels.native.lanes import (
 )
 from tape.kernels.native.memory import first_lanes, load, store, words
 
+_Pair: TypeAlias = tuple[Lanes, Lanes]
+
 
 class _Axis(NamedTuple):
     size: Lanes
@@ -30,7 +33,7 @@ class _Axis(NamedTuple):
     stride: Lanes
     before: Lanes
 
-    def span(self, window: Lanes, clips: bool) -> tuple[Lanes, Lanes]:
+    def span(self, window: Lanes, clips: bool) -> _Pair:
         """A window's first pixel, and how many it has."""
         start = window * self.stride - self.before
         if not clips:
@@ -51,6 +54,65 @@ def _each_window(
             yield start + j, row + left, height, width
 
 
+class _Pixels(NamedTuple):
+    """The operands, as a vector of channels at a time."""
+
+    x: Lanes
+    values: Lanes
+    out: Lanes
+    dtype: DType
+    mask: Lanes | None
+
+    def read(self, address: Lanes) -> Lanes:
+        return load(address, self.dtype, target.VECTOR_BYTES // self.dtype.itemsize, self.mask)
+
+    def write(self, at: Lanes, x: Lanes) -> None:
+        store(self.out + at, x, self.mask)
+
+    def cell(self, start: float) -> Cell:
+        return Cell(constant(start, self.dtype, target.VECTOR_BYTES // self.dtype.itemsize))
+
+
+class _Rectangle:
+    """A window of any size. Each iteration emits loops over its places and their `x`."""
+
+    def __init__(self, pixels: _Pixels, start: Lanes, sizes: _Pair, steps: _Pair) -> None:
+        self.pixels, self.start, self.sizes, self.steps = pixels, start, sizes, steps
+
+    def __iter__(self) -> Iterator[_Pair]:
+        (height, width), (row, pixel) = self.sizes, self.steps
+        with (
+            loop(self.start, self.start + height * row, row) as line,
+            loop(line, line + width * pixel, pixel) as at,
+        ):
+            yield at, self.pixels.read(self.pixels.x + at)
+
+
+def _pool(mode: str, pixels: _Pixels, window: Iterable[_Pair], result: Lanes) -> None:
+    """Does one window, whose place among the pooled pixels is `result`."""
+    top, ties, total = map(pixels.cell, (-math.inf, 0, 0))
+    for _, x in window:
+        top.value = bodies.maximum(top.value, x)
+    if mode == "maxima":
+        pixels.write(result, top.value)
+        return
+
+    def attains(x: Lanes) -> Lanes:
+        return (x == top.value) | bodies.isnan(x)
+
+    for at, x in window:
+        ties.value = select(attains(x), ties.value + 1, ties.value)
+        if mode == "take":
+            total.value += select(attains(x), pixels.read(pixels.values + at), 0)
+    if mode == "take":
+        pixels.write(result, total.value / ties.value)
+        return
+    share = pixels.read(pixels.values + result) / ties.value
+    for at, x in window:
+        part = select(attains(x), share, 0)
+        pixels.write(at, pixels.read(pixels.out + at) + part if mode == "add" else part)
+
+
 def windows(
     mode: str, dtype: DType, unrolled: Shape | None, clips: bool, ragged: bool
 ) -> Callable[..., int]:
@@ -60,69 +122,26 @@ def windows(
     """
     lanes = target.VECTOR_BYTES // dtype.itemsize
 
-    def pool(
-        operands: list[Lanes],
-        window: Lanes,
-        places: Callable[[], Iterator[Lanes]],
-        mask: Lanes | None,
-    ) -> None:
-        x, values, out = operands
-
-        def read(address: Lanes) -> Lanes:
-            return load(address, dtype, lanes, mask)
-
-        def where_attained(at: Lanes, value: Lanes) -> Lanes:
-            element = read(x + at)
-            return select((element == top.value) | (element != element), value, 0)
-
-        top, ties, total = (Cell(constant(start, dtype, lanes)) for start in (-math.inf, 0, 0))
-        for at in places():
-            top.value = bodies.maximum(top.value, read(x + at))
-        if mode == "maxima":
-            store(out + window, top.value, mask)
-            return
-        for at in places():
-            ties.value += where_attained(at, constant(1, dtype, lanes))
-            if mode == "take":
-                total.value += where_attained(at, read(values + at))
-        if mode == "take":
-            store(out + window, total.value / ties.value, mask)
-            return
-        share = read(values + window) / ties.value
-        for at in places():
-            part = where_attained(at, share)
-            store(out + at, read(out + at) + part if mode == "add" else part, mask)
-
     @kernel
     def emit(operands: Lanes, params: Lanes, task: Lanes) -> None:
         count, share, channels, *rest = words(params, 13)
-        down, across, arrays = _Axis(*rest[:5]), _Axis(*rest[5:]), words(operands, 3)
-        pixel = channels * dtype.itemsize
-        row, first = across.size * pixel, task * share
-
-        def in_loops() -> Iterator[Lanes]:
-            with (
-                loop(start, start + height * row, row) as line,
-                loop(line, line + width * pixel, pixel) as at,
-            ):
-                yield at
-
-        def one_by_one() -> Iterator[Lanes]:
-            for i, j in itertools.product(*map(range, unrolled or ())):
-                yield start + (i * row + j * pixel)
-
-        last = least(first + share, count)
+        down, across, (x, values, out) = _Axis(*rest[:5]), _Axis(*rest[5:]), words(operands, 3)
+        pixel, first = channels * dtype.itemsize, task * share
+        row, last = across.size * pixel, least(first + share, count)
         with (
-            _each_window(down, across, first, last, clips) as (window, corner, height, width),
+            _each_window(down, across, first, last, clips) as (number, corner, height, width),
             loop(0, channels, lanes) as channel,
         ):
             mask = first_lanes(channels - channel, lanes) if ragged else None
-            start, result = (i * pixel + channel * dtype.itemsize for i in (corner, window))
+            pixels = _Pixels(x, values, out, dtype, mask)
+            start, result = (i * pixel + channel * dtype.itemsize for i in (corner, number))
             whole = (height == down.taps) & (width == across.taps) & bool(unrolled)
             if unrolled:
                 with when(whole):
-                    pool(arrays, result, one_by_one, mask)
+                    places = [start + (i * row + j * pixel) for i, j in np.ndindex(unrolled)]
+                    _pool(mode, pixels, [(at, pixels.read(x + at)) for at in places], result)
             with when(~whole):
-                pool(arrays, result, in_loops, mask)
+                window = _Rectangle(pixels, start, (height, width), (row, pixel))
+                _pool(mode, pixels, window, result)
 
     return emit

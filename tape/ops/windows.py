@@ -31,6 +31,8 @@ class WindowOp(OpDef):
 
 def per_axis(name: str, setting: str, value: Any, rank: int, lowest: int = 1) -> Shape:
     """An integer for each axis, from one for all or one for each."""
+    if type(value) is int and value >= lowest:
+        return (value,) * rank
     try:
         sizes = as_shape(value)
     except ArgumentError:
