@@ -16,10 +16,10 @@ from tape.eager.execute import apply
 from tape.eager.spec import Axes, as_dtype, as_shape, normalize_axes, normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.ops.casts import asarray, astype, conj
-from tape.ops.device import Device, check_device
 from tape.ops.fourier import FFT, IRFFT, OPPOSITE, RFFT, resized
 from tape.ops.numpy.signatures import overrides
 from tape.ops.rearranging import roll
+from tape.ops.transfers import Place
 
 __all__ = [
     "fft",
@@ -183,15 +183,14 @@ def ifftshift(x: TensorLike, axes: Axes = None) -> Tensor:
     return _rolled_halfway(x, axes, -1)
 
 
-def _frequencies(cycles: Any, span: Any, dtype: DTypeLike | None, device: Device | None) -> Tensor:
-    check_device(device)
+def _frequencies(cycles: Any, span: Any, dtype: DTypeLike | None, device: Place) -> Tensor:
     if as_dtype(dtype).kind != "f":
         raise DTypeError(f"frequencies are real floats, not {as_dtype(dtype)}")
-    return astype(asarray(cycles, float) / span, as_dtype(dtype), copy=False)
+    return astype(asarray(cycles, float, device=device) / span, as_dtype(dtype), copy=False)
 
 
 def fftfreq(
-    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Device | None = None
+    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Place = None
 ) -> Tensor:
     """The frequencies that `fft` gives, for n samples that are `d` apart."""
     n = _points(n)
@@ -199,7 +198,7 @@ def fftfreq(
 
 
 def rfftfreq(
-    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Device | None = None
+    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Place = None
 ) -> Tensor:
     """The frequencies that `rfft` gives, for n samples that are `d` apart."""
     return _frequencies(np.arange(_points(n) // 2 + 1), n * d, dtype, device)
