@@ -232,6 +232,7 @@ class Tensor:
     nonzero: ClassVar[Callable[..., tuple[Tensor, ...]]]
     partition: ClassVar[Callable[..., None]]
     prod: ClassVar[_Method]
+    put: ClassVar[Callable[..., None]]
     ravel: ClassVar[_Method]
     repeat: ClassVar[_Method]
     reshape: ClassVar[_Method]
@@ -260,8 +261,8 @@ class Tensor:
 _FILLING = "make an array that is assigned to with tape.zeros"
 _SCALAR_ADVICE = f"Use NumPy's functions in place of math's, and {_FILLING}. Or else use .item()"
 _ARRAY_ADVICE = (
-    "Write tape.asarray([t, u]) for np.array([t, u]) and `a @ t` for a.dot(t), call .toarray() on "
-    f"a sparse array, and {_FILLING}. Or else use .numpy()"
+    "Write tape.asarray([t, u]) for np.array([t, u]) and `a @ t` for a.dot(t), make a sparse "
+    f"array or a data frame an ndarray first, and {_FILLING}. Or else use .numpy()"
 )
 # NumPy would convert these, and lose what they mean.
 _REFUSED = {

@@ -81,8 +81,8 @@ _OPERATORS = {
 
 _AS_IN_NUMPY = (
     "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "copy",
-    "cumprod", "cumsum", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round",
-    "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "var",
+    "cumprod", "cumsum", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat",
+    "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "var",
 )  # fmt: skip
 
 _METHODS: dict[str, Any] = {

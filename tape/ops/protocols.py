@@ -25,7 +25,6 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}  # each takes the ufunc first
 # By name, because SciPy is not imported until the user's own code does that.
 SCIPY_UFUNCS: dict[str, Callable[..., Any]] = {}
 
-_WRITERS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
 _INSTEAD_OF_WRITING = (
     "An ndarray cannot hold gradients: write `a = a + t` for `a += t`, or make `a` a tensor, as "
     "tape.zeros does. Or else use .numpy()"
@@ -48,9 +47,7 @@ def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-    if function in _WRITERS and isinstance([*args, *kwargs.values()][0], Tensor):
-        raise ArgumentError(f"np.{name} cannot write into a tensor", "Use `t[index] = values`.")
-    return with_numpy(function, name, args, kwargs)
+    return with_numpy(function, name, args, kwargs, writes=False)
 
 
 def _learn_from_scipy(ufunc: np.ufunc) -> None:
@@ -70,7 +67,7 @@ def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **option
     if ufunc not in IMPLEMENTATIONS and any(isinstance(x, Tensor) for x in targets):
         raise ArgumentError(f"np.{name} cannot write into a tensor", "Use `t[index] = values`.")
     if ufunc not in IMPLEMENTATIONS or not all(isinstance(x, Tensor) for x in targets):
-        return with_numpy(getattr(ufunc, method), name, inputs, options)
+        return with_numpy(getattr(ufunc, method), name, inputs, options, writes=bool(targets))
 
     outs = options.pop("out", (None,) * ufunc.nout)
     if method == "__call__":
@@ -130,9 +127,8 @@ def deliver(result: Any, out: Tensor | None) -> Any:
     return out
 
 
-def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writes: bool) -> Any:
     """Leaves a call to NumPy, which is an error if it would lose a gradient."""
-    writes = kwargs.get("out") is not None or name.endswith(".at") or function in _WRITERS
     into = f"part of the ndarray that np.{name} writes" if writes else f"an argument of np.{name}"
     advice = (
         _INSTEAD_OF_WRITING if writes else "Teach it with tape.implements, or else use .numpy()"

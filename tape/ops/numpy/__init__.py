@@ -14,4 +14,5 @@ from tape.ops.numpy import (  # noqa: F401
     shapes,
     statistics,
     ufuncs,
+    writing,
 )

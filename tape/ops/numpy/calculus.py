@@ -13,7 +13,10 @@ from tape.ops.casts import asarray, astype, conj, identity
 from tape.ops.convolving import CONVOLVE
 from tape.ops.creation import arange, full, zeros, zeros_like
 from tape.ops.dtypes import result_type
-from tape.ops.elementwise import abs, chain, clip, isnan, where
+from tape.ops.elementwise import abs, chain, clip, isnan, sqrt, where
+from tape.ops.moments import squared_magnitude
+from tape.ops.numpy.creation import vander
+from tape.ops.solvers import lstsq
 from tape.ops.numpy.shapes import at_least, ravel
 from tape.ops.numpy.signatures import overrides, unsupported
 from tape.ops.rearranging import flip
@@ -157,6 +160,20 @@ def polyval(p: Any, x: TensorLike) -> Tensor:
     for coefficient in asarray(p):
         y = y * x + coefficient
     return y
+
+
+@overrides(np.polyfit)
+def polyfit(x: TensorLike, y: TensorLike, deg: int, rcond: float | None = None, *, w: TensorLike | None = None) -> Tensor:
+    x, y = (astype(each, inexact(operand(each).dtype)) for each in (x, y))
+    if deg < 0:
+        raise ArgumentError(f"polyfit needs a degree of 0 or more, not {deg}")
+    powers, beside_y = vander(x, deg + 1), range(1, y.ndim)
+    if w is not None:
+        powers, y = powers * expand_dims(w, 1), y * expand_dims(w, beside_y)
+    scale = sqrt(squared_magnitude(powers).sum(0))  # columns of one length are better conditioned
+    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    coefficients: Tensor = lstsq(powers / scale, y, rcond)[0]
+    return coefficients / expand_dims(scale, beside_y)
 
 
 def _coefficients(*polynomials: TensorLike) -> list[Tensor]:

@@ -54,6 +54,7 @@ _serve(_one_array, np.bitwise_count, np.gcd, np.lcm, np.spacing)
 _serve(_several_arrays, np.ix_, np.unravel_index)
 _serve(_by_layout, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.result_type)
 _serve(_by_layout, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
+_serve(_by_layout, np.einsum_path)
 _serve(_by_reading, np.array2string, np.array_repr, np.array_str)
 _serve(_by_reading, np.may_share_memory, np.shares_memory)
 
