@@ -1,6 +1,9 @@
 """Special functions, under SciPy's names. SciPy's own ufuncs of these names lead here too."""
 
+import numpy as np
+
 from tape.ops.elementwise import erf
+from tape.ops.numpy.signatures import overrides
 from tape.ops.protocols import SCIPY_UFUNCS
 from tape.ops.special.bessel import i0, i1
 from tape.ops.special.gamma import betaln, digamma, gamma, gammaln, polygamma
@@ -17,3 +20,4 @@ __all__ = [
 psi = digamma
 
 SCIPY_UFUNCS.update({name: globals()[name] for name in __all__})
+overrides(np.i0)(i0)

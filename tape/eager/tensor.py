@@ -42,6 +42,9 @@ class Foreign:
         """Raises, because an op met this value where it has no meaning."""
         raise NotImplementedError
 
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:  # see `Tensor._mask`
+        raise DTypeError("a traced or batched tensor cannot be part of a masked array")
+
 
 class Tensor:
     """An array whose ops a `GradientTape` can record. It follows NumPy's rules."""
@@ -133,6 +136,12 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(),)
+
+    @property
+    def _mask(self) -> Any:
+        """`np.ma` follows no protocol: it helps itself to `_data`, and then asks for this."""
+        self._convert("part of a masked array", "Use np.where and .filled(), or else .numpy()")
+        return np.False_
 
     def _take(self, value: Tensor) -> None:
         self._data, self._layout, self._id = value._data, value._layout, value._id

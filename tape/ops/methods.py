@@ -110,7 +110,7 @@ _METHODS: dict[str, Any] = {
     "__array_namespace__": standard.array_namespace,
     "__dlpack__": standard.to_dlpack,
     "__dlpack_device__": lambda x: standard.DLPACK_CPU,
-    # So that masked and sparse arrays, and pandas, leave an operator to the tensor on their right.
+    # So that pandas and sparse arrays leave an operator to the tensor on their right.
     "__array_priority__": 1000,
     "__pandas_priority__": 5000,
     **{name: IMPLEMENTATIONS[getattr(np, name)] for name in _AS_IN_NUMPY},

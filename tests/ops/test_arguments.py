@@ -48,7 +48,9 @@ REFUSED = {
     "sparse": lambda: scipy.sparse.csr_array(VALUES),
 }
 
-both_modes = pytest.mark.parametrize("mode", [lambda f: f, tape.function], ids=["eager", "compiled"])
+both_modes = pytest.mark.parametrize(
+    "mode", [lambda f: f, tape.function], ids=["eager", "compiled"]
+)
 
 
 @both_modes
@@ -99,3 +101,8 @@ def test_what_would_change_its_meaning_is_refused_by_name(kind, use):
 def test_a_mask_is_not_lost_inside_a_list():
     with pytest.raises(tape.DTypeError, match="masked"):
         tape.asarray([[REFUSED["masked"]()]])
+
+
+def test_a_masked_array_is_refused_on_the_left_of_a_traced_tensor():
+    with pytest.raises(tape.DTypeError, match="masked"):
+        tape.function(lambda x: REFUSED["masked"]() * x)(VALUES)

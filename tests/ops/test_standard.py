@@ -42,12 +42,18 @@ def accepts(ours, theirs):
 
 def test_signatures_accept_the_standards_calls():
     pairs = {(o.__name__, name): (getattr(o, name), getattr(t, name)) for name, o, t in NAMES}
-    assert [key for key, (f, g) in pairs.items() if inspect.isfunction(g) and not accepts(f, g)] == []
+    assert [
+        key for key, (f, g) in pairs.items() if inspect.isfunction(g) and not accepts(f, g)
+    ] == []
 
 
 def test_a_tensor_has_the_standards_members():
     members = {name for name in dir(strict.asarray(1.0)) if name[0] != "_" or name[:2] == "__"}
-    assert members - set(dir(tape.asarray(1.0))) <= {"__buffer__", "__firstlineno__", "__static_attributes__"}
+    assert members - set(dir(tape.asarray(1.0))) <= {
+        "__buffer__",
+        "__firstlineno__",
+        "__static_attributes__",
+    }
 
 
 def test_only_our_own_names_are_exported():

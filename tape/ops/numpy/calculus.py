@@ -16,13 +16,13 @@ from tape.ops.dtypes import result_type
 from tape.ops.elementwise import abs, chain, clip, isnan, sqrt, where
 from tape.ops.moments import squared_magnitude
 from tape.ops.numpy.creation import vander
-from tape.ops.solvers import lstsq
 from tape.ops.numpy.shapes import at_least, ravel
 from tape.ops.numpy.signatures import overrides, unsupported
 from tape.ops.rearranging import flip
 from tape.ops.scans import cumulative_sum, diff
 from tape.ops.selecting import along, part, take
 from tape.ops.shapes import concat, expand_dims, moveaxis
+from tape.ops.solvers import lstsq
 from tape.ops.sorting import argsort, searchsorted
 
 overrides(np.diff)(diff)
@@ -163,7 +163,14 @@ def polyval(p: Any, x: TensorLike) -> Tensor:
 
 
 @overrides(np.polyfit)
-def polyfit(x: TensorLike, y: TensorLike, deg: int, rcond: float | None = None, *, w: TensorLike | None = None) -> Tensor:
+def polyfit(
+    x: TensorLike,
+    y: TensorLike,
+    deg: int,
+    rcond: float | None = None,
+    *,
+    w: TensorLike | None = None,
+) -> Tensor:
     x, y = (astype(each, inexact(operand(each).dtype)) for each in (x, y))
     if deg < 0:
         raise ArgumentError(f"polyfit needs a degree of 0 or more, not {deg}")

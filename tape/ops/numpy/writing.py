@@ -59,7 +59,9 @@ def _put_cycling(a: Tensor, places: Tensor, values: TensorLike) -> None:
 
 
 @_writes(np.copyto)
-def copyto(dst: Tensor, src: TensorLike, casting: str = "same_kind", where: TensorLike = True) -> None:
+def copyto(
+    dst: Tensor, src: TensorLike, casting: str = "same_kind", where: TensorLike = True
+) -> None:
     src = elementwise.where(where, src, dst)
     dst[...] = cast(src, dst.dtype, casting=casting)
 

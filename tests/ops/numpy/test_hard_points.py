@@ -21,7 +21,11 @@ GRADIENTS = {
     "quantile, beside infinity": (lambda x: np.quantile(x, 0.5), [0, 1, inf], [0, 1, 0]),
     "quantile, the last level": (lambda q: np.quantile(KNOTS, q), [0, 1], [2, 4]),
     "std, no spread": (np.std, [2, 2], [0, 0]),
-    "nanmean, an empty row": (lambda x: np.nanmean(x, 1)[0], [[1, nan], [nan, nan]], [[1, 0], [0, 0]]),
+    "nanmean, an empty row": (
+        lambda x: np.nanmean(x, 1)[0],
+        [[1, nan], [nan, nan]],
+        [[1, 0], [0, 0]],
+    ),
     "nanstd": (np.nanstd, [1, nan, 3], [-0.5, 0, 0.5]),
     "nanmax, a tie": (np.nanmax, [2, nan, 2], [0.5, 0, 0.5]),
     "max, a masked tie": (lambda x: np.max(x, where=KNOTS > 0, initial=0), [2, 2, 1], [0, 1, 0]),
@@ -30,8 +34,16 @@ GRADIENTS = {
     "cbrt at zero": (np.cbrt, [0, -8], [inf, 1 / 12]),
     "sinc at zero": (np.sinc, [0, 1], [0, -1]),
     "angle at zero": (lambda x: np.angle(x[0] + 1j * x[1]), [0, 0], [0, 0]),
-    "interp at knots": (lambda x: np.interp(x, KNOTS, KNOTS**2), [-1, 0, 1, 3, inf], [0, 1, 4, 4, 0]),
-    "interp, a repeated knot": (lambda y: np.interp([0.5, 1], [0, 1, 1], y), [1, 2, 3], [0.5, 0.5, 1]),
+    "interp at knots": (
+        lambda x: np.interp(x, KNOTS, KNOTS**2),
+        [-1, 0, 1, 3, inf],
+        [0, 1, 4, 4, 0],
+    ),
+    "interp, a repeated knot": (
+        lambda y: np.interp([0.5, 1], [0, 1, 1], y),
+        [1, 2, 3],
+        [0.5, 0.5, 1],
+    ),
     "nan_to_num": (lambda x: np.nan_to_num(x, posinf=1), [nan, inf, 1], [0, 0, 1]),
     "tril, a hidden infinity": (lambda x: np.tril(x * x), [[1, inf], [2, 3]], [[2, 0], [4, 6]]),
     "logaddexp.accumulate": (np.logaddexp.accumulate, [0, -inf, 0], [2.5, 0, 0.5]),
@@ -48,7 +60,9 @@ HESSIANS = {
     "polyval at zero": (lambda x: np.polyval([5, 3, 2, 1], x), [0], [[6]]),
 }
 
-both_modes = pytest.mark.parametrize("mode", [lambda f: f, tape.function], ids=["eager", "compiled"])
+both_modes = pytest.mark.parametrize(
+    "mode", [lambda f: f, tape.function], ids=["eager", "compiled"]
+)
 
 
 @both_modes
@@ -98,7 +112,10 @@ def test_values_of_special_numbers_integers_and_empty_arrays(f):
 
 @pytest.mark.parametrize("size", [1, 4, 5])
 def test_every_method_of_quantile(size):
-    x, levels = np.random.default_rng(0).normal(size=(2, size)), [0, 0.125, 0.3, 0.5, 0.625, 0.75, 1]
+    x, levels = (
+        np.random.default_rng(0).normal(size=(2, size)),
+        [0, 0.125, 0.3, 0.5, 0.625, 0.75, 1],
+    )
     for method in (
         *("linear", "lower", "higher", "nearest", "midpoint", "hazen", "weibull"),
         *("inverted_cdf", "averaged_inverted_cdf", "interpolated_inverted_cdf"),

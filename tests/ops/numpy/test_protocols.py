@@ -37,6 +37,7 @@ def assign_slice(x):
         (lambda x: np.cumsum(x, out=np.zeros(3)), r"tape\.zeros"),
         (lambda x: np.sum(x, None, None, np.zeros(())), r"tape\.zeros"),
         (lambda x: np.copyto(np.zeros(3), x), r"tape\.zeros"),
+        (np.ma.sin, "masked"),
         (lambda x: math.sin(x[0]), "math's"),
     ],
 )
