@@ -13,13 +13,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tape.eager.arrays import as_array
 from tape.eager.context import ROOT, entered, local
 from tape.eager.definition import Attrs, Layouts, OpDef, Plan
 from tape.eager.errors import DeviceError
 from tape.eager.execute import apply_all
 from tape.eager.location import Location, Site, current_site, locate
 from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Foreign, Tensor, as_array, wrap
+from tape.eager.tensor import Foreign, Tensor, wrap
 from tape.kernels import buffers
 from tape.kernels.layout import Array, Kind, Layout, layout, layout_of
 

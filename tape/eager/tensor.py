@@ -16,9 +16,10 @@ from typing import Any, ClassVar, NoReturn, TypeAlias, Union
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tape.eager.arrays import as_array
 from tape.eager.context import local
 from tape.eager.errors import ConversionError, DTypeError, ShapeError
-from tape.eager.spec import STRING, Unknown, as_dtype
+from tape.eager.spec import Unknown
 from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout, Shape, layout_of
 
@@ -273,12 +274,6 @@ _ARRAY_ADVICE = (
     "Write tape.asarray([t, u]) for np.array([t, u]) and `a @ t` for a.dot(t), make a sparse "
     f"array or a data frame an ndarray first, and {_FILLING}. Or else use .numpy()"
 )
-# NumPy would convert these, and lose what they mean.
-_REFUSED = {
-    "MaskedArray": ("a masked array", "Use .filled() or .compressed()."),
-    "matrix": ("an np.matrix, whose * is a matrix product", "Use np.asarray."),
-    "_spbase": ("a sparse array", "Use .toarray()."),
-}
 
 
 class Variable(Tensor):
@@ -372,30 +367,6 @@ def operand(x: Any) -> Tensor:
         return Tensor._asarray(x)
     array = as_array(x)
     return wrap(array, layout_of(array, Kind.OWNED if isinstance(x, np.generic) else Kind.BORROWED))
-
-
-def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
-    """Anything array-like as an aligned array. It may share the argument's memory."""
-    if type(x) is not np.ndarray:
-        for what, advice in filter(None, [_REFUSED.get(k.__name__) for k in type(x).__mro__]):
-            raise DTypeError(f"a tensor cannot hold {what}", advice)
-    try:
-        array = np.asarray(x, dtype)
-    except ConversionError:
-        raise
-    except (ValueError, TypeError, OverflowError) as error:
-        raise DTypeError(f"this {type(x).__name__} is no array of numbers: {error}") from None
-    if array.dtype.kind in "TU":
-        return array.astype(STRING, copy=False)
-    if array.dtype.kind not in "biufc":
-        problem = (
-            f"a tensor holds numbers, bools or strings, not {type(x).__name__} of {array.dtype}"
-        )
-        is_objects = array.dtype.kind == "O" and array.ndim
-        raise DTypeError(problem, "Use tape.asarray on its .tolist()." if is_objects else "")
-    if array.dtype.isnative and array.flags.aligned:
-        return array
-    return array.astype(as_dtype(array.dtype))
 
 
 def _scalar(x: complex) -> Tensor:

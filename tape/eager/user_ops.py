@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tape.eager.arrays import as_array
 from tape.eager.context import ROOT, entered
 from tape.eager.definition import Attrs, Layouts, OpDef, claim
 from tape.eager.errors import ArgumentError, DTypeError, ShapeError
 from tape.eager.execute import call
 from tape.eager.location import current_site, locate
 from tape.eager.spec import TensorSpec, promoted
-from tape.eager.tensor import Tensor, as_array
+from tape.eager.tensor import Tensor
 from tape.kernels import buffers
 from tape.kernels.layout import Array, Kind, Layout
 

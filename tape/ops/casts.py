@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.eager.arrays import as_array
 from tape.eager.context import local
 from tape.eager.errors import ArgumentError
 from tape.eager.execute import apply
 from tape.eager.families import Elementwise, View
 from tape.eager.spec import TensorSpec, as_dtype, inexact
-from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand, snapshot
+from tape.eager.tensor import Tensor, TensorLike, from_array, operand, snapshot
 from tape.kernels import buffers
 from tape.kernels.layout import Array, DType, Kind, Layout
 from tape.ops import shapes

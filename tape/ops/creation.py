@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.spec import as_dtype, as_shape, broadcast_shapes, inexact
-from tape.eager.tensor import Tensor, TensorLike, as_array, from_array, operand
+from tape.eager.tensor import Tensor, TensorLike, from_array, operand
 from tape.ops.casts import asarray, astype
 from tape.ops.dtypes import result_type
 from tape.ops.elementwise import floor, where

@@ -13,11 +13,12 @@ import numpy as np
 
 from tape.autodiff.arguments import cotangents, gradient_or_zeros
 from tape.eager import trees
+from tape.eager.arrays import as_array
 from tape.eager.context import entered, local
 from tape.eager.errors import DTypeError
 from tape.eager.execute import apply_all
 from tape.eager.recording import ForwardOp, Record, Recorder
-from tape.eager.tensor import VARIABLES, Tensor, Variable, as_array, from_array, snapshot, wrap
+from tape.eager.tensor import VARIABLES, Tensor, Variable, from_array, snapshot, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.transpose import forward
 from tape.gradients.walk import backward, upstream

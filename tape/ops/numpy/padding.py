@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError, ShapeError
-from tape.eager.tensor import Tensor, TensorLike, as_array, from_array
+from tape.eager.tensor import Tensor, TensorLike, from_array
 from tape.kernels.layout import Array
 from tape.ops import reductions
 from tape.ops.casts import astype, identity

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError, DTypeError
 from tape.eager.spec import Axes, inexact, normalize_axes, reduced_shape
-from tape.eager.tensor import Tensor, TensorLike, as_array, operand
+from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.ops.casts import astype
 from tape.ops.creation import full
 from tape.ops.dtypes import result_type

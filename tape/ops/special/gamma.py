@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError
 from tape.eager.execute import apply
-from tape.eager.tensor import Tensor, TensorLike, as_array
+from tape.eager.tensor import Tensor, TensorLike
 from tape.ops.elementwise import chain, log, log1p, maximum, minimum, rint, sin, where
 from tape.ops.special.families import from_formula, from_libm, polynomial
 from tape.ops.special.normal import LOG_ROOT_TWO_PI
