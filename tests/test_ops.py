@@ -8,6 +8,7 @@ import optree
 import pytest
 
 import tape
+import tape.testing
 from tape.eager.definition import OPS, OpDef
 from tape.eager.user_ops import UserOp
 from tests.table import LARGE, SMALL, all_rows
@@ -41,15 +42,16 @@ def assert_close(actual, expected, ulps):
 
 
 def check_value(row, call, arrays):
-    """The function gives what the reference gives, or refuses what it refuses."""
+    """The function gives what the reference gives (True), or refuses what it refuses (False)."""
     function = call.bind(row.function)
     try:
         expected = run_reference(row, call, arrays)
     except REFUSALS:
         with pytest.raises(tape.TapeError):
             function(*tensors(arrays))
-    else:
-        assert_close(function(*tensors(arrays)), expected, row.ulps)
+        return False
+    assert_close(function(*tensors(arrays)), expected, row.ulps)
+    return True
 
 
 def strided(x):
@@ -84,7 +86,10 @@ def test_empty_inputs(row):
     call = row.calls[0]
     for letter in SMALL:
         if any(letter in x.shape for x in call.samples):
-            check_value(row, call, call.draw(row.dtypes[0], {**SMALL, letter: 0}))
+            arrays = call.draw(row.dtypes[0], {**SMALL, letter: 0})
+            if check_value(row, call, arrays) and row.order:
+                grads = weighted_gradient(call.bind(row.function))(*tensors(arrays))
+                assert [x.shape for x in grads] == [x.shape for x in arrays if is_inexact(x)]
 
 
 @each([row for row in ROWS if row.bad])
@@ -133,27 +138,29 @@ def finite_differences(function, args, directions, step=1e-6):
     return [(np.asarray(a) - np.asarray(b)) / (2 * step) for a, b in zip(at(step), at(-step))]
 
 
-def inner(xs, ys):
-    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
-
-
-def check_gradients(function, args, order):
-    outputs, pull_back = tape.vjp(function, *args)
-    directions, weights = like(args, 1), like(outputs, 2)
-    slope = inner(finite_differences(function, args, directions), weights)
-    assert inner(pull_back(weights), directions) == pytest.approx(slope, rel=1e-6, abs=1e-6)
-
-    def gradients(*both):
-        return tape.vjp(function, *both[: len(args)])[1](both[len(args) :])
-
-    if order > 1:
-        check_gradients(gradients, [*args, *weights], order - 1)
-
-
 @each([row for row in ROWS if row.order])
 def test_gradients(row):
     for function, args in differentiable_calls(row):
-        check_gradients(function, args, row.order)
+        tape.testing.check_gradients(function, *args, order=row.order)
+
+
+def weighted_gradient(function):
+    """The gradient of the inexact results, with uneven weights, for the inexact arguments."""
+
+    def loss(*args):
+        results = filter(is_inexact, optree.tree_leaves(function(*args)))
+        return sum((x * np.cos(np.arange(x.size)).reshape(x.shape)).real.sum() for x in results)
+
+    return lambda *args: tape.grad(loss, [i for i, x in enumerate(args) if is_inexact(x)])(*args)
+
+
+@each([row for row in ROWS if row.order and "float32" in row.dtypes])
+def test_compiled_gradients_in_float32(row):
+    gradient = weighted_gradient(row.calls[0].bind(row.function))
+    inputs = tensors(row.calls[0].draw("float32", LARGE))
+    precise = gradient(*[x.astype("float64") if x.dtype == "float32" else x for x in inputs])
+    expected = [grad.astype(x.dtype) for grad, x in zip(precise, filter(is_inexact, inputs))]
+    assert_close(tape.function(gradient)(*inputs), expected, 16 * row.ulps)
 
 
 @each([row for row in ROWS if row.order])
