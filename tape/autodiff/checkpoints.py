@@ -67,8 +67,8 @@ class _Later(functools.partial[Any]):
 class Recomputed(Sequence[Any]):
     """A record's values, of which some are computed when they are read."""
 
-    def __init__(self, kept: Sequence[Any]) -> None:
-        self.kept = kept
+    def __init__(self, kept: Sequence[Any], segments: list["_Segment"]) -> None:
+        self.kept, self.segments = kept, segments
 
     def __len__(self) -> int:
         return len(self.kept)
@@ -78,6 +78,14 @@ class Recomputed(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         return (*self,)[index]
+
+
+def held(values: Sequence[Any]) -> Sequence[Any]:
+    """What a record's values keep alive. Nothing is computed."""
+    if not isinstance(values, Recomputed):
+        return values
+    inputs = [x for segment in values.segments for x in segment.inputs.values()]
+    return [*values.kept, *[x._data for x in inputs if isinstance(x, Tensor)]]
 
 
 def _now(value: Any) -> Any:
@@ -145,10 +153,11 @@ class _Segment:
     def lightened(self, record: Record) -> Record:
         """The record without the values that this segment made."""
         keeper, ids, values, site = record
-        kept = values.kept if isinstance(values, Recomputed) else values
-        deferred = [self._defer(value, id) or value for value, id in zip(kept, ids)]
-        is_lighter = any(type(value) is _Later for value in deferred)
-        return (keeper, ids, Recomputed(deferred), site) if is_lighter else record
+        old = values if isinstance(values, Recomputed) else Recomputed(values, [])
+        deferred = [self._defer(value, id) or value for value, id in zip(old.kept, ids)]
+        if not any(type(value) is _Later for value in deferred):
+            return record
+        return keeper, ids, Recomputed(deferred, [*old.segments, self]), site
 
     def close(self) -> None:
         """Forgets the ops and inputs that no wanted value needs."""

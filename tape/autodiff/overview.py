@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tape.autodiff.checkpoints import Recomputed
+from tape.autodiff.checkpoints import held
 from tape.eager.dot import digraph
 from tape.eager.location import locate
 from tape.eager.recording import DROPPED, Record, label
@@ -55,8 +55,7 @@ def summary(records: Sequence[Record]) -> str:
     for record in records:
         key = label(record), str(locate(record[3]))
         calls[key] += 1
-        values = record[2].kept if isinstance(record[2], Recomputed) else record[2]
-        for array in [_owner(x) for x in values if isinstance(x, np.ndarray)]:
+        for array in [_owner(x) for x in held(record[2]) if isinstance(x, np.ndarray)]:
             kept[key] += 0 if id(array) in seen else array.nbytes
             seen.add(id(array))
     rows = [(*key, calls[key], kept[key]) for key in sorted(calls, key=lambda key: -kept[key])]

@@ -33,7 +33,7 @@ def test_the_summary_leaves_out_what_a_checkpoint_will_recompute():
     w = tape.Variable(np.ones(1000))
     with tape.GradientTape() as t:
         tape.checkpoint(lambda x: np.tanh(np.tanh(x)))(w)
-    assert t.summary().splitlines()[-1].split() == ["total", "2", "0"]
+    assert t.summary().splitlines()[-1].split() == ["total", "2", "8,000"]  # its input
 
 
 def test_the_drawing_has_a_box_for_each_op_and_an_edge_for_each_use():
