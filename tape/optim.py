@@ -22,7 +22,7 @@ from tape.eager.tensor import Tensor, Variable, operand
 from tape.graph.floats import WEAKEN, TracedFloat
 from tape.graph.function import function
 from tape.ops.casts import astype, widened
-from tape.ops.elementwise import maximum, sqrt
+from tape.ops.elementwise import add, maximum, sqrt
 from tape.ops.normalization import squared, sum_of_squares
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_by_global_norm"]
@@ -82,14 +82,15 @@ class Optimizer:
     @function
     def _step(self, gradients: Any) -> None:
         grads = self._checked(gradients)
-        self._steps.assign_add([grad is not None for grad in grads])
-        rates = self._rates(self._lr, self._steps)
+        steps = add(self._steps, [grad is not None for grad in grads])
+        rates = self._rates(self._lr, steps)
         for index, (variable, grad) in enumerate(zip(self._variables, grads)):
             if grad is not None:
                 value, slots = widened(variable), [each[index] for each in self._slots.values()]
                 dtype = np.finfo(value.dtype).dtype  # a float64 rate must not promote the update
                 own = [astype(rate, dtype)[index if rate.ndim else ()] for rate in rates]
                 variable.assign(self._updated(value, widened(grad), own, slots))
+        self._steps.assign(steps)
 
     def _checked(self, gradients: Any) -> list[Tensor | None]:
         grads = matching("gradients", gradients, self._variables, self._structure)
@@ -244,6 +245,7 @@ def _zeros_for(variable: Variable) -> Variable:
 
 
 def _setting(name: str, value: Any, below: float = math.inf) -> float:
+    value = value[()] if isinstance(value, np.ndarray) else value
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
         limit = f" and less than {below}" if below < math.inf else ""
         raise ArgumentError(f"{name} must be a number, at least 0{limit}, not {value!r}")

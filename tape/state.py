@@ -1,5 +1,6 @@
 """State by dotted names, as modules, optimisers and files hold it, and whether it fits."""
 
+import os
 import weakref
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tape.eager import trees
-from tape.eager.errors import CheckpointError, DTypeError
+from tape.eager.errors import ArgumentError, CheckpointError, DTypeError
 from tape.eager.tensor import Tensor, Variable, operand, snapshot
 from tape.ops.casts import astype
+from tape.ops.elementwise import isfinite, isinf
 
 _files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
 
@@ -83,8 +85,10 @@ def fitted(name: str, value: Any, like: Tensor, source: str) -> Tensor:
     if not np.can_cast(tensor.dtype, like.dtype, "same_kind"):
         raise CheckpointError(f"{name!r} in {source} is {tensor.dtype}, not {like.dtype}")
     result = astype(tensor, like.dtype, copy=False)
-    if tensor.dtype != like.dtype and like.dtype.kind in "iu" and (result != tensor).any():
-        raise CheckpointError(f"{name!r} in {source} has values that {like.dtype} cannot hold")
+    if not np.can_cast(tensor.dtype, like.dtype):  # floats may round, but nothing may overflow
+        lost = result != tensor if like.dtype.kind in "iu" else isinf(result) & isfinite(tensor)
+        if lost.any():
+            raise CheckpointError(f"{name!r} in {source} has values that {like.dtype} cannot hold")
     return result
 
 
@@ -98,6 +102,8 @@ def restore(variables: Mapping[str, Variable], state: Any, optional: Collection[
 
     The `optional` names may be absent, but only all together.
     """
+    if isinstance(state, str | os.PathLike):
+        raise ArgumentError("load_state_dict takes tensors, not a path", "Give it tape.load(path).")
     given, _ = by_name(state)
     if given.keys().isdisjoint(optional):
         variables = {name: x for name, x in variables.items() if name not in optional}

@@ -1,6 +1,7 @@
 """Gives a local file to read or to write in place of a path or a URL."""
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
@@ -66,7 +67,7 @@ def _upload(draft: Path, system: Any, path: str) -> None:
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
-        raise OSError("it is not a regular file")
+        raise OSError(errno.EINVAL, "it is not a regular file")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tape-draft-", dir=path.parent) as folder:
         draft = Path(folder, "draft")
@@ -101,5 +102,5 @@ def _explained(file: str, verb: str) -> Iterator[None]:
         raise
     except Exception as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else CheckpointError
-        reason = getattr(error, "strerror", None) or repr(error)
+        reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
         raise kind(f"{file} cannot be {verb}: {reason}") from error

@@ -117,7 +117,7 @@ def test_a_compiled_step_follows_and_sets_the_rate_without_tracing_again():
 
     before = counts["traces"]
     step(), step()
-    opt.lr += 0.5
+    opt.lr = np.array(opt.lr + 0.5)
     assert step().dtype == np.float32
     assert (w.item(), opt.lr, counts["traces"] - before) == (8 + 4 + 2.5, 1.25, 1)
 

@@ -144,6 +144,8 @@ def test_paths_that_cannot_serve(path):
         tape.save(path.parent, 1.0)
     with pytest.raises(tape.ArgumentError, match="first argument must be a path"):
         tape.save({"w": 1.0}, path)
+    with pytest.raises(tape.ArgumentError, match=r"Give it tape\.load"):
+        nn.Linear(1, 1).load_state_dict(path)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +154,7 @@ def test_paths_that_cannot_serve(path):
         ({"bias": None}, "state.safetensors lacks 'bias'"),
         ({"gain": np.ones(2)}, "state.safetensors has the unexpected 'gain'"),
         ({"bias": np.ones(3)}, r"'bias' in .*state.safetensors has the shape \(3,\), where \(2,\)"),
+        ({"bias": np.full(2, 1e300)}, "'bias' in .*state.safetensors has values that float32"),
         ({"bias": 1.0}, r"'bias' in .*state.safetensors has the shape \(\)"),
         ({"bias": np.ones(2, complex)}, "'bias' in .*state.safetensors is complex128"),
     ],

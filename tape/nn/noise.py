@@ -5,17 +5,18 @@ from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.nn.layers import Seed, as_rng
 from tape.nn.module import Module
 from tape.ops.activations import as_floats
+from tape.ops.casts import asarray
 from tape.ops.elementwise import where
 from tape.random import Generator
 
 
 def dropout(x: TensorLike, rate: float, rng: Generator | None, *, training: bool = True) -> Tensor:
     """In training, zeroes each element with the chance `rate`, and scales the rest to make up."""
-    x, rate = as_floats(operand(x)), checked_rate(rate)
-    if not training or not rate:
-        return x
+    if not (rate := checked_rate(rate)) or not training:
+        return asarray(x)
     if not isinstance(rng, Generator):  # a compiled function would repeat any other's first draw
         raise ArgumentError(f"dropout needs a tape.random.Generator, not {rng!r}")
+    x = as_floats(operand(x))
     kept = rng.random(x.shape, "float32") >= rate
     return where(kept, x * (1 / (1 - rate) if rate < 1 else 0.0), 0.0)
 
