@@ -111,9 +111,7 @@ class _Transposition:
 
     def __init__(self, record: Record) -> None:
         self.record, self.plan = record, record[0].plan
-        # A compiled call, or a closure, may hold a user's rule.
-        is_ours = self.plan.op.cacheable and self.plan.op.name != "Call"
-        self.trusted = is_ours and rule_for(record) in BUILT_IN
+        self.trusted = rule_for(record) in BUILT_IN and self.plan.op.cacheable
         self.records: list[Record] = []
 
     def push(self, tangents: Tangents) -> Tangents:

@@ -6,6 +6,7 @@ import typing as _typing
 
 from tape import (
     devices as devices,
+    distributed as distributed,
     fft as fft,
     linalg as linalg,
     nn as nn,

@@ -76,6 +76,7 @@ class OpDef:
         register: bool = True,
     ) -> None:
         self.name, self.infer, self.kernel, self.lower = name, infer, kernel, lower
+        self.label = name  # for messages
         self.can_fail = can_fail  # whether some values are errors, so a compiler must keep the op
         self.defaults: Attrs = getattr(infer, "__kwdefaults__", None) or {}
         self.plans: dict[Any, Plan] = {}

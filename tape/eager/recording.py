@@ -86,8 +86,7 @@ def label(record: Record) -> str:
 
 def plan_label(plan: Plan) -> str:
     """The name by which the user knows an op. One that stands for a function has the function's."""
-    attr = {"CustomGradient": "rule", "Call": "function"}.get(plan.op.name, "")
-    return str(plan.attrs.get(attr, plan.op.name))
+    return str(plan.attrs["rule"]) if plan.op.name == "CustomGradient" else plan.op.label
 
 
 def keeper(plan: Plan, tracked: Flags) -> Keeper:

@@ -41,7 +41,8 @@ class UserOp(OpDef):
             self.signature = inspect.signature(getattr(kernel, "py_func", kernel))
 
     def __reduce__(self) -> Any:
-        return UserOp, (self.name, self.kernel, self.user_infer, self.elementwise, False)
+        rule = {name: getattr(self, name) for name in ("gradient", "differentiable", "reads")}
+        return UserOp, (self.name, self.kernel, self.user_infer, self.elementwise, False), rule
 
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         if self.signature:

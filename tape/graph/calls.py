@@ -32,6 +32,13 @@ class GraphOp(Composite):
         super().__init__("Call", lambda *_: specs, lambda *x: graph.evaluate(x), register=False)
         self.graph = graph
 
+    def __reduce__(self) -> Any:
+        return _received, self.shipment
+
+    @functools.cached_property
+    def shipment(self) -> tuple[str, Portable]:
+        return uuid.uuid4().hex, Portable(simplify(self.graph))
+
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
         run, layouts = Composite.fuse(self.expand, inputs)
         return Plan(self, attrs, inputs, layouts, run)
@@ -42,7 +49,7 @@ class CallOp(GraphOp):
 
     def __init__(self, path: Path, name: str, compile: Callable[..., Any]) -> None:
         super().__init__(path.graph)
-        self.path, self.function = path, name
+        self.path, self.label = path, name
         self.gradient, self.tangents, self.reads = _call_gradient, self._tangents, "inputs"
         self.results = Graph(
             self.graph.inputs, self.graph.nodes, self.graph.outputs[: path.result_count]
@@ -50,9 +57,6 @@ class CallOp(GraphOp):
         self.pull_back = compile(self._pull_back)
         self._push = compile(self._push_forward)
         self._connected, self._stops = _connected(self.results), _stops(self.results)
-
-    def __reduce__(self) -> Any:
-        return _received, self._shipment
 
     def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Computes and commits."""
@@ -66,15 +70,11 @@ class CallOp(GraphOp):
             path.commit(inputs, outputs)
         for x, connected, stop in zip(inputs, self._connected, self._stops):
             if stop and not connected:  # so that tapes can explain the missing gradient
-                how, heirs = f"{stop.op.name} in {self.function}", tuple([y._id for y in outputs])
+                how, heirs = f"{stop.op.name} in {self.label}", tuple([y._id for y in outputs])
                 for tape in local.scope.tapes:
                     if tape.tracks(x):
                         tape.cuts.append(Cut(x._id, how, stop.site, time, heirs, is_op=True))
         return outputs
-
-    @functools.cached_property
-    def _shipment(self) -> tuple[str, Portable]:
-        return uuid.uuid4().hex, Portable(simplify(self.graph))
 
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
         if inputs != self.path.layouts:
@@ -143,5 +143,7 @@ def _slot(token: str) -> list[GraphOp]:
 def _received(token: str, graph: Portable) -> GraphOp:
     """The op in another process, which compiles it once however often it is sent."""
     if not (slot := _slot(token)):
-        slot.append(GraphOp(graph.graph()))
+        op = GraphOp(graph.graph())
+        op.shipment = token, graph
+        slot.append(op)
     return slot[0]

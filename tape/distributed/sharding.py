@@ -1,0 +1,115 @@
+"""Data parallelism: each step sends the parameters to the shards, and sums what comes back."""
+
+import collections
+import functools
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.autodiff import reverse
+from tape.autodiff.arguments import as_sources, require_callable, to_numpy, wants_numpy
+from tape.distributed.cluster import Sealed, require_client, workers_threads
+from tape.eager import trees
+from tape.eager.errors import ArgumentError
+from tape.eager.tensor import Tensor, from_array
+from tape.graph.function import function
+from tape.kernels.layout import Array
+
+_FAN_IN = 8  # how many results one task adds
+
+
+def value_and_grad(
+    f: Callable[[Any, Any], Any], client: Any, shards: Iterable[Any]
+) -> Callable[[Any], tuple[Any, Any]]:
+    """A function of `params` that gives the sum of `f(params, shard)`, and its gradient.
+
+    A shard is nested arrays, or a Dask future of them. It stays on a worker, and moves only when
+    workers join or leave. The order of the sum does not depend on them.
+    """
+    require_callable("value_and_grad", f)
+    require_client(client)
+    placed = _Shards(client, [*shards])
+    token, shipped = uuid.uuid4().hex, client.submit(_same, Sealed(f), pure=False)
+
+    def summed(params: Any) -> tuple[Any, Any]:
+        advice = "Its sum over a cluster serves first order only. Use .numpy()"
+        for leaf in trees.flatten(params)[0]:
+            if isinstance(leaf, Tensor):
+                leaf._convert("a parameter for Dask's workers", advice)
+        sources, structure = as_sources("params", params)
+        arrays = structure.unflatten([x._read() for x in sources])
+        sent = client.submit(_same, Sealed(arrays), pure=False)
+        parts = [
+            client.submit(_step, token, shipped, sent, shard, pure=False, **_near(worker))
+            for shard, worker in placed.balanced()
+        ]
+        while len(parts) > _FAN_IN:
+            groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+            parts = [client.submit(_total, group, pure=False) for group in groups]
+        value, *gradients = map(from_array, _total(client.gather(parts)))
+        results = value, structure.unflatten(gradients)
+        return to_numpy(results) if wants_numpy(params) else results  # type: ignore[no-any-return]
+
+    return summed
+
+
+class _Shards:
+    """Each shard is the result of a task, so Dask makes it again if its worker is lost."""
+
+    def __init__(self, client: Any, shards: list[Any]) -> None:
+        from distributed import Future
+
+        if not shards:
+            raise ArgumentError("value_and_grad needs at least one shard")
+        self._client = client
+        self._homes: list[str | None] = [None] * len(shards)
+        self._sources = [x if isinstance(x, Future) else Sealed(to_numpy(x)) for x in shards]
+        self._futures: list[Any] = [None] * len(shards)
+        self.balanced()
+
+    def balanced(self) -> list[tuple[Any, str | None]]:
+        """Each shard and its worker, after the fewest moves that even out the workers' loads."""
+        capacity: dict[str, int] = self._client.nthreads()
+        load = collections.Counter(home for home in self._homes if home in capacity)
+        for index, home in enumerate(self._homes):
+            best = min(sorted(capacity), key=lambda w: (load[w] + 1) / capacity[w], default=None)
+            is_settled = (
+                home in capacity
+                and best
+                and (load[home] / capacity[home] <= (load[best] + 1) / capacity[best])
+            )
+            if self._futures[index] is None or (best and not is_settled):
+                load.update({home: -1} if home in capacity else {})
+                load.update([best] if best else [])
+                source = self._futures[index] or self._sources[index]
+                self._futures[index] = self._client.submit(_same, source, pure=False, **_near(best))
+                self._homes[index], self._sources[index] = best, None
+        return [*zip(self._futures, self._homes)]
+
+
+def _near(worker: str | None) -> dict[str, Any]:
+    return {"workers": [worker], "allow_other_workers": True} if worker else {}
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+@functools.lru_cache(maxsize=64)
+def _slot(token: str) -> dict[None, Callable[..., Any]]:
+    """Where a worker's process keeps a compiled step."""
+    return {}
+
+
+def _step(token: str, f: Sealed[Any], params: Sealed[Any], shard: Any) -> list[Array]:
+    slot = _slot(token)
+    step = slot.get(None) or slot.setdefault(None, function(reverse.value_and_grad(f.content)))
+    with workers_threads():
+        results = step(params.content, shard.content if isinstance(shard, Sealed) else shard)
+    return [np.asarray(x) for x in trees.flatten(results)[0]]
+
+
+def _total(parts: Sequence[list[Array]]) -> list[Array]:
+    return [np.array(functools.reduce(np.add, terms)) for terms in zip(*parts)]
