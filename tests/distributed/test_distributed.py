@@ -1,5 +1,6 @@
 """Real worker processes, on a cluster that listens on the loopback address only."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -71,11 +72,10 @@ def test_a_worker_dies_in_mid_step_and_another_joins(client, tmp_path):
     fuse = tmp_path / "fuse"
 
     def explode(x):
-        try:
+        with contextlib.suppress(FileNotFoundError):
             fuse.unlink()
-        except FileNotFoundError:
-            return x
-        os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
 
     bomb = tape.register_op("Bomb", explode, infer=lambda x: x)
     step = tape.distributed.value_and_grad(lambda p, s: loss(p, (bomb(s[0]), s[1])), client, SHARDS)
