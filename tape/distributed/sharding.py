@@ -50,7 +50,7 @@ def value_and_grad(
             parts = [client.submit(_total, group, pure=False) for group in groups]
         value, *gradients = map(from_array, _total(client.gather(parts)))
         results = value, structure.unflatten(gradients)
-        return to_numpy(results) if wants_numpy(params) else results  # type: ignore[no-any-return]
+        return to_numpy(results) if wants_numpy(params) else results
 
     return summed
 
