@@ -87,10 +87,12 @@ class Scope:
     device: Device | None = None  # where ops run, if the block has said
     profiler: Profiler | None = None
     plain: bool = dataclasses.field(init=False)  # whether ops may take their shortest path
+    is_idle: bool = dataclasses.field(init=False)  # whether, besides, nothing is watching them
 
     def __post_init__(self) -> None:
         detours = self.interpreter or self.device or self.profiler or self.rules is not None
         object.__setattr__(self, "plain", not detours)
+        object.__setattr__(self, "is_idle", not (detours or self.tapes or self.on_exit))
 
     def replace(self, **changes: Any) -> Scope:
         return dataclasses.replace(self, **changes)

@@ -12,6 +12,7 @@ from tape.eager.location import current_site, locate
 from tape.graph.keys import Call, difference
 from tape.graph.named import Names
 from tape.graph.path import Path
+from tape.graph.repeats import Repeat, can_repeat
 
 MAX_KEYS = 64  # kinds of call
 MAX_STATES = 8  # sets of named values, for each of those
@@ -36,6 +37,7 @@ class Entry:
 class TraceCache:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.captured: frozenset[int] = frozenset()  # the ids of the tensors that paths capture
+        self.repeats: dict[Hashable, Repeat] = {}  # by signature
         self._function, self._name = function, name
         self._entries: collections.OrderedDict[tuple[Any, ...], Entry] = collections.OrderedDict()
         self._ignored: set[Hashable] = set()  # the names that the function itself changes
@@ -55,6 +57,14 @@ class TraceCache:
         except KeyError:
             statics = [leaf for leaf, slot in zip(call.leaves, call.slots) if slot is None]
             return Entry(Names([self._function, *statics], self._ignored))
+
+    def expect_again(self, signature: Hashable, call: Call, as_numpy: bool) -> None:
+        """Lets calls with this one's signature go straight to its path, if it has just one."""
+        entry = self._entries.get(call.key)
+        if entry and (paths := entry.paths.get(state := entry.names.state())):
+            path = paths[0]
+            if path.fits() and can_repeat(path, call.tensors + path.captured):
+                self.repeats[signature] = Repeat(path, entry.names, state, self._revision, as_numpy)
 
     def keep(self, entry: Entry, call: Call, path: Path) -> None:
         paths = entry.paths.get(entry.names.state()) or []
@@ -83,6 +93,7 @@ class TraceCache:
 
     def _store(self, entry: Entry, call: Call, paths: list[Path] | None) -> None:
         with self._lock:
+            self.repeats.clear()
             entry.paths[entry.names.state()] = paths
             self._entries[call.key] = entry
             if len(entry.paths) > MAX_STATES:

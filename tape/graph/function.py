@@ -4,12 +4,12 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from tape.autodiff.arguments import arrays_as_tensors, to_numpy, wants_numpy
 from tape.eager.context import local
-from tape.eager.definition import claim
+from tape.eager.definition import claim, replacements
 from tape.eager.errors import ArgumentError, RegistryError, TraceError
 from tape.eager.tensor import Tensor
 from tape.graph.cache import Entry, TraceCache, counts
@@ -20,7 +20,11 @@ from tape.graph.inspection import Graph, describe
 from tape.graph.keys import Call, take_apart
 from tape.graph.nodes import collector_paused
 from tape.graph.path import Path
+from tape.graph.repeats import signature
 from tape.graph.trace import Trace, Untraceable
+
+# `os.environ` takes a microsecond to say that a name is not set, and the dict behind it does not.
+_ENVIRONMENT, _MODE = vars(os.environ)["_data"], os.environ.encodekey("TAPE_FUNCTION")
 
 
 class Function:
@@ -38,16 +42,25 @@ class Function:
         self._cache = TraceCache(f, self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope, mode = local.scope, os.environ.get("TAPE_FUNCTION")
-        # Inside another trace or a vmap, its ops simply join those around it.
-        if scope.interpreter or scope.rules is not None or scope.on_exit or mode == "off":
-            result = self._eagerly(args, kwargs)
-        else:
-            call = take_apart(args, kwargs, self._cache.captured)
-            result = self._compiled(call, mode == "check" and not scope.tapes)
-        if args and type(args[0]) is Tensor:
-            return result
-        return to_numpy(result) if wants_numpy((args, kwargs)) else result
+        scope, cache = local.scope, self._cache
+        key: list[Any] = []
+        inputs: list[Tensor] = []
+        ids: list[int] = []
+        if not (
+            scope.is_idle
+            and _MODE not in _ENVIRONMENT
+            and signature((*args, kwargs) if kwargs else args, key, inputs, ids)
+            and (len(ids) < 2 or len({*ids}) == len(ids))
+            and cache.captured.isdisjoint(ids)
+        ):
+            return self._call(args, kwargs, None)
+        if repeat := cache.repeats.get(known := (*key, bool(kwargs))):
+            path, names, state, revision, as_numpy = repeat
+            if revision == len(replacements) and names.state() is state and path.fits():
+                counts["cache_hits"] += 1
+                inputs += path.captured
+                return path.result(inputs, path.replay(inputs), as_numpy)
+        return self._call(args, kwargs, known)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, it keeps each instance's traces on that instance."""
@@ -90,6 +103,19 @@ class Function:
             raise RegistryError(f"{self.__name__} is not registered as {name or 'anything'}")
         for known in names:
             claim(known, replace=True)
+
+    def _call(self, args: Any, kwargs: Any, signature: Hashable) -> Any:
+        scope, mode = local.scope, os.environ.get("TAPE_FUNCTION")
+        as_numpy = wants_numpy((args, kwargs))
+        # Inside another trace or a vmap, its ops simply join those around it.
+        if scope.interpreter or scope.rules is not None or scope.on_exit or mode == "off":
+            result = self._eagerly(args, kwargs)
+        else:
+            call = take_apart(args, kwargs, self._cache.captured)
+            result = self._compiled(call, mode == "check" and not scope.tapes)
+            if signature:
+                self._cache.expect_again(signature, call, as_numpy)
+        return to_numpy(result) if as_numpy else result
 
     def _eagerly(self, args: Any, kwargs: Any) -> Any:
         """Arrays become tensors, as they do in a trace."""

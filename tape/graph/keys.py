@@ -11,7 +11,7 @@ from tape.eager import trees
 from tape.eager.tensor import Tensor, operand, wrap
 from tape.kernels.layout import Kind, layout
 
-_FLOAT = layout((), np.dtype(float), (), Kind.WEAK)
+FLOAT = layout((), np.dtype(float), (), Kind.WEAK)
 _PLAIN = frozenset((int, bool, str, bytes))
 
 
@@ -67,7 +67,7 @@ def take_apart(args: Any, kwargs: Any, captured: Container[int]) -> Call:
     for leaf in leaves:
         kind = type(leaf)
         if kind is float:
-            tensor = wrap(np.array(leaf), _FLOAT)
+            tensor = wrap(np.array(leaf), FLOAT)
         elif (place := places.get(id(leaf))) is not None:
             key.append(place)
             slots.append(place)

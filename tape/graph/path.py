@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import operator
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tape.autodiff.arguments import to_numpy
 from tape.eager import trees
 from tape.eager.context import local
 from tape.eager.tensor import Tensor, Variable, is_unshared, snapshot, wrap
@@ -23,6 +25,8 @@ from tape.kernels import buffers
 from tape.kernels.layout import Array, Kind, contiguous
 from tape.ops.aliases import has_aliases
 from tape.ops.casts import asarray
+
+_data, _layout = operator.attrgetter("_data"), operator.attrgetter("_layout")
 
 
 class Path:
@@ -53,6 +57,7 @@ class Path:
             trace.conditions,
         )
         self.layouts = tuple([x._layout for x in (*call.tensors, *self.captured)])
+        self._captured_layouts = self.layouts[len(call.tensors) :]
         self.is_on_device = any(x.device for x in self.layouts)
         self.self_contained = trace.self_contained
         self.shared = [*trace.shared.values()]
@@ -101,9 +106,8 @@ class Path:
 
     def fits(self) -> bool:
         """Whether what the function captured is still as the trace assumed."""
-        for tensor, layout in zip(reversed(self.captured), reversed(self.layouts)):
-            if tensor._layout is not layout:
-                return False
+        if self.captured and (*map(_layout, self.captured),) != self._captured_layouts:
+            return False
         return not self.conditions or all(read() == then for read, then in self.conditions)
 
     def would_miss_aliases(self, inputs: Sequence[Tensor]) -> bool:
@@ -125,17 +129,15 @@ class Path:
         """Computes and commits."""
         if local.scope.profiler:
             with self.lock:
-                self.commit(
-                    inputs, outputs := self.outputs(self.compute(*[x._data for x in inputs]))
-                )
+                self.commit(inputs, outputs := self.outputs(self.compute(*map(_data, inputs))))
             return outputs
         if not self.assigned:
-            return self.outputs(self._run(*[x._data for x in inputs]))
+            return self.outputs(self._run(*map(_data, inputs)))
         with self.lock, _deferred_interrupt() if self._in_place else contextlib.nullcontext():
             spares = [
                 inputs[i]._data if is_unshared(inputs[i]) else new() for i, new in self._in_place
             ]
-            outputs = self.outputs(self._run(*[x._data for x in inputs], *spares))
+            outputs = self.outputs(self._run(*map(_data, inputs), *spares))
             self.commit(inputs, outputs)
         return outputs
 
@@ -164,10 +166,14 @@ class Path:
         self.commit(inputs, outputs)
         return self.result(inputs, outputs)
 
-    def result(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Any:
-        if self._all_tensors:
-            return self._structure.unflatten(outputs[: self.result_count])
-        return self._structure.unflatten([leaf(outputs, inputs) for leaf in self._leaves])
+    def result(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], as_numpy: bool = False
+    ) -> Any:
+        if not self._all_tensors:
+            result = self._structure.unflatten([leaf(outputs, inputs) for leaf in self._leaves])
+            return to_numpy(result) if as_numpy else result
+        leaves = outputs[: self.result_count]
+        return self._structure.unflatten(map(_as_array, leaves) if as_numpy else leaves)
 
 
 def _proxy(trace: Trace, tensor: Tensor) -> Tensor:
@@ -181,6 +187,10 @@ def _proxy(trace: Trace, tensor: Tensor) -> Tensor:
     variable._take(proxy)
     variable.name = tensor.name
     return variable
+
+
+def _as_array(x: Tensor) -> Array:
+    return buffers.copy_of(x._data)
 
 
 def _pick(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Tensor:
