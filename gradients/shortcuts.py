@@ -13,6 +13,7 @@ from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.sums import Pending, accumulate
 from tape.kernels.layout import Kind, Layout, layout
+from tape.ops.creation import zeros
 
 # The gradient so far, when there is none. No real gradient has its layout.
 ZERO = wrap(DROPPED, layout((0,), DROPPED.dtype, (0,), Kind.WEAK))
@@ -50,7 +51,8 @@ def compile_rule(
             if part is not None:
                 place = keeper.first if same and index == keeper.last else index
                 accumulate(pending, place, plan.inputs[index], part)
-        return [pending[index] for index in ends + others]
+        wanted = [(index, plan.inputs[index]) for index in ends + others]
+        return [pending[i] if i in pending else zeros(x.shape, x.dtype) for i, x in wanted]
 
     run, layouts = Composite.fuse(step, (grad, first, last, *plan.inputs, *plan.outputs))
     return Shortcut(run, layouts, others)

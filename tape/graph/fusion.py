@@ -155,8 +155,11 @@ class Schedule:
         for maker, node in reversed(edges):
             units[maker].after |= units[node].after | units[node].members
 
-        # First each op with its inputs' makers, then ops that read the same large input.
+        # First each op with its inputs' makers, then ops that read the same large input. The
+        # nearest go first, or the forward pass would compute, and keep, half of the backward one.
         pairs = [(a, b) for a, b in edges if a in self._spaces and b in self._spaces]
+        pairs.sort(key=lambda pair: self._order[pair[1]] - self._order[pair[0]])
+        pairs *= 2  # work on rows can join a loop only once that holds their reduction
         readers: defaultdict[Value, list[Node]] = defaultdict(list)
         for node in fusible:
             for x in dict.fromkeys(self._uses(node)):
