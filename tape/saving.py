@@ -39,7 +39,7 @@ _CARRIED |= {
 def save(
     path: str | os.PathLike[str], tree: Any, *, storage_options: Mapping[str, Any] | None = None
 ) -> None:
-    """Writes a tree of tensors, arrays, numbers and objects with a `state_dict` to a file or URL.
+    """Writes a tree of tensors, arrays, scalars and objects with a `state_dict` to a file or URL.
 
     A local file is replaced in one step, so it is whole whatever happens to the process.
     """
@@ -57,6 +57,9 @@ def save(
         for tag, (dtype, carrier) in _CARRIED.items():
             if array.dtype == dtype:
                 array, tags[name] = array[..., None].view(carrier), tag
+        if array.dtype.kind == "T":
+            text = json.dumps([array.shape, array.ravel().tolist()])
+            array, tags[name] = np.frombuffer(text.encode(), np.uint8), "string"
         arrays[name] = array
     metadata = {_VERSION: str(FORMAT_VERSION), _DTYPES: json.dumps(tags)}
     with storage.writing(file, storage_options or {}) as draft:
@@ -97,7 +100,7 @@ def _as(like: Any, name: str, tensor: Tensor, file: str) -> Any:
         return Variable(tensor, name=like.name)
     if isinstance(like, np.ndarray | np.generic):
         return tensor.numpy() if isinstance(like, np.ndarray) else tensor.numpy()[()]
-    return tensor.item() if isinstance(like, int | float | complex) else tensor
+    return tensor.item() if isinstance(like, int | float | complex | str) else tensor
 
 
 def _read(path: Path, file: str) -> dict[str, Tensor]:
@@ -137,11 +140,18 @@ def _tags(metadata: Mapping[str, str], file: str) -> dict[str, str]:
 
 
 def _uncarried(array: Array, tag: str, what: str) -> Array:
+    misfit = f"{what} is marked as {tag}, but is not stored as that is"
+    if tag == "string":
+        try:
+            shape, items = json.loads(array.tobytes())
+            return np.array(items, "T").reshape(shape)
+        except (ValueError, TypeError):
+            raise CheckpointError(misfit) from None
     if tag not in _CARRIED:
         raise CheckpointError(f"{what} is {tag}, which this machine lacks")
     dtype, carrier = _CARRIED[tag]
     if array.dtype != carrier or array.shape[-1:] != (dtype.itemsize // carrier.itemsize,):
-        raise CheckpointError(f"{what} is marked as {tag}, but is not stored as that is")
+        raise CheckpointError(misfit)
     return array.view(dtype)[..., 0]
 
 

@@ -82,7 +82,8 @@ def fitted(name: str, value: Any, like: Tensor, source: str) -> Tensor:
         raise CheckpointError(
             f"{name!r} in {source} has the shape {tensor.shape}, where {like.shape} is needed"
         )
-    if not np.can_cast(tensor.dtype, like.dtype, "same_kind"):
+    one_is_text = (tensor.dtype.kind == "T") != (like.dtype.kind == "T")
+    if one_is_text or not np.can_cast(tensor.dtype, like.dtype, "same_kind"):
         raise CheckpointError(f"{name!r} in {source} is {tensor.dtype}, not {like.dtype}")
     result = astype(tensor, like.dtype, copy=False)
     if not np.can_cast(tensor.dtype, like.dtype):  # floats may round, but nothing may overflow

@@ -64,6 +64,16 @@ def test_like_gives_the_structure_the_types_and_the_dtypes(path):
     assert (loaded["at"].x.name, like["at"].x.tolist()) == ("x", [0, 0])
 
 
+def test_strings_round_trip(path):
+    labels = np.array([["é", "", "a\0"], ["日本", '"', "b"]], "T")
+    tape.save(path, {"labels": tape.asarray(labels).T, "none": labels[:0], "note": "text"})
+    loaded = tape.load(path, {"labels": labels.T, "none": labels[:0], "note": ""})
+    assert (loaded["labels"].tolist(), loaded["note"]) == (labels.T.tolist(), "text")
+    tape.save(path, 1.0)
+    with pytest.raises(tape.CheckpointError, match="is float64, not String"):
+        tape.load(path, like="")
+
+
 def test_a_lone_tensor_and_an_empty_tree(path):
     tape.save(path, 2**63 - 1)
     assert tape.load(path, like=0) == tape.load(path)["value"].item() == 2**63 - 1
@@ -87,7 +97,7 @@ def test_the_sample_of_version_1_still_loads():
     [
         ({"a.b": 1.0, "a": {"b": 2.0}}, "two values would have the name 'a.b'"),
         ({1: 1.0, "1": 2.0}, "two values would have the name '1'"),
-        ({"note": "text"}, "'note' in the tree for .*state.safetensors is no tensor"),
+        ({"note": object()}, "'note' in the tree for .*state.safetensors is no tensor"),
         ({"huge": 2**70}, "'huge'"),
         ({"__metadata__": 1.0}, "reserves"),
     ],
@@ -125,6 +135,7 @@ def test_a_truncated_or_foreign_file(path, spoil):
         ("U8", {"tape.dtypes": "[1"}, "state.safetensors has a damaged"),
         ("U8", {"tape.dtypes": '{"w": "complex128"}'}, "'w' in .*state.safetensors is marked"),
         ("U8", {"tape.dtypes": '{"w": "float512"}'}, "'w' in .*state.safetensors is float512"),
+        ("U8", {"tape.dtypes": '{"w": "string"}'}, "'w' in .*state.safetensors is marked"),
         ("F8_E4M3", {}, "'w' in .*state.safetensors is F8_E4M3"),
     ],
 )
