@@ -18,6 +18,7 @@ USES = [
     lambda x: np.broadcast_to(x[0, 1, ...], (2, 2)),
     lambda x: np.where(x < "d", x, "other"),
     lambda x: x == NAMES[::-1, ::-1],
+    lambda x: (x == "cat").astype("T"),
 ]
 
 

@@ -36,6 +36,13 @@ def as_leaf(leaf: Any, root: str, structure: trees.Structure, index: int) -> Ten
         raise DTypeError(f"{trees.leaf_name(root, structure, index)}: {error.args[0]}") from None
 
 
+def _as_numbers(leaf: Any, root: str, structure: trees.Structure, index: int) -> Tensor:
+    x = as_leaf(leaf, root, structure, index)
+    if x._layout.dtype.kind == "T":
+        raise DTypeError(f"{trees.leaf_name(root, structure, index)} holds strings, not numbers")
+    return x
+
+
 def as_results(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
     """A handle of its own for each leaf that a function returned."""
     leaves, structure = trees.flatten(tree)
@@ -62,7 +69,10 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
         leaves, given = trees.flatten(tree)
         if given.num_leaves != len(like) or given.paths() != structure.paths():  # [a] is (a,)
             raise ArgumentError(f"{root} has the structure {given}, not {structure}") from None
-    results = [None if leaf is None else asarray(leaf) for leaf in leaves]
+    results = [
+        None if leaf is None else _as_numbers(leaf, root, structure, index)
+        for index, leaf in enumerate(leaves)
+    ]
     for index, (result, x) in enumerate(zip(results, like)):
         if result is not None and shapes_differ(result.shape, x.shape):
             name = trees.leaf_name(root, structure, index)
@@ -76,7 +86,7 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
 def cotangents(root: str, targets: Any, weights: Any) -> Pending:
     """The gradients from which a walk starts: ones, wherever there is no weight."""
     leaves, structure = trees.flatten(targets)
-    tensors = [*map(asarray, leaves)]
+    tensors = [_as_numbers(x, "target", structure, index) for index, x in enumerate(leaves)]
     given = [None] * len(leaves) if weights is None else matching(root, weights, tensors, structure)
     seeds: Pending = {}
     for x, weight in zip(tensors, given):

@@ -95,11 +95,13 @@ class History:
         ]
         latest = max(entries, default=0)
         possible = sorted([(rank, -time, text) for text, time, _, rank in ends if time < latest])
+        is_sole = len(ends) == 1 and self._all_lead_on(reached)
+        verb = "ends" if is_sole else "seems to end"
         return (
             self._unwatched(targets, source, ancestors)
             or (certain and f"the path ends at {_listed(certain)}")
             or self._untimely_target(targets)
-            or (possible and f"the path seems to end at {_listed([p[-1] for p in possible])}")
+            or (possible and f"the path {verb} at {_listed([p[-1] for p in possible])}")
             or self._unrecorded(targets, source, ancestors)
         )
 
@@ -107,6 +109,11 @@ class History:
         return source.dtype.kind in "fc" and not _flow([source._id], steps).isdisjoint(
             _ids(targets)
         )
+
+    def _all_lead_on(self, values: set[int]) -> bool:
+        """Whether each went into a recorded op or a cut, so that no path just trails off."""
+        used = {id for step in self.steps for id in step.inputs}
+        return values <= used.union(cut.id for cut in self.cuts)
 
     def _is_tracked(self, id: int) -> bool:
         return id in self.tracked or (id < 0 and self.watch_variables)

@@ -1,5 +1,6 @@
 """The errors. Each is a `TapeError`, and also the built-in that NumPy users would catch."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,11 @@ class TapeError(Exception):
 
     def __str__(self) -> str:
         problem, advice = self.args
-        return f"{problem} ({self.location})" + (f". {advice}" if advice else "")
+        place = "" if self._is_placed(problem) else f" ({self.location})"
+        return f"{problem}{place}" + (f". {advice}" if advice else "")
+
+    def _is_placed(self, problem: str) -> bool:
+        return False
 
 
 class ShapeError(TapeError, ValueError):
@@ -82,6 +87,10 @@ class AnomalyError(TapeError, FloatingPointError):
 
 class UnconnectedError(GradientError, ValueError):
     """No recorded path leads from a source to the target."""
+
+    def _is_placed(self, problem: str) -> bool:
+        """The line of the cause matters, and that of the question is in the traceback."""
+        return bool(re.search(r":\d+\)", problem))
 
 
 class CheckpointError(TapeError, ValueError, OSError):

@@ -2,7 +2,7 @@
 
 from tape.eager.spec import inexact
 from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops.casts import astype
+from tape.ops.casts import astype, numbers
 from tape.ops.elementwise import copysign, rint, trunc
 
 __all__ = ["positive", "reciprocal", "round", "signbit"]
@@ -10,7 +10,8 @@ __all__ = ["positive", "reciprocal", "round", "signbit"]
 
 def positive(x: TensorLike, /) -> Tensor:
     """+x"""
-    return astype(x, operand(x).dtype)
+    x = numbers("positive", x)
+    return astype(x, x.dtype)
 
 
 def reciprocal(x: TensorLike, /) -> Tensor:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from tape.eager.arrays import as_array
 from tape.eager.context import local
-from tape.eager.errors import ArgumentError
+from tape.eager.errors import ArgumentError, DTypeError
 from tape.eager.execute import apply
 from tape.eager.families import Elementwise, View
 from tape.eager.spec import TensorSpec, as_dtype, inexact
@@ -96,6 +96,14 @@ def astype(
     return x if type(x) is Tensor else snapshot(x)
 
 
+def numbers(name: str, x: TensorLike) -> Tensor:
+    """`operand`, for a function that may run only ops that would let strings through."""
+    x = operand(x)
+    if x.dtype.kind == "T":
+        raise DTypeError(f"{name} is not defined for strings")
+    return x
+
+
 def widened(x: Tensor) -> Tensor:
     """In floats of at least 32 bits, since sums, counts and squares soon overflow float16."""
     return astype(x, np.promote_types(inexact(x.dtype), np.float32), copy=False)
@@ -113,7 +121,7 @@ def stop_gradient(x: TensorLike, /) -> Tensor:
 
 def real(x: TensorLike, /) -> Tensor:
     """The real part."""
-    x = operand(x)
+    x = numbers("real", x)
     return view(REAL, x) if x.dtype.kind == "c" else asarray(x)
 
 
@@ -124,5 +132,5 @@ def imag(x: TensorLike, /) -> Tensor:
 
 def conj(x: TensorLike, /) -> Tensor:
     """The complex conjugate."""
-    x = operand(x)
+    x = numbers("conj", x)
     return apply(CONJ, x) if x.dtype.kind == "c" else snapshot(asarray(x))

@@ -1,13 +1,13 @@
 """Logical functions, which take any nonzero value as true."""
 
 from tape.eager.tensor import Tensor, TensorLike
-from tape.ops.casts import astype
+from tape.ops.casts import astype, numbers
 
 __all__ = ["logical_and", "logical_not", "logical_or", "logical_xor"]
 
 
 def _truth(x: TensorLike) -> Tensor:
-    return astype(x, bool, copy=False)
+    return astype(numbers("a logical function", x), bool, copy=False)
 
 
 def logical_and(a: TensorLike, b: TensorLike, /) -> Tensor:

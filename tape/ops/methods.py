@@ -10,6 +10,7 @@ from tape.eager.definition import OPS
 from tape.eager.execute import binary
 from tape.eager.tensor import Tensor, Variable
 from tape.ops import (
+    arithmetic,
     assignment,
     casts,
     elementwise,
@@ -101,7 +102,7 @@ _METHODS: dict[str, Any] = {
     "__divmod__": IMPLEMENTATIONS[np.divmod],
     "__rdivmod__": _reflected(IMPLEMENTATIONS[np.divmod]),
     "__neg__": elementwise.negative,
-    "__pos__": casts.identity,
+    "__pos__": arithmetic.positive,
     "__abs__": elementwise.abs,
     "__invert__": elementwise.bitwise_invert,
     "__getitem__": indexing.getitem,

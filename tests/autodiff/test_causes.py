@@ -133,6 +133,13 @@ def test_leaving_the_tape(w, v, how):
     assert cause(t, y, w).endswith(f"end at .{how}() {marked()}")
 
 
+def test_a_cut_is_only_a_suspect_if_some_use_of_the_source_leads_elsewhere(w, v):
+    with tape.GradientTape() as t:
+        w * 2
+        y = v * w.numpy()  # the cause
+    assert cause(t, y, w).endswith(f"the path seems to end at .numpy() {marked()}")
+
+
 def test_a_target_that_has_left_the_tape(w):
     with tape.GradientTape() as t:
         y = w.sum()

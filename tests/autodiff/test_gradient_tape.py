@@ -205,7 +205,9 @@ def test_the_end_of_a_path_is_named(cut, cause):
     with tape.GradientTape() as t:
         y = cut(w)
     place = rf"\(test_gradient_tape.py:{cut.__code__.co_firstlineno}\)"
-    with pytest.raises(tape.UnconnectedError, match=rf"sources\['w'\].* ends at {cause} {place}"):
+    with pytest.raises(
+        tape.UnconnectedError, match=rf"sources\['w'\].* ends at {cause} {place}[^(]*$"
+    ):
         t.gradient(y, {"w": w})
 
 
@@ -215,7 +217,7 @@ def test_a_forgotten_watch_and_a_late_target_are_named():
         y = w * x
     with pytest.raises(tape.UnconnectedError, match="not watched"):
         t.gradient(y, x)
-    with pytest.raises(tape.UnconnectedError, match="not computed in the tape's block"):
+    with pytest.raises(tape.UnconnectedError, match="computed outside the tape's block"):
         t.gradient(y * 2, w)
 
 
@@ -225,6 +227,7 @@ def test_a_forgotten_watch_and_a_late_target_are_named():
         (lambda t, y, w: t.gradient(y, tape.Variable(1)), tape.DTypeError),
         (lambda t, y, w: t.gradient(y, np.ones(2)), tape.DTypeError),
         (lambda t, y, w: t.gradient("loss", w), tape.DTypeError),
+        (lambda t, y, w: t.gradient(y, w, np.array(["1", "2"])), tape.DTypeError),
         (lambda t, y, w: t.gradient(None, w), tape.UnconnectedError),
         (lambda t, y, w: t.gradient(y, [w, tape.Variable(1.0)]), tape.UnconnectedError),
         (lambda t, y, w: t.gradient(y, w, np.ones(3)), tape.ShapeError),

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tape
+from tape.ops.protocols import IMPLEMENTATIONS
 
 
 @pytest.mark.parametrize(
@@ -59,10 +60,12 @@ def add_to_array(x):
     array += x
 
 
-ACCIDENTS = [np.asarray, np.array, float, complex, math.sin, np.spacing, np.iscomplex, add_to_array]
+ACCIDENTS = [np.asarray, np.array, float, complex, math.sin, np.min_scalar_type, add_to_array]
 
 
-@pytest.mark.parametrize("convert", [*ACCIDENTS, lambda x: np.array([x, x])])
+@pytest.mark.parametrize(
+    "convert", [*ACCIDENTS, lambda x: np.array([x, x]), lambda x: np.union1d(x, x)]
+)
 def test_a_recorded_tensor_does_not_leave_by_accident(convert):
     x = tape.Variable(2.0)
     with tape.GradientTape() as t:
@@ -161,7 +164,8 @@ def test_what_numpy_is_handed_cannot_write_into_a_value(export):
     assert x.tolist() == [1, 2]
 
 
-def test_numpy_cannot_write_into_a_tensor():
+def test_a_numpy_function_that_we_lack_cannot_write_into_a_tensor(monkeypatch):
+    monkeypatch.delitem(IMPLEMENTATIONS, np.putmask)
     x = tape.asarray([1.0, 2.0])
     with pytest.raises(ValueError, match="read-only"):
         np.putmask(x, [True, True], 7.0)

@@ -106,7 +106,7 @@ def test_infer_gives_shapes_and_is_held_to_them():
         repeat(X, times=3)
 
 
-@pytest.mark.parametrize("result", [None, (), "text", (X, None), {"y": X}])
+@pytest.mark.parametrize("result", [None, (), b"raw", (X, None), {"y": X}])
 def test_a_kernel_must_return_arrays(result):
     with pytest.raises(tape.DTypeError, match="Broken"):
         tape.register_op("Broken", lambda x: result)(X)

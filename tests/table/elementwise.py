@@ -8,9 +8,9 @@ from tape.ops.elementwise import UFUNCS
 from tests.table import ALL, INTEGER, REAL, Call, Row, mask, sample
 
 
-def unary(name, function, reference, low=-3, high=3, **options):
+def unary(name, function, reference, low=-3, high=3, bad=("text", None), **options):
     calls = [Call(sample("mn", low, high)), Call(sample("", low, high))]
-    return Row(name, function, reference, calls, bad=[Call("text")], **options)
+    return Row(name, function, reference, calls, bad=[*map(Call, bad)], **options)
 
 
 def binary(name, function, reference, low=-3, high=3, dtypes=ALL, **options):
@@ -106,14 +106,14 @@ ROWS = [
     unary("Imag", tape.imag, np.imag, dtypes=ALL[::-1]),
     unary("Conj", tape.conj, lambda x: x.conj(), dtypes=ALL[::-1]),
     unary("Identity", lambda x: +tape.asarray(x), np.copy),
-    unary("StopGradient", tape.stop_gradient, np.copy, order=0),
+    unary("StopGradient", tape.stop_gradient, np.copy, bad=[b"raw", None], order=0),
     Row(
         "AsType",
         tape.astype,
         cast,
         [Call(sample("mn", 0), dtype) for dtype in ("complex128", "int32", "bool")]
         + [Call(sample("mn", dtype=dtype), "float64") for dtype in ALL[1:]],
-        bad=[Call(sample("n"), str), Call(sample("n"), "float99")],
+        bad=[Call(sample("n"), bytes), Call(sample("n"), "float99")],
     ),
     Row(
         "Where",

@@ -11,7 +11,8 @@ import pytest
 import tape
 from tape.ops.elementwise import UFUNCS
 from tape.ops.protocols import IMPLEMENTATIONS
-from tests.test_ops import assert_close, check_gradients
+from tape.testing import check_gradients
+from tests.test_ops import assert_close
 
 TEXT = re.sub("#.*", "", Path(__file__).with_name("calls.txt").read_text())
 CALLS = [call.strip() for call in re.split("[;\n]", TEXT) if call.strip()]
@@ -81,7 +82,7 @@ def test_gradients(call):
 
     args = [x for x in arrays if x.dtype != int]
     if args and of_floats(*args):
-        check_gradients(of_floats, args, order=2)
+        check_gradients(of_floats, *args, order=2)
 
 
 @each_call
