@@ -1,6 +1,6 @@
 """Fast reverse-mode automatic differentiation for NumPy."""
 
-# A family of functions lists what it exports in its own `__all__`.
+# A family of functions lists what it exports in its own `__all__`. tests/public_names.txt has all.
 import types as _types
 import typing as _typing
 
@@ -81,3 +81,12 @@ if not _typing.TYPE_CHECKING:  # a checker cannot evaluate this, and follows the
         for name, value in globals().items()
         if not name.startswith("_") and not isinstance(value, _types.ModuleType)
     )
+
+    # Completion offers the public names, and not what a module imports for its own use.
+    _MODULES = devices, distributed, fft, linalg, nn, optim, random, special, testing
+    for _module in _MODULES:
+        _module.__dir__ = _module.__all__.copy
+
+    def __dir__():
+        special_names = [name for name in globals() if name.startswith("__")]
+        return [*__all__, *(m.__name__.removeprefix("tape.") for m in _MODULES), *special_names]

@@ -21,7 +21,7 @@ from tape.eager.spec import inexact
 from tape.eager.tensor import Tensor, Variable, operand
 from tape.graph.floats import WEAKEN, TracedFloat
 from tape.graph.function import function
-from tape.ops.casts import astype, widened
+from tape.ops.casts import asarray, astype, widened
 from tape.ops.elementwise import add, maximum, sqrt
 from tape.ops.normalization import squared, sum_of_squares
 
@@ -29,15 +29,16 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_by_global_norm"
 
 
 class Optimizer:
-    """What the optimisers share. `variables` is a list, a dict or any other tree of variables."""
+    """The type of every optimiser. `variables` is a list, a dict or any other tree of variables."""
 
     def __init__(
         self, variables: Any, lr: float, weight_decay: float, slots: Iterable[str]
     ) -> None:
         self._variables, self._structure = _checked_variables(variables)
         self.weight_decay = _setting("weight_decay", weight_decay)
+        home = self._variables[0].device
         self._lr = Variable(_setting("lr", lr))
-        self._steps = Variable(np.zeros(len(self._variables), np.int64))
+        self._steps = Variable(asarray(np.zeros(len(self._variables), np.int64), device=home))
         self._slots = {slot: [*map(_zeros_for, self._variables)] for slot in slots}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -241,7 +242,8 @@ def _blend(average: Variable, sample: Tensor, decay: float) -> Tensor:
 
 
 def _zeros_for(variable: Variable) -> Variable:
-    return Variable(np.zeros(variable.shape, np.promote_types(variable.dtype, np.float32)))
+    dtype = np.promote_types(variable.dtype, np.float32)
+    return Variable(asarray(np.zeros(variable.shape, dtype), device=variable.device))
 
 
 def _setting(name: str, value: Any, below: float = math.inf) -> float:

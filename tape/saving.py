@@ -78,7 +78,7 @@ def load(
     """Reads a safetensors file or URL, as a dict from dotted names to tensors.
 
     With `like`, the file must have that tree's names and shapes, and the result has its structure,
-    types and dtypes. `like` does not change: pass the result's parts to `load_state_dict`.
+    types, dtypes and devices. `like` does not change: pass the result's parts to `load_state_dict`.
     """
     if local.scope.tracer:
         local.scope.tracer.abandon("it loads a file")
@@ -96,6 +96,8 @@ def load(
 def _as(like: Any, name: str, tensor: Tensor, file: str) -> Any:
     """A tensor as the kind of thing that `like` is."""
     tensor = state.fitted(name, tensor, state.as_tensor(name, like, "`like`"), file)
+    if isinstance(like, Tensor):
+        tensor = tensor.to_device(like.device)
     if isinstance(like, Variable):
         return Variable(tensor, name=like.name)
     if isinstance(like, np.ndarray | np.generic):

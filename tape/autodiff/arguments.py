@@ -1,5 +1,6 @@
 """What goes into a transform and what comes out: nested arrays, floats and tensors."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from tape.eager import trees
 from tape.eager.context import local
 from tape.eager.errors import ArgumentError, DTypeError, ShapeError
+from tape.eager.location import current_site, locate
 from tape.eager.spec import shapes_differ
-from tape.eager.tensor import Tensor, from_array, snapshot, wrap
+from tape.eager.tensor import Tensor, Variable, from_array, snapshot, wrap
 from tape.gradients.sums import Pending, accumulate, densify
 from tape.ops.casts import asarray, astype, identity
 from tape.ops.creation import ones_like, zeros
-from tape.ops.transfers import device_of, to_device
+from tape.ops.transfers import seed_to
 
 
 def require_differentiable(x: Tensor, root: str, structure: trees.Structure, index: int) -> None:
@@ -83,7 +85,7 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
     return [r if r is None else astype(r, x.dtype, copy=False) for r, x in zip(results, like)]
 
 
-def cotangents(root: str, targets: Any, weights: Any) -> Pending:
+def cotangents(root: str, targets: Any, weights: Any, sources: Sequence[Tensor] = ()) -> Pending:
     """The gradients from which a walk starts: ones, wherever there is no weight."""
     leaves, structure = trees.flatten(targets)
     tensors = [_as_numbers(x, "target", structure, index) for index, x in enumerate(leaves)]
@@ -92,14 +94,14 @@ def cotangents(root: str, targets: Any, weights: Any) -> Pending:
     for x, weight in zip(tensors, given):
         if x.dtype.kind in "fc":
             announce(x, "the result")
-            start = seed(x) if weight is None else to_device(weight, device_of(x))
+            start = seed(x, sources) if weight is None else seed_to(weight, x, sources)
             accumulate(seeds, x._id, x._layout, start)
     return seeds
 
 
-def seed(target: Tensor) -> Tensor:
+def seed(target: Tensor, sources: Sequence[Tensor]) -> Tensor:
     one = ones_like(target) if target._layout.shape else from_array(np.array(1, target.dtype))
-    return to_device(one, target._layout.device)
+    return seed_to(one, target, sources) if target._layout.device else one
 
 
 def gradient_or_zeros(found: Pending, source: Tensor) -> Tensor:
@@ -107,6 +109,18 @@ def gradient_or_zeros(found: Pending, source: Tensor) -> Tensor:
     grad = found.get(source._id)
     grad = zeros(source.shape, source.dtype) if grad is None else snapshot(densify(grad))
     return announce(grad, "a gradient")
+
+
+def warn_of_unused_variables(arguments: Any) -> None:
+    """For a function that used none of its arguments, and so probably closes over them."""
+    leaves = trees.flatten(arguments)[0]
+    if leaves and all(isinstance(x, Variable) for x in leaves):
+        text = (
+            "the gradient is zero, because the function does not use the variables that it is "
+            "given. Those that it closes over are constants: use model.with_variables(argument), "
+            "or a GradientTape"
+        )
+        warnings.warn_explicit(text, UserWarning, *locate(current_site()))
 
 
 def announce(x: Tensor, role: str) -> Tensor:

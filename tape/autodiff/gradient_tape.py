@@ -101,7 +101,7 @@ class GradientTape:
         """
         leaves, structure = self._accept(sources, unconnected)
         with self._answering():
-            seeds = cotangents("output_gradients", target, output_gradients)
+            seeds = cotangents("output_gradients", target, output_gradients, leaves)
             records, reached = self._take_records(target, seeds, leaves, structure, unconnected)
             wanted, withheld = {x._id for x in leaves}, list[Cut]()
             found = backward(records, seeds, wanted, withheld)

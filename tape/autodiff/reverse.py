@@ -13,6 +13,7 @@ from tape.autodiff.arguments import (
     seed,
     to_numpy,
     wants_numpy,
+    warn_of_unused_variables,
 )
 from tape.eager import trees
 from tape.eager.context import local
@@ -136,7 +137,10 @@ def _differentiated(
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         recording = Recording(f, args, kwargs, argnums, has_aux)
         value = announce(_scalar(recording.result), "the result")
-        results = report(value, recording.aux, recording.pull_back({value._id: seed(value)}, False))
+        if value._id not in recording.recorder.tracked and not recording.recorder.records:
+            warn_of_unused_variables([args[place] for place in recording.places])
+        seeds = {value._id: seed(value, recording.sources)}
+        results = report(value, recording.aux, recording.pull_back(seeds, False))
         return to_numpy(results) if wants_numpy((args, kwargs)) else results
 
     return differentiated
@@ -152,7 +156,8 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, 
     as_numpy = wants_numpy(args)
 
     def pull_back(cotangent: Any) -> Any:
-        grads = recording.pull_back(cotangents("cotangent", result, cotangent), again=True)
+        seeds = cotangents("cotangent", result, cotangent, recording.sources)
+        grads = recording.pull_back(seeds, again=True)
         return to_numpy(grads) if as_numpy and wants_numpy(cotangent) else grads
 
     shown = trees.map_leaves(snapshot, result), recording.aux

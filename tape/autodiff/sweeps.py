@@ -21,6 +21,7 @@ from tape.kernels.layout import Shape
 from tape.ops.casts import astype
 from tape.ops.creation import arange
 from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
+from tape.ops.transfers import seed_to
 
 _CHUNK_BYTES = 32 << 20  # the most that one value may take, for all the directions of one walk
 
@@ -126,6 +127,7 @@ class _Sweep:
         pending: Pending = {}
         for x, seed in zip(self.starts, seeds):
             seed = seed if seed.shape == x.shape else broadcast_to(seed, x.shape)
+            seed = seed_to(seed, x, self.ends) if self.backwards and x._layout.device else seed
             accumulate(pending, x._id, x._layout, seed)
         walk = backward if self.backwards else forward
         found = walk(self.records.copy(), pending, {x._id for x in self.ends})

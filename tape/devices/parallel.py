@@ -25,6 +25,10 @@ from tape.ops.transfers import placed, to_device
 _Buffer = Sequence[Tensor]  # a tensor on each of the devices
 
 
+class _Copies(tuple[Tensor, ...]):
+    """A buffer that was computed from replicated values alone."""
+
+
 class Parallel(Device):
     """Holds a component on each of some devices, and runs every op on all of them.
 
@@ -56,12 +60,12 @@ class Parallel(Device):
 
     def all_reduce(self, x: TensorLike) -> Tensor:
         """The sum of the components, in their order, on every device."""
-        total = functools.reduce(add, [to_device(part, self.devices[0]) for part in self.unpack(x)])
-        return self.pack([total] * len(self.devices))
+        parts = [to_device(part, self.devices[0]) for part in self.unpack(x)]
+        return self.replicate(functools.reduce(add, parts))
 
     def put(self, array: Array) -> _Buffer:
         x = from_array(array)  # a scalar waits here, since it may stand for a Python number
-        return [to_device(x, device) if x.ndim else x for device in self.devices]
+        return _Copies(to_device(x, device) if x.ndim else x for device in self.devices)
 
     def get(self, buffer: _Buffer) -> Array:
         first, *others = (part._read() for part in buffer)
@@ -78,7 +82,11 @@ class Parallel(Device):
             )
             for device, *parts in zip(self.devices, *inputs)
         ]
-        return [*zip(*results)]
+        kind = _Copies if all(map(self._holds_copies, inputs)) else tuple
+        return [*map(kind, zip(*results))]
+
+    def _holds_copies(self, buffer: _Buffer) -> bool:
+        return type(buffer) is _Copies and len(buffer) > 1
 
     def _put_gradient(self, array: Array) -> _Buffer:
         return [self.put(array)[0], *self.put(np.zeros_like(array))[1:]]

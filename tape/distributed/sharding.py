@@ -1,6 +1,7 @@
 """Data parallelism: each step sends the parameters to the shards, and sums what comes back."""
 
 import collections
+import dataclasses
 import functools
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from tape.autodiff import reverse
-from tape.autodiff.arguments import as_sources, require_callable, to_numpy, wants_numpy
+from tape.autodiff.arguments import (
+    as_sources,
+    require_callable,
+    to_numpy,
+    wants_numpy,
+    warn_of_unused_variables,
+)
 from tape.distributed.cluster import Sealed, require_client, workers_threads
 from tape.eager import trees
 from tape.eager.errors import ArgumentError
@@ -31,7 +38,7 @@ def value_and_grad(
     require_callable("value_and_grad", f)
     require_client(client)
     placed = _Shards(client, [*shards])
-    token, shipped = uuid.uuid4().hex, client.submit(_same, Sealed(f), pure=False)
+    shipped = client.submit(_same, Sealed(_Objective(f)), pure=False)
 
     def summed(params: Any) -> tuple[Any, Any]:
         advice = "Its sum over a cluster serves first order only. Use .numpy()"
@@ -42,17 +49,27 @@ def value_and_grad(
         arrays = structure.unflatten([x._read() for x in sources])
         sent = client.submit(_same, Sealed(arrays), pure=False)
         parts = [
-            client.submit(_step, token, shipped, sent, shard, pure=False, **_near(worker))
+            client.submit(_step, shipped, sent, shard, pure=False, **_near(worker))
             for shard, worker in placed.balanced()
         ]
         while len(parts) > _FAN_IN:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
             parts = [client.submit(_total, group, pure=False) for group in groups]
         value, *gradients = map(from_array, _total(client.gather(parts)))
+        if not any(x._read().any() for x in gradients):
+            warn_of_unused_variables(params)
         results = value, structure.unflatten(gradients)
         return to_numpy(results) if wants_numpy(params) else results
 
     return summed
+
+
+@dataclasses.dataclass(frozen=True)
+class _Objective:
+    """A function that equals its own copies in other processes."""
+
+    f: Callable[[Any, Any], Any] = dataclasses.field(compare=False)
+    token: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
 
 class _Shards:
@@ -98,14 +115,13 @@ def _same(x: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _slot(token: str) -> dict[None, Callable[..., Any]]:
-    """Where a worker's process keeps a compiled step."""
-    return {}
+def _compiled(objective: _Objective) -> Callable[..., Any]:
+    """A worker's process keeps each step, however often Dask unpickles its function."""
+    return function(reverse.value_and_grad(objective.f))
 
 
-def _step(token: str, f: Sealed[Any], params: Sealed[Any], shard: Any) -> list[Array]:
-    slot = _slot(token)
-    step = slot.get(None) or slot.setdefault(None, function(reverse.value_and_grad(f.content)))
+def _step(objective: Sealed[_Objective], params: Sealed[Any], shard: Any) -> list[Array]:
+    step = _compiled(objective.content)
     with workers_threads():
         results = step(params.content, shard.content if isinstance(shard, Sealed) else shard)
     return [np.asarray(x) for x in trees.flatten(results)[0]]

@@ -104,6 +104,10 @@ class Device:
         """The transpose of `put`."""
         return self.get(buffer)
 
+    def _holds_copies(self, buffer: Any) -> bool:
+        """Whether this is one value several times over, whatever the data."""
+        return False
+
     def _spec(self, buffer: Any) -> TensorSpec:
         array = self.get(buffer)
         return TensorSpec(array.shape, array.dtype)

@@ -287,6 +287,8 @@ class Variable(Tensor):
         initial = Tensor._asarray(value, dtype=dtype)
         if tracer := local.scope.tracer:
             tracer.spoil()  # a replay would not make another variable
+        elif local.scope.device and not initial._layout.device:
+            initial = initial.to_device(local.scope.device)
         is_here = not initial._layout.device
         self._take(from_array(np.asarray(initial._read(), order="C")) if is_here else initial)
         self._id, self.name = -next_id(), name

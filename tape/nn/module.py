@@ -1,9 +1,11 @@
 """`Module`: a plain object whose attributes hold variables and other modules."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from tape import state
+from tape.autodiff.arguments import matching
 from tape.eager import trees
 from tape.eager.context import local
 from tape.eager.errors import ArgumentError
@@ -65,6 +67,16 @@ class Module:
         """The same variables, by their dotted names."""
         return state.distinct((name, x) for x, name in self._trainable().items())
 
+    def with_variables(self, values: Any) -> Self:
+        """A copy that computes with `values` in place of `variables()`, for use in transforms.
+
+        They are a list in that order, or a dict by name. All else is shared with this module.
+        """
+        own = self.named_variables() if isinstance(values, Mapping) else self.variables()
+        variables, structure = trees.flatten(own)
+        given = matching("values", values, variables, structure)
+        return self._replaced({id(x): y for x, y in zip(variables, given) if y is not None})
+
     def state_dict(self) -> dict[str, Tensor]:
         """The value of every variable, by its dotted name. Later training does not change it."""
         return state.current(self._state())
@@ -76,6 +88,20 @@ class Module:
         """
         draws = {member.name for member in self._members() if member.random}
         state.restore(self._state(), values, optional=draws)
+
+    def _replaced(self, new: dict[int, Any]) -> Self:
+        """A copy, in which `new` has a stand-in by id for variables, and for modules met so far."""
+
+        def stand_in(x: Any) -> Any:
+            return (
+                x._replaced(new)
+                if isinstance(x, Module) and id(x) not in new
+                else new.get(id(x), x)
+            )
+
+        twin = new[id(self)] = copy.copy(self)
+        vars(twin).update(trees.map_leaves(stand_in, vars(self)), _training=self.training)
+        return twin
 
     def _trainable(self) -> dict[Variable, str]:
         found: dict[Variable, str] = {}

@@ -10,7 +10,7 @@ from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.spec import as_dtype, as_shape, broadcast_shapes, inexact
-from tape.eager.tensor import Tensor, TensorLike, from_array, operand
+from tape.eager.tensor import Tensor, TensorLike, from_array, operand, snapshot
 from tape.ops.casts import asarray, astype
 from tape.ops.dtypes import result_type
 from tape.ops.elementwise import floor, where
@@ -56,8 +56,9 @@ def full_like(
     *,
     device: Place = None,
 ) -> Tensor:
-    """One value throughout, in the shape and dtype of `x`."""
-    x = operand(x)
+    """One value throughout, in the shape and dtype of `x`, and on its device."""
+    x = snapshot(operand(x))  # a trace knows no devices
+    device = device or x._layout.device
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 

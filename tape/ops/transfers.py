@@ -1,5 +1,6 @@
 """Moves values between devices. The gradient of a move is the move back."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,11 +8,11 @@ import numpy as np
 from tape.eager.context import ROOT, entered
 from tape.eager.definition import Attrs, Layouts, OpDef, Plan
 from tape.eager.device import CPU, Device, OnDevice, outgoing
-from tape.eager.errors import ArgumentError
+from tape.eager.errors import ArgumentError, DeviceError
 from tape.eager.execute import apply, apply_all
 from tape.eager.settings import find_device
 from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Foreign, Tensor
+from tape.eager.tensor import Foreign, Tensor, outwards
 from tape.kernels import buffers
 from tape.kernels.layout import Kind, Layout, contiguous, layout
 
@@ -76,3 +77,25 @@ def gradient_to(grad: Tensor, x: Layout) -> Tensor:
     if grad._layout.device is x.device:
         return grad
     return apply(TRANSFER, grad, device=x.device or CPU, as_gradient=True)
+
+
+def seed_to(seed: Tensor, target: Tensor, sources: Sequence[Tensor]) -> Tensor:
+    """The gradient from which a walk starts, on its target's device.
+
+    Where the target is several copies of one value, each copy of a source on that device has its
+    own. The gradient of a source elsewhere is a sum over the copies, so only one may count.
+    """
+    device = device_of(target)
+    if _is_replicated(target) and (device_of(seed) is not device or _is_replicated(seed)):
+        are_there = [device_of(x) is device for x in sources]
+        if not any(are_there):
+            return gradient_to(to_device(seed, CPU), target._layout)
+        if not all(are_there):
+            problem = f"the target is replicated on {device!r}, and only some sources are there"
+            raise DeviceError(problem, "Replicate all of them or none, or ask for each kind apart.")
+    return to_device(seed, device)
+
+
+def _is_replicated(x: Tensor) -> bool:
+    *_, held = (each._data for each in outwards(x))
+    return type(held) is OnDevice and device_of(x)._holds_copies(held.buffer)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tape
+from tape import nn
 from tape.devices import Async, Parallel
 
 RNG = np.random.default_rng(0)
@@ -93,6 +94,47 @@ def test_a_variable_lives_and_learns_on_a_device(device, compile):
     assert (w.device, w.dtype, w.tolist()) == (device, np.float32, [0.25] * 3)
 
 
+def train(compile, path, made_on, data_on):
+    """Three steps, with a save and a load after each."""
+    with tape.device(made_on):
+        rng = tape.random.Generator(0)
+        model = nn.Sequential(nn.Linear(4, 3, rng=0), nn.BatchNorm(3), nn.Dropout(0.2, rng=rng))
+    parts = {"model": model, "optimizer": tape.optim.SGD(model.variables(), 0.1, momentum=0.9)}
+    x, labels = (tape.asarray(each, device=data_on) for each in (X, LABELS))
+
+    @compile
+    def step():
+        with tape.GradientTape() as t:
+            value = nn.cross_entropy(model(rng.normal(x, 0.1)), labels)
+        parts["optimizer"].step(t.gradient(value, model.variables()))
+
+    for _ in range(3):
+        step()
+        tape.save(path, parts)
+        for name, values in tape.load(path, like=parts).items():
+            parts[name].load_state_dict(values)
+    return model.state_dict() | parts["optimizer"].state_dict()
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, tape.function])
+@pytest.mark.parametrize("is_made_there", [False, True])
+def test_layers_optimisers_generators_and_files(device, compile, is_made_there, tmp_path):
+    home = device if is_made_there else "cpu"
+    expected = train(compile, tmp_path / "state", "cpu", "cpu")
+    result = train(compile, tmp_path / "state", home, device)
+    assert all(x.device == home for name, x in result.items() if name != "lr")
+    for name, value in expected.items():
+        np.testing.assert_allclose(result[name], value, atol=1e-6)
+
+
+def test_what_is_like_a_tensor_is_on_its_device(device, tmp_path):
+    x = tape.ones(2, device=device)
+    tape.save(tmp_path / "x", x)
+    likes = tape.zeros_like(x), np.ones_like(x), tape.load(tmp_path / "x", like=x)
+    assert [each.device for each in likes] == [device] * 3
+    assert repr(x) == "Tensor(on it, shape=(2,), dtype=float64)"
+
+
 def test_vmap_and_pickle(device):
     x = tape.asarray(X).to_device(device)
     np.testing.assert_allclose(tape.vmap(lambda row: row @ W)(x).numpy(), X @ W)
@@ -176,6 +218,26 @@ def test_data_parallel_gradients_are_summed():
         return both.all_reduce(np.sin(both.pack([X[:3], X[3:]]) @ w).sum()).to_device("cpu")
 
     np.testing.assert_allclose(tape.grad(sharded)(W), X.T @ np.cos(X @ W))
+
+
+def test_a_replicated_target_counts_once():
+    both = Parallel([Boxed(), "cpu"])
+    x = both.replicate(X)
+    for transform in tape.grad, tape.hessian, lambda f: tape.function(tape.grad(f)):
+        np.testing.assert_allclose(transform(plain_loss)(W, x), transform(plain_loss)(W, X))
+    for transform in tape.jacobian, lambda f: lambda w: tape.vjp(f, w)[1](np.ones(6)):
+        expected = transform(lambda w: X @ w)(np.ones(4))
+        np.testing.assert_allclose(transform(lambda w: x[:, :4] @ w)(np.ones(4)), expected)
+    np.testing.assert_allclose(tape.jacobian(lambda w: x[:2] @ w)(np.ones(4)), X[:2])
+    np.testing.assert_allclose(tape.grad(plain_loss, 1)(W, x), tape.grad(plain_loss, 1)(W, X))
+    with pytest.raises(tape.DeviceError, match="only some sources"):
+        tape.grad(plain_loss, (0, 1))(W, x)
+
+
+def test_packed_components_all_count_even_if_they_are_equal():
+    both = Parallel([Boxed(), "cpu"])
+    assert tape.grad(lambda w: both.pack([2.0, 2.0]) * w)(1.0) == 4
+    assert tape.grad(lambda w: both.all_reduce(both.pack([2.0, 2.0]) * w))(1.0) == 4
 
 
 @pytest.mark.parametrize("placement", ["silent", "warn", "error"])

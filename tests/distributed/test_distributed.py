@@ -12,6 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import tape
+from tape.devices import Async, Parallel
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import a test
 
@@ -111,6 +112,44 @@ def test_a_tape_here_differentiates_through_a_worker(client, compile):
         return hidden[hidden > 0].mean()
 
     np.testing.assert_allclose(tape.grad(f)(W, worker), tape.grad(f)(W, "cpu"))
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, tape.function])
+def test_one_program_has_the_same_gradients_on_every_kind_of_device(client, compile):
+    class Custom(tape.Device):
+        pass
+
+    @compile
+    def program(w, x):
+        with tape.GradientTape() as t:
+            value = loss({"w": w, "scale": 2.0}, (x, Y))
+        return t.gradient(value, w)
+
+    workers = [tape.distributed.Worker(client, at) for at in client.nthreads()]
+    devices = {"custom": Custom(), "async": Async(), "worker": workers[0]}
+    with tape.Context(devices | {"parallel": Parallel(workers)}) as context:
+        expected = program(tape.Variable(W), X)
+        for device in context.devices:
+            x = tape.asarray(X, device=device)
+            np.testing.assert_allclose(program(tape.Variable(W), x), expected, atol=1e-14)
+            with tape.device(device):
+                np.testing.assert_allclose(program(tape.Variable(W), X), expected, atol=1e-14)
+
+
+def test_a_module_trains_over_shards(client):
+    model = tape.nn.Linear(4, 3, rng=0, dtype=float)
+
+    def error(params, shard):
+        return tape.nn.cross_entropy(model.with_variables(params)(shard[0]), shard[1])
+
+    with tape.GradientTape() as t:
+        total = sum(tape.nn.cross_entropy(model(x), labels) for x, labels in SHARDS)
+    _, gradients = tape.distributed.value_and_grad(error, client, SHARDS)(model.variables())
+    for result, expected in zip(gradients, t.gradient(total, model.variables()), strict=True):
+        np.testing.assert_allclose(result, expected)
+    forgetful = tape.distributed.value_and_grad(lambda _, s: model(s[0]).sum(), client, SHARDS)
+    with pytest.warns(UserWarning, match="with_variables"):
+        forgetful(model.variables())
 
 
 def test_a_lost_worker_is_named_and_the_others_and_variables_go_on(client):

@@ -101,3 +101,30 @@ def test_a_copy_keeps_its_ties_and_shares_nothing(clone):
     other.embed.weight.assign(0.0)
     assert not other.head.weight.any()
     assert model.head.weight.all()
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, tape.function])
+@pytest.mark.parametrize("by", ["variables", "named_variables"])
+def test_a_transform_differentiates_a_module_with_variables(compile, by):
+    tied, x = nn.Linear(2, 2, rng=0), np.float32([[1, 2], [3, 5], [0, 1]])
+    model = nn.Sequential(tied, nn.BatchNorm(2), np.tanh, tied)
+    model.me = [model]
+    variables = getattr(model, by)()
+    gradient = compile(tape.grad(lambda values: (model.with_variables(values)(x) ** 2).sum()))
+    for mode in True, False:
+        model.train(mode)
+        result = gradient(variables)
+        result = result.values() if by == "named_variables" else result
+        with tape.GradientTape() as t:
+            loss = (model(x) ** 2).sum()
+        for actual, expected in zip(result, t.gradient(loss, model.variables()), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+    assert model[1].running_mean.numpy().all()
+    with pytest.raises(tape.ArgumentError, match="values has the structure"):
+        model.with_variables([])
+
+
+def test_grad_warns_of_variables_that_are_only_closed_over():
+    model = nn.Linear(2, 1)
+    with pytest.warns(UserWarning, match="with_variables"):
+        tape.grad(lambda _: model(np.ones(2)).sum())(model.variables())

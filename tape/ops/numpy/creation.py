@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.eager.errors import ShapeError
-from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.eager.tensor import Tensor, TensorLike, operand, snapshot
 from tape.ops import creation
 from tape.ops.casts import astype
 from tape.ops.creation import arange, eye, full, zeros
@@ -33,6 +33,7 @@ def full_like(
     device: Place = None,
 ) -> Tensor:
     dtype = a.dtype if dtype is None else dtype
+    device = device or snapshot(a)._layout.device  # a trace knows no devices
     return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
 
 
