@@ -10,6 +10,17 @@ from tape.ops.protocols import IMPLEMENTATIONS
 _RULE = ("gradient", "differentiable", "reads", "fuses_gradient", "batch")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--guard-pages", action="store_true", help="check the kernels' bounds")
+
+
+def pytest_configure(config):
+    if config.getoption("--guard-pages"):
+        from tests import guard_pages  # it needs POSIX
+
+        guard_pages.install()
+
+
 def is_built_in(entry):
     return not isinstance(entry, UserOp) and getattr(entry, "__module__", "").startswith("tape")
 

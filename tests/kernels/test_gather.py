@@ -42,7 +42,6 @@ def scatter(mode, x, indices, axis, updates):
     program = Program()
     table, rows, *refs = [program.input(layout_of(array)) for array in (x, updates, *indices)]
     gather.scatter(program, mode, table, refs, axis, rows)
-    program.output((), x.dtype)
     program.finish()(x, updates, *indices)
 
 
