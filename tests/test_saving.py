@@ -19,6 +19,15 @@ import tape
 from tape import nn
 
 SAMPLE = Path(__file__).parent / "samples" / "version1.safetensors"
+LONG_SAMPLE = SAMPLE.with_name("version1_x86_long_double.safetensors")
+EVERY_DTYPE = {
+    np.dtype(code).name: np.array([[0, 1, 100], [3, 0, 127]]).astype(code)
+    for code in "?bhiqBHIQefd"
+} | {
+    "complex64": np.complex64([1.5 - 2j, np.inf]),
+    "complex128": np.array([0.1 + 0.2j, np.inf]),
+    "string": np.array([["é", ""], ["日本", '"']], "T"),
+}
 Point = collections.namedtuple("Point", "x y")
 
 
@@ -84,12 +93,27 @@ def test_a_lone_tensor_and_an_empty_tree(path):
 def test_the_sample_of_version_1_still_loads():
     model = nn.Linear(2, 1)
     opt = tape.optim.SGD(model.variables(), momentum=0.9)
-    loaded = tape.load(SAMPLE, {"model": model, "optimizer": opt, "step": 0, "phase": 0j})
+    rng = tape.random.Generator(1)
+    tensors = tape.load(SAMPLE)
+    like = {"model": model, "optimizer": opt, "rng": rng, "step": 0, "phase": 0j, "note": ""}
+    loaded = tape.load(SAMPLE, like | {"dtypes": EVERY_DTYPE})
+    assert_same({name: tensors[f"dtypes.{name}"] for name in EVERY_DTYPE}, EVERY_DTYPE)
+    rng.load_state_dict(loaded["rng"])
+    assert (rng.integers(1000, size=3).tolist(), loaded["note"]) == ([954, 110, 826], "naïve")
     model.load_state_dict(loaded["model"])
     opt.load_state_dict(loaded["optimizer"])
     assert (loaded["step"], loaded["phase"], opt.lr) == (1, 0.1 + 0.2j, 0.5)
     assert (model.weight.tolist(), model.bias.tolist()) == ([[0.5, 1.0]], [2.5])
     assert loaded["optimizer"]["velocity.0"].tolist() == [[1.0, 2.0]]
+
+
+def test_the_sample_of_long_doubles_loads_where_they_are_x86s():
+    if np.finfo(np.longdouble).nmant != 63 or np.dtype(np.longdouble).itemsize != 16:
+        with pytest.raises(tape.CheckpointError, match="this machine lacks"):
+            tape.load(LONG_SAMPLE)
+        return
+    third = np.longdouble([1]) / 3
+    assert_same(tape.load(LONG_SAMPLE), {"real": third, "complex": third * (1 - 2j)})
 
 
 @pytest.mark.parametrize(
