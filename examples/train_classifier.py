@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from arguments import positive
+from arguments import positive, whole_number
 from idx import DataError, load_split
 from tqdm import trange
 
@@ -100,7 +100,7 @@ def parse_options(arguments):
     add("--batch-size", type=positive(int), default=128, help="default: %(default)s")
     add("--hidden", type=positive(int), nargs="*", default=[256], help="default: %(default)s")
     add("--learning-rate", type=positive(float), default=0.1, help="default: %(default)s")
-    add("--seed", type=int, default=0, help="default: %(default)s")
+    add("--seed", type=whole_number, default=0, help="default: %(default)s")
     add("--eager", action="store_true", help="run op by op, without tape.function")
     add("--plot", type=Path, metavar="FILE", help="save the loss curve as an image")
     return parser.parse_args(arguments)

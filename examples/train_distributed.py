@@ -9,6 +9,7 @@ import contextlib
 import sys
 
 import numpy as np
+from arguments import positive
 from distributed import Client, LocalCluster
 from sklearn.datasets import load_digits
 from tqdm import trange
@@ -27,11 +28,11 @@ def train(value_and_grad, steps, title):
     rng = np.random.default_rng(0)
     initial = rng.normal(0, 0.1, (64, 64)), np.zeros(64), rng.normal(0, 0.1, (64, 10)), np.zeros(10)
     params = [tape.Variable(value) for value in initial]
-    optimiser = tape.optim.Adam(params, lr=0.01)
+    optimizer = tape.optim.Adam(params, lr=0.01)
     curve = []
     for _ in (progress := trange(steps, desc=title)):
         value, gradients = value_and_grad(params)
-        optimiser.step(gradients)
+        optimizer.step(gradients)
         curve.append(value.item())
         progress.set_postfix(loss=f"{curve[-1]:.4f}", refresh=False)
     return np.array(curve)
@@ -39,15 +40,16 @@ def train(value_and_grad, steps, title):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scheduler", help="the address of a running cluster")
-    parser.add_argument("--workers", type=int, default=2, help="how many to start otherwise")
-    parser.add_argument("--shards", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=100)
+    add = parser.add_argument
+    add("--scheduler", help="the address of a running cluster")
+    add("--workers", type=positive(int), default=2, help="how many to start otherwise")
+    add("--shards", type=positive(int), default=4, help="default: %(default)s")
+    add("--steps", type=positive(int), default=100, help="default: %(default)s")
     options = parser.parse_args()
 
     x, labels = load_digits(return_X_y=True)
-    if min(options.workers, options.shards, options.steps) < 1 or options.shards > len(x):
-        parser.error(f"the counts must be positive, with at most {len(x)} shards")
+    if options.shards > len(x):
+        parser.error(f"there can be at most {len(x)} shards")
     parts = np.array_split(np.arange(len(x)), options.shards)
     shards = [(x[part] / 16, labels[part], len(part) / len(x)) for part in parts]
 

@@ -93,11 +93,9 @@ class Module:
         """A copy, in which `new` has a stand-in by id for variables, and for modules met so far."""
 
         def stand_in(x: Any) -> Any:
-            return (
-                x._replaced(new)
-                if isinstance(x, Module) and id(x) not in new
-                else new.get(id(x), x)
-            )
+            if id(x) in new:
+                return new[id(x)]
+            return x._replaced(new) if isinstance(x, Module) else x
 
         twin = new[id(self)] = copy.copy(self)
         vars(twin).update(trees.map_leaves(stand_in, vars(self)), _training=self.training)

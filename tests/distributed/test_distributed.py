@@ -119,7 +119,6 @@ def test_one_program_has_the_same_gradients_on_every_kind_of_device(client, comp
     class Custom(tape.Device):
         pass
 
-    @compile
     def program(w, x):
         with tape.GradientTape() as t:
             value = loss({"w": w, "scale": 2.0}, (x, Y))
@@ -130,10 +129,10 @@ def test_one_program_has_the_same_gradients_on_every_kind_of_device(client, comp
     with tape.Context(devices | {"parallel": Parallel(workers)}) as context:
         expected = program(tape.Variable(W), X)
         for device in context.devices:
-            x = tape.asarray(X, device=device)
-            np.testing.assert_allclose(program(tape.Variable(W), x), expected, atol=1e-14)
+            run, x = compile(program), tape.asarray(X, device=device)
+            np.testing.assert_allclose(run(tape.Variable(W), x), expected, atol=1e-14)
             with tape.device(device):
-                np.testing.assert_allclose(program(tape.Variable(W), X), expected, atol=1e-14)
+                np.testing.assert_allclose(run(tape.Variable(W), X), expected, atol=1e-14)
 
 
 def test_a_module_trains_over_shards(client):
