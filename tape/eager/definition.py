@@ -10,7 +10,7 @@ import numpy as np
 
 from tape.eager.context import local
 from tape.eager.errors import ArgumentError, DTypeError, RegistryError
-from tape.eager.spec import TensorSpec
+from tape.eager.spec import TensorSpec, require_possible
 from tape.eager.tensor import Foreign
 from tape.kernels import buffers
 from tape.kernels.layout import NATIVE_DTYPES, Array, Kind, Layout, contiguous, layout
@@ -130,7 +130,10 @@ class OpDef:
             inferred = self.infer(*inputs, **attrs) or ()
         except (TypeError, ValueError) as error:
             self._blame(f"{[*inputs]} with the attrs {attrs}", error)
-        return [inferred] if isinstance(inferred, TensorSpec) else inferred
+        specs = [inferred] if isinstance(inferred, TensorSpec) else inferred
+        for spec in specs:
+            require_possible(self.name, spec)
+        return specs
 
     def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
         attrs = {**self.defaults, **attrs}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
@@ -17,6 +19,7 @@ from tape.kernels.layout import DType, Kind, Layout, Shape
 Axes: TypeAlias = int | Sequence[int] | None
 
 STRING: DType = np.dtypes.StringDType()
+MAX_RANK = 64  # NumPy's
 
 
 @dataclasses.dataclass(frozen=True, init=False, slots=True)
@@ -100,6 +103,14 @@ def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
         return tuple([n if type(n) in (int, Unknown) else operator.index(n) for n in sizes])
     except TypeError:
         raise ArgumentError(f"expected integers, not {shape!r}") from None
+
+
+def require_possible(name: str, result: TensorSpec) -> None:
+    """Raises unless NumPy could make such an array, given the memory."""
+    if result.ndim > MAX_RANK:
+        raise ShapeError(f"{name} would give {result.ndim} axes, and the limit is {MAX_RANK}")
+    if math.prod(result.shape) * result.dtype.itemsize > sys.maxsize:
+        raise ShapeError(f"{name} would give the shape {result.shape}, which is too large")
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:

@@ -10,9 +10,10 @@ from typing import Any
 from tape.eager.definition import replacements
 from tape.eager.location import current_site, locate
 from tape.graph.keys import Call, difference
-from tape.graph.named import Names
+from tape.graph.named import Names, Reading
 from tape.graph.path import Path
 from tape.graph.repeats import Repeat, can_repeat
+from tape.graph.trace import Trace
 
 MAX_KEYS = 64  # kinds of call
 MAX_STATES = 8  # sets of named values, for each of those
@@ -23,7 +24,7 @@ counts: collections.Counter[str] = collections.Counter()  # see `tape.metrics`
 
 
 class TraceWarning(UserWarning):
-    """A compiled function is being traced again and again, or has to run eagerly."""
+    """A compiled function is traced again and again, has to run eagerly, or changes a copy."""
 
 
 @dataclasses.dataclass
@@ -32,15 +33,16 @@ class Entry:
 
     names: Names
     paths: dict[Hashable, list[Path] | None] = dataclasses.field(default_factory=dict)
+    is_unsettled: bool = False  # whether its last trace changed state that it reads
 
 
 class TraceCache:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.captured: frozenset[int] = frozenset()  # the ids of the tensors that paths capture
         self.repeats: dict[Hashable, Repeat] = {}  # by signature
+        self.updating = threading.RLock()  # calls that assign take turns, whatever their paths
         self._function, self._name = function, name
         self._entries: collections.OrderedDict[tuple[Any, ...], Entry] = collections.OrderedDict()
-        self._ignored: set[Hashable] = set()  # the names that the function itself changes
         self._revision = len(replacements)
         self._lock = threading.RLock()
         self._warned: set[str] = set()
@@ -56,7 +58,7 @@ class TraceCache:
             return self._entries[call.key]
         except KeyError:
             statics = [leaf for leaf, slot in zip(call.leaves, call.slots) if slot is None]
-            return Entry(Names([self._function, *statics], self._ignored))
+            return Entry(Names([self._function, *statics]))
 
     def expect_again(self, signature: Hashable, call: Call, as_numpy: bool) -> None:
         """Lets calls with this one's signature go straight to its path, if it has just one."""
@@ -65,6 +67,26 @@ class TraceCache:
             path = paths[0]
             if path.fits() and can_repeat(path, call.tensors + path.captured):
                 self.repeats[signature] = Repeat(path, entry.names, state, self._revision, as_numpy)
+
+    def admits(
+        self, entry: Entry, call: Call, trace: Trace, changed: dict[Hashable, Reading]
+    ) -> bool:
+        """Whether a trace that changed these names is good for later calls too."""
+        kept = [x.text for x in changed.values() if any(map(trace.made, x.leaves))]
+        state = [x.text for x in changed.values() if x.is_state]
+        was_unsettled, entry.is_unsettled = entry.is_unsettled, bool(state) and not trace.spoiled
+        if kept or (was_unsettled and entry.is_unsettled):
+            entry.names.ignore(changed)
+            what = "keeps a tensor in {!r}" if kept else "changes {!r} on each call"
+            advice = "use a Variable for state, and tape.random for random numbers"
+            self.give_up(entry, call, f"it {what.format(*kept, *state)} ({advice})")
+            return False
+        entry.names.ignore(key for key, x in changed.items() if not (x.is_state or trace.spoiled))
+        if trace.spoiled:
+            self.count_trace(entry, call, "it created a Variable")
+        elif state:  # perhaps only this once, as it does a table that it fills on first use
+            self._store(entry, call, [])
+        return not (trace.spoiled or state)
 
     def keep(self, entry: Entry, call: Call, path: Path) -> None:
         paths = entry.paths.get(entry.names.state()) or []
@@ -79,6 +101,10 @@ class TraceCache:
     def give_up(self, entry: Entry, call: Call, reason: str) -> None:
         self._store(entry, call, None)
         self._warn("eager", f"{self._name} now runs eagerly, because {reason}")
+
+    def warn_of_copy(self, argument: str) -> None:
+        problem = f"{self._name} changes a copy of its argument {argument!r}, and not the caller's"
+        self._warn("copy", f"{problem}. Return the new value, or use a Variable")
 
     def count_trace(self, entry: Entry, call: Call, cause: str | None = None) -> None:
         self._traces += 1

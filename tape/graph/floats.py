@@ -58,24 +58,45 @@ class TracedFloat(Tensor):
     def __deepcopy__(self, memo: object) -> Any:
         return float(self)
 
-    def is_integer(self) -> bool:
-        return float(self).is_integer()
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    @property
+    def real(self) -> Tensor:  # type: ignore[override]
+        return self
 
 
-def _staying_weak(name: str) -> Callable[..., Any]:
+def _operator(name: str, finish: Callable[[Tensor], Any]) -> Callable[..., Any]:
+    """Between Python's own numbers, an operator must give one of Python's own."""
     method = getattr(Tensor, name)
 
     def operate(x: TracedFloat, *others: Any) -> Any:
-        result = method(x, *others)
         if all(type(other) in (TracedFloat, float, int, bool) for other in others):
-            return TracedFloat.of(apply(WEAKEN, result))
-        return result
+            return finish(method(x, *others))
+        if type(others[0]) is complex:
+            return getattr(complex(float(x)), name)(*others)
+        return method(x, *others)
 
     return operate
 
 
+def _weakened(x: Tensor) -> TracedFloat:
+    return TracedFloat.of(apply(WEAKEN, x))
+
+
+def _fixing(name: str) -> Callable[..., Any]:
+    return lambda x: getattr(float(x), name)()
+
+
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
-    setattr(TracedFloat, f"__{_name}__", _staying_weak(f"__{_name}__"))
-    setattr(TracedFloat, f"__r{_name}__", _staying_weak(f"__r{_name}__"))
+    setattr(TracedFloat, f"__{_name}__", _operator(f"__{_name}__", _weakened))
+    setattr(TracedFloat, f"__r{_name}__", _operator(f"__r{_name}__", _weakened))
 for _name in "__neg__", "__pos__", "__abs__":
-    setattr(TracedFloat, _name, _staying_weak(_name))
+    setattr(TracedFloat, _name, _operator(_name, _weakened))
+for _name in "__lt__", "__le__", "__eq__", "__ne__", "__ge__", "__gt__":
+    setattr(TracedFloat, _name, _operator(_name, bool))
+for _name in "__trunc__", "as_integer_ratio", "hex", "is_integer":
+    setattr(TracedFloat, _name, _fixing(_name))

@@ -17,14 +17,14 @@ from tape.graph.calls import CallOp
 from tape.graph.checking import check_against_eager
 from tape.graph.guards import GuardFailure
 from tape.graph.inspection import Graph, describe
-from tape.graph.keys import Call, take_apart
+from tape.graph.keys import Call, argument_name, take_apart
+from tape.graph.named import changes
 from tape.graph.nodes import collector_paused
 from tape.graph.path import Path
 from tape.graph.repeats import signature
 from tape.graph.trace import Trace, Untraceable
 
-# `os.environ` takes a microsecond to say that a name is not set, and the dict behind it does not.
-_ENVIRONMENT, _MODE = vars(os.environ)["_data"], os.environ.encodekey("TAPE_FUNCTION")
+_MODES = ("", "off", "check")
 
 
 class Function:
@@ -34,12 +34,12 @@ class Function:
     __qualname__: str
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, f: Callable[..., Any]) -> None:
+    def __init__(self, f: Callable[..., Any], mode: str = "") -> None:
         if not callable(f):
             raise ArgumentError(f"tape.function needs a function, not {f!r}")
         self.__name__ = self.__qualname__ = type(f).__name__
         functools.update_wrapper(self, f, updated=())
-        self._cache = TraceCache(f, self.__name__)
+        self._cache, self._mode = TraceCache(f, self.__name__), mode
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         scope, cache = local.scope, self._cache
@@ -48,7 +48,7 @@ class Function:
         ids: list[int] = []
         if not (
             scope.is_idle
-            and _MODE not in _ENVIRONMENT
+            and not self._mode
             and signature((*args, kwargs) if kwargs else args, key, inputs, ids)
             and (len(ids) < 2 or len({*ids}) == len(ids))
             and cache.captured.isdisjoint(ids)
@@ -73,7 +73,7 @@ class Function:
 
     def __reduce__(self) -> Any:
         is_global = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
-        return self.__qualname__ if is_global else (Function, (self.__wrapped__,))
+        return self.__qualname__ if is_global else (function, (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<tape.function {self.__qualname__}>"
@@ -105,7 +105,7 @@ class Function:
             claim(known, replace=True)
 
     def _call(self, args: Any, kwargs: Any, signature: Hashable) -> Any:
-        scope, mode = local.scope, os.environ.get("TAPE_FUNCTION")
+        scope, mode = local.scope, self._mode
         as_numpy = wants_numpy((args, kwargs))
         # Inside another trace or a vmap, its ops simply join those around it.
         if scope.interpreter or scope.rules is not None or scope.on_exit or mode == "off":
@@ -163,30 +163,27 @@ class Function:
         return path.result(inputs, path.as_op.run(inputs))
 
     def _trace(self, entry: Entry, call: Call, check: bool) -> Any:
-        cache, trace, before = self._cache, Trace(), entry.names.each()
+        cache, trace, before = self._cache, Trace(), entry.names.readings()
         counts["traces"] += 1
         try:
             path = Path(self.__wrapped__, call, trace)
         except Untraceable as reason:
             cache.give_up(entry, call, str(reason))
             return self._eagerly(*call.arguments())
+        path.lock = cache.updating
+        if path.lost_change is not None:
+            cache.warn_of_copy(argument_name(self.__wrapped__, path.lost_change))
         if path.shared:
             args, kwargs = call.arguments()
             call = take_apart(args, kwargs, cache.captured | {*map(id, path.shared)})
 
-        changed = entry.names.changed_since(before)
-        leaked = {text: [*filter(trace.made, leaves)] for text, leaves in changed.values()}
-        keeper = next((text for text, tensors in leaked.items() if tensors), None)
-        if not trace.spoiled:
-            entry.names.ignore(changed)
-        if keeper:
-            cache.give_up(
-                entry, call, f"it keeps a tensor in {keeper!r} (use a Variable for state)"
-            )
-        elif trace.spoiled:
-            cache.count_trace(entry, call, "it created a Variable")
-        if keeper or trace.spoiled:
-            return path.finish_eagerly(trace, call, [x for each in leaked.values() for x in each])
+        entry.names.include(trace.bodies)
+        after = entry.names.readings()
+        changed = changes(before, after)
+        changed.update({key: x for key, x in after.items() if any(map(trace.made, x.leaves))})
+        if not cache.admits(entry, call, trace, changed):
+            leaked = [x for reading in changed.values() for x in reading.leaves if trace.made(x)]
+            return path.finish_eagerly(trace, call, leaked)
 
         trace.known.clear()
         try:
@@ -204,9 +201,8 @@ class _Methods(dict[Function, Function]):
         self.instance = instance
 
     def __missing__(self, method: Function) -> Function:
-        return self.setdefault(
-            method, Function(types.MethodType(method.__wrapped__, self.instance))
-        )
+        bound = types.MethodType(method.__wrapped__, self.instance)
+        return self.setdefault(method, Function(bound, method._mode))
 
     def __reduce__(self) -> Any:
         return _Methods, (None,)
@@ -218,4 +214,7 @@ def function(f: Callable[..., Any]) -> Function:
     The first call of each kind traces `f`, and later ones replay its ops natively, so Python's
     own side effects, such as `print`, happen only while it is traced.
     """
-    return Function(f)
+    mode = os.environ.get("TAPE_FUNCTION", "")
+    if mode not in _MODES:
+        raise ArgumentError(f"TAPE_FUNCTION is {mode!r}", "Set it to off or check, or unset it.")
+    return Function(f, mode)

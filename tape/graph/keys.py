@@ -98,14 +98,18 @@ def difference(function: Callable[..., Any], old: tuple[Any, ...], call: Call) -
         return "the structure of its arguments changed"
     for index, (was, now) in enumerate(zip(old[1:], call.key[1:])):
         if was != now:
-            kind, name, *_ = structure.paths()[index]
-            if kind == 0:
-                try:
-                    name = [*inspect.signature(function).parameters][name]
-                except (IndexError, ValueError):
-                    name = f"args[{name}]"
+            name = argument_name(function, structure.paths()[index])
             return f"the argument {name!r} changed from {_shown(was)} to {_shown(now)}"
     return None
+
+
+def argument_name(function: Callable[..., Any], leaf_path: tuple[Any, ...]) -> str:
+    """The argument that holds a leaf of `(args, kwargs)`."""
+    is_keyword, place, *_ = leaf_path
+    try:
+        return str(place) if is_keyword else [*inspect.signature(function).parameters][place]
+    except (IndexError, ValueError):
+        return f"args[{place}]"
 
 
 def _shown(entry: Any) -> str:

@@ -1,90 +1,78 @@
 """Watches the globals and closure values that a function names, or that its helpers do."""
 
-import dis
 import functools
-import inspect
 import operator
-import sysconfig
-import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import pickle
+import random
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
-from tape.eager import trees
-from tape.eager.location import INTERNAL
+import numpy as np
+
 from tape.graph.keys import static_key
+from tape.graph.reach import Body, Name, Reach, flatten
 
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_SAMPLED = 1 << 16  # about how many of a large array's elements are compared, to see if it changed
 
 
-class Name(NamedTuple):
+class Reading(NamedTuple):
+    """What is behind a name at some moment."""
+
     text: str
-    read: Callable[[], Any]
+    leaves: list[Any]
+    value: Hashable
+    is_state: bool  # whether results may depend on its changes, as they do not on a mere counter's
 
 
 class Names:
     """The values behind some names. `state()` is equal on two calls only if none has changed."""
 
-    def __init__(self, roots: Iterable[Any], ignored: set[Hashable]) -> None:
-        self._roots, self._ignored = [*roots], ignored
+    def __init__(self, roots: Iterable[Any]) -> None:
         self.last_changed = ""
-        self._discover()
+        self._roots = [*roots]
+        self._bodies: dict[int, Body] = {}
+        self._ignored: set[Hashable] = set()
+        self._watch(self._search())
 
     def state(self) -> Hashable:
         reads, leaves, structure, state = self._last
         if not reads:
             return state
-        now, shape = _flatten([*map(operator.call, reads)])
+        now, shape = flatten([*map(operator.call, reads)])
         if shape == structure and all(map(operator.is_, now, leaves)):
             return state
-        changed = self.changed_since(self._seen)
-        self.last_changed = next((text for text, _ in changed.values()), self.last_changed)
-        self._discover()  # a name may now stand for another function, with names of its own
+        before = self._watched
+        self._watch(self._search())  # a name may now stand for a function with other names
+        changed = changes(before, self._watched).values()
+        self.last_changed = next((reading.text for reading in changed), self.last_changed)
         return self._last[3]
 
-    def each(self) -> dict[Hashable, tuple[str, list[Any], Hashable]]:
-        """For each name: its text, the leaves of its value, and that value as a key."""
-        flat = {key: (name.text, *_flatten([name.read()])) for key, name in self._names.items()}
-        return {
-            key: (text, leaves, (structure, *map(static_key, leaves)))
-            for key, (text, leaves, structure) in flat.items()
+    def readings(self) -> dict[Hashable, Reading]:
+        """All that a call might change: names, attributes, arrays and random generators."""
+        reach = self._search()
+        insides: dict[Hashable, Reading] = {
+            ("inside", key): Reading(text, [thing], _inside(thing), True)
+            for key, (text, thing) in reach.stateful.items()
         }
+        return {**_read(reach, {**reach.names, **reach.attributes}), **insides}
 
-    def changed_since(self, before: dict[Hashable, Any]) -> dict[Hashable, tuple[str, list[Any]]]:
-        """The text and leaves of each name that has changed since `each` gave `before`."""
-        now = self.each().items()
-        return {key: value[:2] for key, value in now if value[2] != before.get(key, value)[2]}
+    def include(self, bodies: dict[int, Body]) -> None:
+        """Adds code that a trace was seen to run, which the search may have had no way to."""
+        self._bodies.update(bodies)
 
     def ignore(self, keys: Iterable[Hashable]) -> None:
         self._ignored.update(keys)
-        self._discover()
+        self._watch(self._search())
 
-    def _discover(self) -> None:
-        names: dict[Hashable, Name] = {}
-        queue, seen = [*self._roots], set()
-        home = {_package(inspect.unwrap(root)) for root in self._roots[:1]}
-        for thing in queue:
-            if id(thing) in seen:
-                continue
-            seen.add(id(thing))
-            if not isinstance(thing, types.FunctionType):
-                queue += _parts(thing)
-                continue
-            filename = thing.__code__.co_filename
-            is_ours = INTERNAL[filename] or (
-                filename.startswith(_LIBRARIES) and _package(thing) not in home
-            )
-            for key, name in _names(thing, with_globals=not is_ours):
-                value = name.read()
-                if not is_ours and key not in self._ignored and not inspect.ismodule(value):
-                    names[key] = name
-                queue += filter(callable, _flatten([value])[0])
-                if inspect.ismodule(value) and not is_ours:  # such as `models.forward`
-                    members = map(vars(value).get, _attributes(thing.__code__))
-                    queue += filter(inspect.isfunction, members)
-        self._names = names
-        self._seen = self.each()
-        reads = [name.read for name in names.values()]
-        leaves, structure = _flatten([read() for read in reads])
+    def _search(self) -> Reach:
+        return Reach([*self._roots, *self._bodies.values()])
+
+    def _watch(self, reach: Reach) -> None:
+        # In an order that does not depend on how the search came upon them.
+        keys = sorted(reach.names.keys() - self._ignored, key=repr)
+        self._watched = _read(reach, {key: reach.names[key] for key in keys})
+        reads = [reach.names[key].read for key in keys]
+        leaves, structure = flatten([read() for read in reads])
         self._last = reads, leaves, structure, _State((structure, *map(static_key, leaves)))
 
 
@@ -99,60 +87,26 @@ class _State(tuple[Any, ...]):
         return self._hash
 
 
-def _flatten(values: list[Any]) -> tuple[list[Any], Any]:
-    try:
-        return trees.flatten(values)
-    except RecursionError:  # a container that holds itself
-        return values, None
+def changes(old: dict[Hashable, Reading], new: dict[Hashable, Reading]) -> dict[Hashable, Reading]:
+    return {key: now for key, now in new.items() if now.value != old.get(key, now).value}
 
 
-def _package(thing: Any) -> str:
-    return str(getattr(thing, "__module__", "")).partition(".")[0]
+def _read(reach: Reach, names: dict[Hashable, Name]) -> dict[Hashable, Reading]:
+    readings = {}
+    for key, name in names.items():
+        leaves, structure = flatten([name.read()])
+        value = structure, *map(static_key, leaves)
+        readings[key] = Reading(name.text, leaves, value, reach.is_consulted(key))
+    return readings
 
 
-def _parts(thing: Any) -> list[Any]:
-    """The functions that run when something other than a plain function is called."""
-    if isinstance(thing, functools.partial):
-        return [thing.func, *filter(callable, (*thing.args, *thing.keywords.values()))]
-    if isinstance(thing, types.MethodType):
-        return [thing.__func__, thing.__self__]
-    if wrapped := getattr(thing, "__dict__", {}).get("__wrapped__"):
-        return [wrapped]
-    classes = (thing if isinstance(thing, type) else type(thing)).__mro__
-    members = [member for cls in classes for member in vars(cls).values()]
-    return [
-        member for member in members if inspect.isfunction(member) or hasattr(member, "__wrapped__")
-    ]
-
-
-def _names(function: types.FunctionType, with_globals: bool) -> Iterator[tuple[Hashable, Name]]:
-    for text, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        yield id(cell), Name(text, functools.partial(_contents, cell))
-    if with_globals:
-        space = function.__globals__
-        for text in _globals(function.__code__):
-            if text in space:
-                yield (id(space), text), Name(text, functools.partial(space.get, text))
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
+def _inside(thing: Any) -> Hashable:
+    """The elements of an array, or the position of a random generator."""
+    if isinstance(thing, np.ndarray):
+        sample = np.asarray(thing).squeeze().flat[:: thing.size // _SAMPLED | 1]
+        return hash(sample.tobytes()) if thing.dtype.kind in "biufc" else None
+    if thing is np.random:
+        return pickle.dumps(np.random.get_state(legacy=False))
+    if isinstance(thing, random.SystemRandom):
         return None
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _codes(constant)
-
-
-@functools.lru_cache(maxsize=1024)
-def _globals(code: types.CodeType) -> list[str]:
-    steps = (step for inner in _codes(code) for step in dis.get_instructions(inner))
-    return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")})
-
-
-def _attributes(code: types.CodeType) -> list[str]:
-    return [name for inner in _codes(code) for name in inner.co_names]
+    return random.getstate() if thing is random else pickle.dumps(thing)

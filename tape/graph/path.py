@@ -46,6 +46,9 @@ class Path:
         trace.settle_arrays()
 
         written = {i: x._data for i, x in enumerate(proxies) if x._data is not starts[i]}
+        arrays = [proxies[i] for i in written if call.tensors[i]._layout.kind is Kind.BORROWED]
+        untouched = {*map(id, leaves)} - {*map(id, arrays)}
+        self.lost_change = _lost_change((args, kwargs), untouched, {*outputs})
         places = {id(x): place for place, x in enumerate(trace.captured, len(proxies))}
         written.update({places[handle]: value._data for handle, value in trace.writes.items()})
         self.assigned = [*written]
@@ -187,6 +190,19 @@ def _proxy(trace: Trace, tensor: Tensor) -> Tensor:
     variable._take(proxy)
     variable.name = tensor.name
     return variable
+
+
+def _lost_change(arguments: Any, untouched: set[int], returned: set[Value]) -> Any:
+    """The path to a leaf that the function put in its copy of the arguments, and did not return."""
+    leaves, structure = trees.flatten(arguments)
+    for index, leaf in enumerate(leaves):
+        if id(leaf) not in untouched and not (isinstance(leaf, Tensor) and _is_in(leaf, returned)):
+            return structure.paths()[index]
+    return None
+
+
+def _is_in(x: Tensor, values: set[Value]) -> bool:
+    return type(x._data) is Value and x._data in values
 
 
 def _as_array(x: Tensor) -> Array:

@@ -20,9 +20,10 @@ from tape.eager.spec import TensorSpec
 from tape.eager.tensor import Foreign, Tensor, Variable, next_id, wrap
 from tape.graph.guards import GUARD, ShapeGuard
 from tape.graph.nodes import Builder, Node, Value, evaluate
+from tape.graph.reach import Body
 from tape.kernels.layout import Array, Kind, Layout, contents, layout_of
 
-MAX_NODES = 2_000_000
+MAX_NODES = 1 << 20
 
 
 class Untraceable(BaseException):
@@ -41,6 +42,7 @@ class Trace(Builder):
         self.writes: dict[int, Tensor] = {}  # the new values of captured tensors, by handle
         self.decisions: list[object] = []  # what each guard expects
         self.conditions: list[tuple[Callable[[], object], object]] = []
+        self.bodies: dict[int, Body] = {}  # the user's code that ran ops
         self.spoiled = False
         self.self_contained = True  # whether the graph alone says how to differentiate the call
         self.known: dict[Value, Tensor] = {}
@@ -158,6 +160,8 @@ class Trace(Builder):
         while frame is not self._entry and frame.f_back:
             if not INTERNAL[frame.f_code.co_filename]:
                 path += frame.f_code.co_firstlineno, frame.f_lasti
+                if id(frame.f_code) not in self.bodies:
+                    self.bodies[id(frame.f_code)] = Body(frame.f_code, frame.f_globals)
             frame = frame.f_back
         return code, offset, Visit(hash(tuple(path)), local.origin is not None)
 

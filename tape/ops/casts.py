@@ -75,7 +75,9 @@ def asarray(
 
 def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
     """Whether there is one, or an array of a subclass that NumPy would take for a plain one."""
-    kinds = set(map(type, items)) - {np.ndarray}
+    kinds = set(map(type, items))
+    if not local.scope.tracer:  # or else each array is an operand, which replay reads afresh
+        kinds.discard(np.ndarray)
     if any(issubclass(kind, Tensor | np.ndarray) for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)

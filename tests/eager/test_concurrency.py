@@ -29,6 +29,26 @@ def expected_slope(scale):
     return (LARGE * np.cos(scale * LARGE)).sum()
 
 
+@tape.function
+def compiled_slope(scale):
+    return tape.grad(lambda w: tape.sin(w * LARGE).sum())(scale)
+
+
+@pytest.mark.filterwarnings("ignore::tape.TraceWarning")
+def test_threads_trace_and_update_through_one_function_at_once():
+    total, together = tape.Variable(np.zeros(50_000)), threading.Barrier(8, timeout=60)
+    add = tape.function(lambda x: (total.assign_add(x.sum()), None)[1])
+
+    def work(number):
+        together.wait()
+        for _ in range(50):
+            add(np.ones(number % 4 + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        [*pool.map(work, range(8))]
+    assert set(total.tolist()) == {50 * 2 * (1 + 2 + 3 + 4)}
+
+
 def test_a_tape_and_an_override_belong_to_their_thread():
     w = tape.Variable(2.0)
     with (
@@ -58,7 +78,7 @@ def test_open_tapes_of_several_threads_share_a_variable():
 def test_threads_that_compete_for_the_pool_get_the_same_bits():
     alone = [*map(slope, range(8))]
     assert_allclose(alone, [*map(expected_slope, range(8))], rtol=1e-10)
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(8) as pool:
         assert_array_equal([*pool.map(slope, [*range(8)] * 5)], alone * 5)
 
 
@@ -67,8 +87,10 @@ def test_threads_that_compete_for_the_pool_get_the_same_bits():
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_a_child_process_computes_after_its_parent_has(method):
     before = slope(1)
-    with multiprocessing.get_context(method).Pool(1) as pool:
-        assert pool.apply_async(slope, [1]).get(120) == pytest.approx(before)
+    assert compiled_slope(1.0) == pytest.approx(before)
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        for f in slope, compiled_slope:
+            assert_allclose(pool.map_async(f, [1.0] * 4).get(120), before)
         with pytest.raises(tape.ShapeError):
             pool.apply_async(tape.matmul, [tape.ones(2), tape.ones(3)]).get(120)
     assert slope(1) == before

@@ -344,14 +344,23 @@ def test_methods_keep_their_traces_on_the_instance():
 
 
 def test_off_and_check_modes(monkeypatch):
-    model = Model(tape.Variable(2.0))
-    monkeypatch.setenv("TAPE_FUNCTION", "check")
-    assert model(X)[0] == 2
-    model.offset = 1.0
+    def build(mode):
+        monkeypatch.setenv("TAPE_FUNCTION", mode)
+
+        class Checked(Model):
+            __call__ = tape.function(Model.__call__.__wrapped__)
+
+        monkeypatch.delenv("TAPE_FUNCTION")  # it is read when a function is decorated
+        model = Checked(tape.Variable(2.0))
+        assert model(X)[0] == 2
+        model.offset = 1.0
+        return model
+
     with pytest.raises(tape.TraceError, match="attribute"):
-        model(X)
-    monkeypatch.setenv("TAPE_FUNCTION", "off")
-    assert model(X)[0] == 3
+        build("check")(X)
+    assert build("off")(X)[0] == 3
+    with pytest.raises(tape.ArgumentError, match="off or check"):
+        build("eager")
 
 
 def test_check_mode_updates_once(monkeypatch):

@@ -18,10 +18,11 @@ print(json.dumps({"compiled": 0, "loaded": 0, **cache.counts, "numba": "numba" i
 """
 
 
-def start(folder):
+def start(folder, prelude=""):
     root = str(Path(tape.__file__).parents[1])
     environment = {**os.environ, "TAPE_CACHE_DIR": str(folder), "PYTHONPATH": root}
-    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=environment, stdout=subprocess.PIPE)
+    command = [sys.executable, "-c", prelude + SCRIPT]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
 
 
 def report(process):
@@ -32,9 +33,9 @@ def report(process):
 
 @pytest.fixture(scope="module")
 def entries(tmp_path_factory):
-    """What two processes leave behind, which fill one folder at the same time."""
+    """What eight processes leave behind, which fill one folder at the same time."""
     folder = tmp_path_factory.mktemp("cache") / "not" / "yet" / "made"
-    reports = [*map(report, [start(folder) for _ in range(2)])]
+    reports = [*map(report, [start(folder) for _ in range(8)])]
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
     assert {each["compiled"] + each["loaded"] for each in reports} == {len(files)}
     return files
@@ -67,6 +68,14 @@ def test_a_read_only_folder_serves_what_it_has(entries, warm):
         assert report(start(warm))["loaded"] == len(entries) - 1
     finally:
         warm.chmod(0o700)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a cap on the size of files")
+def test_a_full_disk_is_left_without_half_an_entry(entries, warm):
+    (warm / min(entries, key=lambda name: len(entries[name]))).unlink()
+    cap = "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert report(start(warm, f"{cap}; sys.dont_write_bytecode = True"))["compiled"] == 1
+    assert len([*warm.iterdir()]) == len(entries) - 1
 
 
 def test_kernels_run_where_no_folder_can_be_made(entries, tmp_path):
