@@ -88,7 +88,11 @@ def _new_block(size: int) -> Block:
     global pool_bytes, _most_lent
     lent = pool_bytes - idle_bytes + size
     release(keep=HEADROOM * max(_most_lent, lent) - lent)
-    memory = np.empty(size + ALIGNMENT, np.uint8)
+    try:
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        release()
+        memory = np.empty(size + ALIGNMENT, np.uint8)
     pool_bytes += size
     _most_lent = max(_most_lent, lent)
     return (ctypes.c_char * size).from_buffer(memory.data, -memory.ctypes.data % ALIGNMENT)

@@ -112,6 +112,8 @@ class Program:
         scratch = [buffer for buffer in self._scratch if buffer.first >= 0]
         if scratch:
             size = arena.pack(scratch) + buffers.ALIGNMENT
+            if size >> (63 - SLOT_BITS):  # a step could not hold the offsets
+                raise MemoryError(f"Unable to allocate {size >> 30} GiB for intermediate values")
             allocators.append(buffers.allocator(contiguous((size,), np.dtype(np.uint8))))
             for buffer in scratch:
                 buffer.slot = len(arrays)

@@ -27,6 +27,7 @@ _DATA = object.__basicsize__ // 8  # an ndarray's first field, which NumPy's ABI
 _SLOT_MASK = (1 << SLOT_BITS) - 1
 
 _call = c_function("PyObject_CallNoArgs", 1)
+_check_signals = c_function("PyErr_CheckSignals", 0)
 _decref = c_function("Py_DecRef", 1)
 _free = c_function("PyMem_Free", 1)
 _integer = c_function("PyLong_FromSsize_t", 1)
@@ -99,7 +100,10 @@ def runner() -> Callable[[int, int, int], int]:
             if thread:
                 _restore_gil(thread)
 
-            if failed:
+            # Ctrl-C is raised here, or it would be lost in the callback that frees the scratch.
+            if thread and _check_signals() & 1:
+                result = 0
+            elif failed:
                 result = _integer(step)
             elif outputs == 1:
                 result, returned = read(arrays, 0), 1

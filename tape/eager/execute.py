@@ -81,7 +81,7 @@ def _layout_of(value: Any) -> Layout:
 
 
 def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    tensors = (*inputs, *outputs)
+    tensors, site = (*inputs, *outputs), None
     for tape in scope.tapes:
         tracked = (*map(tape.tracks, inputs),)
         if True not in tracked:
@@ -92,7 +92,7 @@ def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequenc
             kept = plan.keepers.get(tracked) or keeper(plan, tracked)
         else:
             kept = new_keeper(plan, tracked, "all", scope.rules.get(plan.op.name))
-        site = scope.tracer.site() if scope.tracer else current_site()
+        site = site or (scope.tracer.site() if scope.tracer else current_site())
         values = kept.keep((*map(_data, tensors), DROPPED))
         tape.records.append((kept, (*map(_id, tensors),), values, site))
         for output, continues in zip(outputs, kept.continues):

@@ -123,13 +123,13 @@ def test_ctrl_c_in_a_long_replay_arrives_and_leaves_the_variables_in_step(size):
     @tape.function
     def step(x):
         first.assign_add(1.0)
-        for _ in range(100):
+        for _ in range(30):
             x = tape.tanh(x @ x)
         last.assign_add(x.min() * 0 + 1)
 
     def train():
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-        for _ in range(500):
+        threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
+        for _ in range(200):
             step(x)
 
     x = tape.asarray(np.eye(200))
