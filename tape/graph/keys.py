@@ -119,4 +119,6 @@ def _shown(entry: Any) -> str:
         return "a repeat of another"
     if isinstance(entry, tuple):
         return repr(entry[1]) if isinstance(entry[0], type) else _shown(entry[0])
+    if entry.device:
+        return f"{entry!r} on {entry.device!r}"
     return repr(entry) if entry.contiguous else f"{entry!r} with strides {entry.strides}"

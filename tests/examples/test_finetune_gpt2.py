@@ -9,6 +9,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 import tape
+from tests.test_docs import arguments_of
 
 tokenizers = pytest.importorskip("tokenizers")
 import finetune_gpt2  # noqa: E402
@@ -105,6 +106,12 @@ def test_the_loss_and_every_gradient(folder):
 def test_it_learns_the_text(folder, capsys):
     run("--steps", 400, "--learning-rate", 0.02, "--sample-length", 17, "--temperature", 0.1)
     assert "the café sat on the mat\n" in capsys.readouterr().out
+
+
+def test_the_manuals_command(folder, capsys):
+    (folder / "my.txt").write_text(TEXT, "utf-8")
+    finetune_gpt2.main([*arguments_of("finetune_gpt2.py"), "--model", ".", "--length", "8"])
+    assert "\nOnce upon a time" in capsys.readouterr().out
 
 
 def test_a_run_that_ctrl_c_stops_goes_on_to_the_same_bits(folder, monkeypatch, capsys):
