@@ -14,7 +14,7 @@ from tape.ops.special.bessel import BESSEL_I
 from tape.ops.special.families import double
 from tape.ops.special.gamma import betaln, digamma, digamma_rise, gammaln, polygamma
 from tape.ops.special.incomplete import BETAINC, GAMMAINC
-from tape.ops.special.logarithms import expit
+from tape.ops.special.logarithms import expit, log_ratio
 from tape.ops.special.normal import density, hazard
 from tape.ops.special.taylor import Orders, splits
 
@@ -24,6 +24,7 @@ by_input("LogNdtr", lambda x: hazard(double(x)))
 by_input("Expit", lambda x: expit(x) * expit(-x))
 by_input("Logit", lambda p: 1.0 / (p * (1.0 - p)))
 by_input("LogExpit", lambda x: expit(-x))
+by_input("Entr", lambda x: -1.0 - log(double(x)))
 by_input("GammaLn", digamma)
 by_output("ErfInv", lambda y: math.sqrt(math.pi) / 2 * exp(y * y))
 
@@ -31,6 +32,12 @@ by_partials("Gamma", "all", lambda x, y: y * digamma(x))
 by_partials("XLogY", "inputs", lambda x, y, _: log(y), lambda x, y, _: chain(x, 1.0 / y))
 by_partials(
     "XLog1pY", "inputs", lambda x, y, _: log1p(y), lambda x, y, _: chain(x, 1.0 / (1.0 + y))
+)
+by_partials(
+    "RelEntr",
+    "inputs",
+    lambda x, y, _: log_ratio(double(x), double(y)) + 1.0,
+    lambda x, y, _: chain(-x, 1.0 / y),
 )
 by_partials(
     "BetaLn",

@@ -2,19 +2,28 @@
 
 import numpy as np
 
-from tape.ops.elementwise import erf
+from tape.ops.elementwise import erf, expm1, log1p
 from tape.ops.numpy.signatures import overrides
 from tape.ops.protocols import SCIPY_UFUNCS
 from tape.ops.special.bessel import i0, i1
 from tape.ops.special.gamma import betaln, digamma, gamma, gammaln, polygamma
 from tape.ops.special.incomplete import betainc, gammainc, gammaincc
-from tape.ops.special.logarithms import expit, log_expit, logit, logsumexp, xlog1py, xlogy
+from tape.ops.special.logarithms import (
+    entr,
+    expit,
+    log_expit,
+    logit,
+    logsumexp,
+    rel_entr,
+    xlog1py,
+    xlogy,
+)
 from tape.ops.special.normal import erfc, erfinv, log_ndtr, ndtr
 
 __all__ = [
-    "betainc", "betaln", "digamma", "erf", "erfc", "erfinv", "expit", "gamma", "gammainc",
-    "gammaincc", "gammaln", "i0", "i1", "log_expit", "log_ndtr", "logit", "logsumexp", "ndtr",
-    "polygamma", "psi", "xlog1py", "xlogy",
+    "betainc", "betaln", "digamma", "entr", "erf", "erfc", "erfinv", "expit", "expm1", "gamma",
+    "gammainc", "gammaincc", "gammaln", "i0", "i1", "log1p", "log_expit", "log_ndtr", "logit",
+    "logsumexp", "ndtr", "polygamma", "psi", "rel_entr", "xlog1py", "xlogy",
 ]  # fmt: skip
 
 psi = digamma

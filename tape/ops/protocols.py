@@ -46,7 +46,7 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
 def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
-    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    name = f"{function.__module__}.{function.__name__}".replace("numpy.", "np.", 1)
     return with_numpy(function, name, args, kwargs, writes=False)
 
 
@@ -62,10 +62,11 @@ def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **option
         _learn_from_scipy(ufunc)
     if method == "__call__" and not options and ufunc in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[ufunc](*inputs)
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    name = ("np." if getattr(np, ufunc.__name__, None) is ufunc else "the ufunc ") + ufunc.__name__
+    name += "" if method == "__call__" else f".{method}"
     targets = inputs[:1] if method == "at" else [x for x in options.get("out", ()) if x is not None]
     if ufunc not in IMPLEMENTATIONS and any(isinstance(x, Tensor) for x in targets):
-        raise ArgumentError(f"np.{name} cannot write into a tensor", "Use `t[index] = values`.")
+        raise ArgumentError(f"{name} cannot write into a tensor", "Use `t[index] = values`.")
     if ufunc not in IMPLEMENTATIONS or not all(isinstance(x, Tensor) for x in targets):
         return with_numpy(getattr(ufunc, method), name, inputs, options, writes=bool(targets))
 
@@ -76,7 +77,7 @@ def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **option
         try:
             inspect.signature(UFUNC_METHODS[method]).bind(ufunc, *inputs, **options)
         except TypeError as error:
-            raise ArgumentError(f"on tensors, np.{name} {error}") from None
+            raise ArgumentError(f"on tensors, {name} {error}") from None
         results = UFUNC_METHODS[method](ufunc, *inputs, **options)
     return tuple(map(deliver, results, outs)) if ufunc.nout > 1 else deliver(results, outs[0])
 
@@ -129,7 +130,7 @@ def deliver(result: Any, out: Tensor | None) -> Any:
 
 def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writes: bool) -> Any:
     """Leaves a call to NumPy, which is an error if it would lose a gradient."""
-    into = f"part of the ndarray that np.{name} writes" if writes else f"an argument of np.{name}"
+    into = f"part of the ndarray that {name} writes" if writes else f"an argument of {name}"
     advice = (
         _INSTEAD_OF_WRITING if writes else "Teach it with tape.implements, or else use .numpy()"
     )

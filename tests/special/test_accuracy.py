@@ -46,6 +46,7 @@ UNARY = {
     "expit": (mp.sigmoid, [-700, -40, -1, 0.01, 40]),
     "logit": (lambda p: mp.log(p / (1 - p)), [1e-20, 0.2, 0.3, 0.5001, 1 - 1e-12]),
     "log_expit": (lambda x: -mp.log1p(mp.exp(-x)), [-40, -1, 0, 40, 700]),
+    "entr": (lambda x: -x * mp.log(x), [1e-9, 0.5, 1 + 1e-9, 1e9]),
     "gamma": (mp.gamma, [*GAMMA_POINTS, 165]),
     "gammaln": (gammaln, [*GAMMA_POINTS, 1e15]),
     "i0": (functools.partial(mp.besseli, 0), [-700, -2, 1e-9, 30]),
@@ -58,6 +59,12 @@ def test_functions_of_one_argument(name):
     exact, points = UNARY[name]
     for order in range(3):
         assert_accurate(getattr(special, name), exact, [*zip(points)], [0] * order, 1e-12)
+
+
+@pytest.mark.parametrize("argnums", [[], [0], [1], [0, 0], [0, 1]], ids=str)
+def test_rel_entr(argnums):
+    points = [(0.3, 0.3 + 1e-12), (1e-9, 0.5), (0.9, 1e-9), (3, 2)]
+    assert_accurate(special.rel_entr, lambda x, y: x * mp.log(x / y), points, argnums, 1e-12)
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 5, 20])

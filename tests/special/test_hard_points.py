@@ -13,7 +13,7 @@ EDGES = np.array([-inf, -3, -1, -0.0, 0, 0.5, 1, 2, 200, inf, nan])
 
 
 @pytest.mark.parametrize(
-    "name", ["digamma", "erfc", "expit", "gamma", "log_expit", "log_ndtr", "logit", "ndtr"]
+    "name", ["digamma", "entr", "erfc", "expit", "gamma", "log_expit", "log_ndtr", "logit", "ndtr"]
 )
 def test_edges_have_scipys_values(name):
     expected = getattr(scipy.special, name)(EDGES)
@@ -27,7 +27,7 @@ def test_poles_are_the_same_without_a_native_kernel(name):
     np.testing.assert_allclose(function(EDGES.astype(np.longdouble)), expected, rtol=1e-13)
 
 
-@pytest.mark.parametrize("name", ["xlogy", "xlog1py"])
+@pytest.mark.parametrize("name", ["xlogy", "xlog1py", "rel_entr"])
 def test_zero_times_a_logarithm_is_zero(name):
     x, y = EDGES[:, None], EDGES
     np.testing.assert_allclose(getattr(special, name)(x, y), getattr(scipy.special, name)(x, y))
@@ -55,6 +55,11 @@ DERIVATIVES = [
     (special.xlogy, [0], (0, 2), np.log(2)),
     (special.xlogy, [1, 0], (0, 2), 0.5),
     (special.xlog1py, [1], (0, -1), 0),
+    (special.entr, [0], (0,), inf),
+    (special.rel_entr, [0], (0, 2), -inf),
+    (special.rel_entr, [1], (0, 0), 0),
+    (special.rel_entr, [0, 1], (0, 2), -0.5),
+    (special.rel_entr, [1, 0], (0, 2), -0.5),
     (special.expit, [0], (inf,), 0),
     (special.expit, [0, 0], (-inf,), 0),
     (special.log_expit, [0], (-inf,), 1),

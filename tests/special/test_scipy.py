@@ -39,16 +39,17 @@ def test_another_ufunc_of_the_same_name_is_not_taken_for_scipys():
     def gamma(x):
         return x**2.2
 
-    with pytest.raises(tape.ConversionError):
+    with pytest.raises(tape.ConversionError, match="of the ufunc gamma"):
         tape.grad(gamma.ufunc)(0.4)
 
 
 def test_scipy_finds_these_functions_through_the_array_api():
     script = f"""
-import numpy as np, scipy.special, tape
+import numpy as np, scipy.special, scipy.stats, tape
 
-counts = dict(betainc=3, betaln=2, gammainc=2, gammaincc=2, xlog1py=2, xlogy=2)
+counts = dict(betainc=3, betaln=2, gammainc=2, gammaincc=2, rel_entr=2, xlog1py=2, xlogy=2)
 calls = [lambda x, n=n: getattr(scipy.special, n)(*[x] * counts.get(n, 1)) for n in {UFUNCS}]
+calls.append(lambda x: scipy.stats.entropy(tape.stack([x, 0.0, 1.0])))
 for f in *calls, lambda x: scipy.special.polygamma(1, x):
     slope = (f(0.4 + 1e-6) - f(0.4 - 1e-6)) / 2e-6
     np.testing.assert_allclose(tape.value_and_grad(f)(0.4), (f(0.4), slope), rtol=1e-7)

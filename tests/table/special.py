@@ -41,6 +41,8 @@ ROWS = [
     row("LogExpit", "log_expit", ANY, dtypes=FEW),
     row("XLogY", "xlogy", ANY, POSITIVE, dtypes=FEW),
     row("XLog1pY", "xlog1py", ANY, POSITIVE, dtypes=FEW),
+    row("Entr", "entr", POSITIVE, dtypes=FEW),
+    row("RelEntr", "rel_entr", POSITIVE, POSITIVE, dtypes=FEW),
     row("GammaLn", "gammaln", POSITIVE),
     row("Gamma", "gamma", POSITIVE),
     row("Polygamma", "digamma", POSITIVE, dtypes=FEW),

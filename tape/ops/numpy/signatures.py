@@ -55,7 +55,7 @@ def _adapted(
             raise ArgumentError(f"{name} takes at most {len(theirs)} arguments, not {len(args)}")
         given = dict(kwargs) if takes_more else {**dict(zip(theirs, args)), **kwargs}
         if (out := given.pop("out", None)) is not None and not isinstance(out, Tensor):
-            return with_numpy(numpy_function, name, args, kwargs, writes=True)
+            return with_numpy(numpy_function, f"np.{name}", args, kwargs, writes=True)
         if not takes_more:
             args = tuple([given.pop(key, defaults.get(own)) for key, own in zip(theirs, names)])
         for key, value in [*given.items()]:

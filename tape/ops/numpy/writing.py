@@ -35,7 +35,8 @@ def _writes(numpy_function: _Writer) -> Callable[[_Writer], _Writer]:
             target = args[0] if args else kwargs[function.__code__.co_varnames[0]]
             if isinstance(target, Tensor):
                 return adapter(*args, **kwargs)
-            return with_numpy(numpy_function, numpy_function.__name__, args, kwargs, writes=True)
+            name = f"np.{numpy_function.__name__}"
+            return with_numpy(numpy_function, name, args, kwargs, writes=True)
 
         IMPLEMENTATIONS[numpy_function] = write
         return function

@@ -31,11 +31,25 @@ def _weighted(x: Tensor, y: Tensor, logarithm: Tensor) -> Tensor:
     return where((x == 0) & ~isnan(y), 0.0, x * logarithm)
 
 
+def log_ratio(x: Tensor, y: Tensor) -> Tensor:
+    """log(x / y), where the quotient is near one or out of range too."""
+    ratio = x / y
+    far = where((ratio > 1e-300) & (ratio < 1e300), log(ratio), log(x) - log(y))
+    return where((ratio > 0.5) & (ratio < 2.0), log1p((x - y) / y), far)
+
+
+def _relative_entropy(x: Tensor, y: Tensor) -> Tensor:
+    outside = (x < 0) | (y < 0)
+    return where(isnan(x) | isnan(y), math.nan, where(outside, math.inf, chain(x, log_ratio(x, y))))
+
+
 EXPIT = from_formula("Expit", lambda x: sigmoid(x))  # but with a rule that is exact in both tails
 LOGIT = from_formula("Logit", _logit)
 LOG_EXPIT = from_formula("LogExpit", lambda x: -logaddexp(0.0, -x))
 XLOGY = from_formula("XLogY", lambda x, y: _weighted(x, y, log(y)))
 XLOG1PY = from_formula("XLog1pY", lambda x, y: _weighted(x, y, log1p(y)))
+ENTR = from_formula("Entr", lambda x: where(x < 0, -math.inf, chain(-x, log(x))))
+REL_ENTR = from_formula("RelEntr", _relative_entropy)
 
 
 def expit(x: TensorLike, /) -> Tensor:
@@ -61,6 +75,16 @@ def xlogy(x: TensorLike, y: TensorLike, /) -> Tensor:
 def xlog1py(x: TensorLike, y: TensorLike, /) -> Tensor:
     """x * log1p(y), and 0 where x is 0."""
     return apply(XLOG1PY, x, y)
+
+
+def entr(x: TensorLike, /) -> Tensor:
+    """-x * log(x): 0 at 0, and minus infinity below."""
+    return apply(ENTR, x)
+
+
+def rel_entr(x: TensorLike, y: TensorLike, /) -> Tensor:
+    """x * log(x / y): 0 where x is 0, and infinity where either is negative."""
+    return apply(REL_ENTR, x, y)
 
 
 def logsumexp(
