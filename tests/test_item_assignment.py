@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tape
+from tape.testing import check_gradients
 
 
 def writes(key, value=lambda x: x.sum()):
@@ -49,6 +50,24 @@ def copies_stay_apart(x):
     return y.sum() + scalar + flat.sum() + picked.sum() + tail
 
 
+def ravel_copies_what_is_not_adjacent(x):
+    y = x * 1
+    for view in y[0, ::2], y[::-1, 0], np.broadcast_to(y[1, 0], 3), (y + 0j).real:
+        view.ravel()[0] = 7
+    y[2].ravel()[0] = x[0, 0] ** 2
+    y.T.ravel("F")[1] = 3
+    return y
+
+
+def degenerate_copies_and_views(x):
+    y = x * 1
+    np.roll(y, 1, ())[0] = 7
+    np.broadcast_arrays(y, y[0])[0][1] = 5
+    element = y[2, 3, ...]
+    element *= x[0, 0]
+    return y
+
+
 def recurrence(x):
     y = np.zeros_like(x)
     y[0] = x[0]
@@ -77,7 +96,9 @@ PROGRAMS = [
     writes(np.array([True, False, True])),
     writes(np.arange(12).reshape(3, 4) % 5 == 0, lambda x: x[:, 1]),
     writes([]),
+    writes(([], [9])),
     *[masked_add, through_a_view, seen_by_views, copies_stay_apart, recurrence, overlapping],
+    *[ravel_copies_what_is_not_adjacent, degenerate_copies_and_views],
 ]
 X = np.random.default_rng(0).random((3, 4))
 
@@ -95,6 +116,25 @@ def test_values_and_gradients_are_numpys(program, compile):
     steps = 1e-6 * np.eye(12).reshape(12, 3, 4)
     slopes = [(loss(X + step) - loss(X - step)) / 2e-6 for step in steps]
     np.testing.assert_allclose(compile(tape.grad(loss))(X).ravel(), slopes, atol=1e-6)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_transforms_and_the_checker_follow_writes(program):
+    direction = X[::-1]
+    slope = (program(X + 1e-6 * direction) - program(X - 1e-6 * direction)) / 2e-6
+    for f in program, tape.checkpoint(program):
+        np.testing.assert_allclose(tape.jvp(f, (X,), (direction,))[1], slope, atol=1e-6)
+        check_gradients(f, X, order=2)
+    if program is not masked_add:  # whose shapes depend on values
+        batch = np.stack([X, direction])
+        np.testing.assert_allclose(tape.vmap(program)(batch), [*map(program, batch)])
+
+
+def test_a_mapped_value_that_is_written_to_a_shared_tensor_cannot_be_used_outside():
+    shared = tape.zeros(2)
+    tape.vmap(shared.fill)(np.ones(3))
+    with pytest.raises(tape.ConversionError, match="outlive"):
+        shared + 1
 
 
 def test_records_and_copies_keep_the_old_value():

@@ -8,7 +8,7 @@ from tape.eager.context import entered, local
 from tape.eager.device import OnDevice
 from tape.eager.errors import DTypeError, ShapeError
 from tape.eager.execute import apply
-from tape.eager.spec import broadcast_shapes, promoted
+from tape.eager.spec import promoted
 from tape.eager.tensor import Foreign, Tensor, TensorLike, Variable, operand
 from tape.kernels.layout import Kind
 from tape.ops.casts import ASTYPE
@@ -20,11 +20,9 @@ from tape.ops.transfers import device_of, to_device
 def assign(variable: Variable, value: TensorLike) -> Variable:
     """Sets the variable to a value of its own shape, or to a scalar throughout."""
     value = operand(value)
-    if value.ndim and value.shape != variable.shape:
-        raise _misfit(variable, value)
     if value._layout.kind is Kind.WEAK and variable.dtype.kind in "iu":
         value = add(variable.dtype.type(0), value)  # which refuses an int that does not fit
-    return _update(variable, value, lambda _, value: value)
+    return _update(variable, value, None)
 
 
 def assign_add(variable: Variable, value: TensorLike) -> Variable:
@@ -43,18 +41,18 @@ def updating(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Varia
 
 
 def _update(
-    variable: Variable, value: Tensor, combine: Callable[[Tensor, Tensor], Tensor]
+    variable: Variable, value: Tensor, combine: Callable[[Tensor, Tensor], Tensor] | None
 ) -> Variable:
-    if value.shape != variable.shape and (
-        broadcast_shapes("assignment", variable.shape, value.shape) != variable.shape
-    ):
-        raise _misfit(variable, value)
     scope = local.scope
     for tape in scope.all_tapes():
         tape.note_assignment(variable, value)
     with entered(scope.replace(tapes=(), device=None) if scope.device else scope.with_tapes(())):
-        new = to_device(combine(variable, value), None if scope.tracer else device_of(variable))
+        new = combine(variable, value) if combine else value
+        new = to_device(new, None if scope.tracer else device_of(variable))
         if new._layout is not variable._layout:  # it stays contiguous, and so keeps its plans
+            if new.shape != variable.shape and (combine or new.ndim):
+                problem = f"a variable of shape {variable.shape} cannot take one of {new.shape}"
+                raise ShapeError(problem)
             if not np.can_cast(
                 promoted(variable._layout, new._layout), variable.dtype, "same_kind"
             ):
@@ -67,7 +65,3 @@ def _update(
             new._data.refuse()
         variable._data = new._data
     return variable
-
-
-def _misfit(variable: Variable, value: Tensor) -> ShapeError:
-    return ShapeError(f"a variable of shape {variable.shape} cannot take one of {value.shape}")

@@ -29,8 +29,10 @@ def selected_shape(shape: Shape, indices: Sequence[Layout], axis: int) -> Shape:
 
 def checked_key(shape: Shape, indices: Sequence[Array], axis: int) -> tuple[Any, ...]:
     """The indices as NumPy takes them, or an error that names the first bad one."""
+    selects = all(map(np.size, indices))  # if not, NumPy checks only plain integers
     for index, size in zip(indices, shape[axis:]):
-        if (stray := np.extract((index < -size) | (index >= size), index)).size:
+        stray = np.extract((index < -size) | (index >= size), index)
+        if stray.size and (selects or not np.ndim(index)):
             raise IndexingError(f"index {stray[0]} is out of range for an axis of size {size}")
     return (*[slice(None)] * axis, *indices)
 

@@ -57,7 +57,7 @@ def in_place(operator: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any
 
     def update(x: Tensor, other: Any) -> Tensor:
         result = operator(x, other)
-        if not x.ndim:  # NumPy would have a scalar here, and those never change
+        if not x.ndim and not aliases.origin(x):  # NumPy would have a scalar, which never changes
             return result
         if shapes_differ(result.shape, x.shape):
             raise ShapeError(f"a result of shape {result.shape} does not fit in place of {x.shape}")

@@ -33,7 +33,7 @@ def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     """Each array, stretched to the shape that they have in common."""
     tensors = [*map(operand, arrays)]
     shape = broadcast_shapes("broadcast_arrays", *(x.shape for x in tensors))
-    return [broadcast_to(x, shape) for x in tensors]
+    return [asarray(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors]
 
 
 def meshgrid(
@@ -71,7 +71,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Ten
         each = normalize_axis("roll", each, x.ndim)
         cut = -int(steps) % max(x.shape[each], 1)
         x = concat([part(x, each, cut, None), part(x, each, None, cut)], each)
-    return x
+    return x if shifts and axes else identity(x)
 
 
 def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Tensor:

@@ -26,6 +26,17 @@ def test_an_in_place_operator_assigns(name):
     assert_array_equal(w.numpy(), update(array, np.array([2.0, 1.0])), strict=True)
 
 
+@pytest.mark.parametrize("shape", [(2,), (3, 2), (4, 3, 2)])
+def test_an_in_place_matrix_product_must_keep_the_shape(shape):
+    array, matrix = np.arange(np.prod(shape), dtype=float).reshape(shape), np.tri(2)
+    w = tape.Variable(array)
+    w @= matrix
+    for narrow in matrix[:, :1], matrix[0]:
+        with pytest.raises(tape.ShapeError, match="a variable of shape"):
+            w @= narrow
+    assert_array_equal(w.numpy(), array @ matrix, strict=True)
+
+
 @pytest.mark.parametrize("method", ["assign", "assign_add", "assign_sub"])
 @pytest.mark.parametrize("value", [[1, 2, 3], [[1, 2], [3, 4]], 0.5, [1j, 2j], "text", None, 300])
 def test_a_bad_assignment_changes_nothing(method, value):

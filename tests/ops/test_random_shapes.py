@@ -129,6 +129,29 @@ def test_advanced_indexing(data):
     check_indexing(x, view, data.draw(any_index(x[view].shape)))
 
 
+@seeded(200)
+@given(st.data())
+def test_assignment_to_any_index(data):
+    x = counting(data.draw(arrays.array_shapes(min_dims=2, max_dims=4, max_side=4)))
+    key = data.draw(any_index(x.shape))
+
+    def write(x, value):
+        x = x.copy()
+        x[key] = value
+        return x
+
+    try:
+        value = x.size + counting(x[key].shape)
+    except IndexError:
+        with pytest.raises(tape.IndexingError):
+            write(tape.asarray(x), 0.0)
+        return
+    result, pull_back = tape.vjp(write, x, value)
+    assert_array_equal(result, write(x, value), strict=True)
+    grads = np.concatenate(pull_back(x), axis=None)
+    assert_array_equal(grads, sent_back(x, result, grads.shape))
+
+
 @pytest.mark.parametrize(
     "key",
     [

@@ -9,7 +9,7 @@ from tape.eager.errors import ArgumentError, ShapeError
 from tape.eager.execute import apply
 from tape.eager.spec import Axes, inexact, normalize_axes, shapes_differ
 from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops.casts import asarray, astype, conj, identity
+from tape.ops.casts import asarray, astype, conj
 from tape.ops.convolving import CONVOLVE
 from tape.ops.creation import arange, full, zeros, zeros_like
 from tape.ops.dtypes import result_type
@@ -214,7 +214,7 @@ def polyder(p: Tensor, m: int = 1) -> Tensor:
         raise ArgumentError(f"polyder needs an order of 0 or more, not {m}")
     for _ in range(m):
         p = p[:-1] * arange(len(p) - 1, 0, -1)
-    return identity(p)
+    return p
 
 
 @overrides(np.polyint)
@@ -224,4 +224,4 @@ def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
         raise ArgumentError(f"polyint cannot integrate {m} times with {len(constants)} constants")
     for index in range(m):
         p = concat([p / arange(len(p), 0, -1), constants[index % len(constants), None]])
-    return identity(p)
+    return p

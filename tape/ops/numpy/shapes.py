@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tape.eager.errors import AxisError, ShapeError
+from tape.eager.families import View
 from tape.eager.spec import Axes, as_shape, normalize_axes, normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops import rearranging, shapes
+from tape.ops import aliases, rearranging, shapes
 from tape.ops.casts import asarray, identity
 from tape.ops.creation import zeros
 from tape.ops.numpy.signatures import overrides, unsupported
@@ -47,8 +48,17 @@ def reshape(
 
 @overrides(np.ravel)
 def ravel(a: TensorLike, order: str = "C") -> Tensor:
-    """The elements along one axis."""
-    return reshape(a, -1, order)
+    """The elements along one axis. Unlike `reshape`, it copies unless they are adjacent."""
+    flat = reshape(a, -1, order)
+    made = aliases.origin(flat)
+    return aliases.unlinked(flat) if made and made.parent and _has_gaps(made, flat.size) else flat
+
+
+def _has_gaps(view: aliases.Origin, size: int) -> bool:
+    """Whether a view skips or repeats elements of its root, or takes only a part of each."""
+    memory, ops = view.phantom(), [op for op, _ in view.steps()]
+    is_dense = memory.flags.c_contiguous and memory.size == size
+    return not (is_dense and all(isinstance(op, View) for op in ops))
 
 
 @overrides(np.copy)
