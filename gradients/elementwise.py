@@ -17,6 +17,7 @@ from tape.ops.elementwise import (
     exp,
     floor_divide,
     hypot,
+    isinf,
     isnan,
     log,
     maximum,
@@ -95,7 +96,7 @@ by_output("Sigmoid", lambda y: y * (1.0 - y))
 by_partials(
     "Power", "all", lambda a, b, y: chain(b, a ** (b - 1.0)), lambda a, b, y: chain(y, log(a))
 )
-by_partials("Hypot", "all", lambda a, b, y: chain(a, 1.0 / y), lambda a, b, y: chain(b, 1.0 / y))
+by_partials("Hypot", "all", lambda a, b, y: _cosine(a, b, y), lambda a, b, y: _cosine(b, a, y))
 by_partials("LogAddExp", "inputs", lambda a, b, _: _share(a, b), lambda a, b, _: _share(b, a))
 by_partials("Atan2", "inputs", lambda a, b, _: _by_radius(b, a), lambda a, b, _: -_by_radius(a, b))
 by_partials(
@@ -110,6 +111,12 @@ def _share(a: Tensor, b: Tensor) -> Tensor:
     """exp(a) / (exp(a) + exp(b)), which is a half for equal infinities too."""
     gap = a - b
     return sigmoid(where(isnan(gap) & (a == b), 0.0, gap))
+
+
+def _cosine(a: Tensor, b: Tensor, radius: Tensor) -> Tensor:
+    """a / radius, with its limit at infinity, and 0 at the origin."""
+    limit = where(isinf(b), sign(a) * math.sqrt(0.5), sign(a))
+    return where(isinf(a) | (radius == 0), limit, a / radius)
 
 
 def _by_radius(a: Tensor, b: Tensor) -> Tensor:

@@ -18,6 +18,12 @@ def recorded(f, x):
         return fused(f, tape.Variable(x)).numpy()
 
 
+def compiled(f, x):
+    gradient = tape.function(lambda x: fused(f, x))
+    gradient(x)
+    return gradient(x)
+
+
 CASES = {
     "abs": (tape.abs, [-2, 0, 2], [-1, 0, 1]),
     "relu": (nn.relu, [-2, 0, 2], [0, 0, 1]),
@@ -38,6 +44,9 @@ CASES = {
     "unread entry": (lambda x: (1 / x)[1], [0, 1], [0, -1]),
     "zero distance": (lambda x: tape.sqrt((x * x).sum()), [0, 0], [0, 0]),
     "hypot": (lambda x: tape.hypot(x, x), [0], [0]),
+    "hypot at the ends": (lambda x: tape.hypot(x, 0), [-inf, 1e-320, inf], [-1, 1, 1]),
+    "hypot of infinities": (lambda x: tape.hypot(x, inf), [-inf, 1], [-(0.5**0.5), 0]),
+    "logaddexp.reduce, a tie": (np.logaddexp.reduce, [-inf, -inf], [0.5, 0.5]),
     "atan2": (lambda x: tape.atan2(x, 0), [0], [0]),
     "through a singularity": (lambda x: tape.sqrt(x) ** 2, [0], [0]),
     "a true infinity": (tape.sqrt, [0], [inf]),
@@ -56,7 +65,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("differentiate", [fused, recorded])
+@pytest.mark.parametrize("differentiate", [fused, recorded, compiled])
 @pytest.mark.parametrize("name", CASES)
 def test_first_derivatives(name, differentiate):
     f, x, expected = CASES[name]
@@ -76,6 +85,54 @@ def test_first_derivatives(name, differentiate):
 )
 def test_second_derivatives_at_zero(f, x, expected):
     assert tape.grad(tape.grad(f))(x) == expected
+
+
+# A function, points at the ends of its domain, and the limits of its first two derivatives there.
+LIMITS = [
+    (np.sqrt, [0, inf], [inf, 0], [-inf, 0]),
+    (np.exp, [-inf, inf], [0, inf], [0, inf]),
+    (np.expm1, [-inf, inf], [0, inf], [0, inf]),
+    (np.log, [0, inf], [inf, 0], [-inf, 0]),
+    (np.log1p, [-1, inf], [inf, 0], [-inf, 0]),
+    (np.square, [-inf, inf], [-inf, inf], [2, 2]),
+    (np.abs, [-inf, inf], [-1, 1], [0, 0]),
+    (np.reciprocal, [0, inf], [-inf, 0], [inf, 0]),
+    (np.arcsin, [-1, 1], [inf, inf], [-inf, inf]),
+    (np.arccos, [-1, 1], [-inf, -inf], [inf, -inf]),
+    (np.arctan, [-inf, inf], [0, 0], [0, 0]),
+    (np.sinh, [-inf, inf], [inf, inf], [-inf, inf]),
+    (np.tanh, [-inf, inf], [0, 0], [0, 0]),
+    (np.arcsinh, [-inf, inf], [0, 0], [0, 0]),
+    (np.arccosh, [1, inf], [inf, 0], [-inf, 0]),
+    (np.arctanh, [-1, 1], [inf, inf], [-inf, inf]),
+    (tape.erf, [-inf, inf], [0, 0], [0, 0]),
+    (nn.sigmoid, [-inf, inf], [0, 0], [0, 0]),
+    (lambda x: np.logaddexp(x, 0), [-inf, inf], [0, 1], [0, 0]),
+    (lambda x: np.hypot(x, 1), [-inf, inf], [-1, 1], [0, 0]),
+    (lambda x: np.arctan2(x, 1), [-inf, inf], [0, 0], [0, 0]),
+    (lambda x: x**-1.0, [0, inf], [-inf, 0], [inf, 0]),
+    (lambda x: 0.5**x, [-inf, inf], [-inf, 0], [inf, 0]),
+]
+
+
+@pytest.mark.parametrize("differentiate", [fused, compiled])
+@pytest.mark.parametrize(("f", "x", "first", "second"), LIMITS)
+def test_limits_at_the_ends_of_a_domain(f, x, first, second, differentiate):
+    x = np.array(x, float)
+    assert_allclose(differentiate(f, x), first)
+    assert_allclose(differentiate(lambda x: fused(f, x), x), second)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, tape.function], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "f", [np.sum, np.prod, np.mean, np.var, np.cumprod, np.sort, np.linalg.norm, tape.logsumexp]
+)
+def test_an_empty_axis_sends_nothing_back(f, mode):
+    def loss(x):
+        return np.nansum(f(x[:, None] * np.ones(0), axis=1)) + x @ x
+
+    assert_allclose(mode(tape.grad(loss))(np.ones(2)), [2, 2])
+    assert_allclose(mode(tape.hessian(loss))(np.ones(2)), 2 * np.eye(2))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "complex128"])

@@ -70,7 +70,8 @@ def reduce(
 
     shape, others = reduced_shape(x.shape, axes, keepdims), reduced_shape(x.shape, axes, False)
     x = reshape(moveaxis(x, axes, range(len(axes))), (math.prod(x.shape[a] for a in axes), *others))
-    if (first := neutral if initial is None else initial) is not None:
+    # In a tie the neutral element would take a share of the gradient, so it joins only if it must.
+    if (first := neutral if initial is None and len(x) < 2 else initial) is not None:
         x = concat([full((1, *others), first, x.dtype), x])
     if not len(x):
         raise ShapeError(f"{ufunc.__name__}.reduce has no value over an empty axis")
