@@ -126,7 +126,8 @@ def _per_leaf(name: str, given: Any, structure: trees.Structure) -> list[Any]:
         try:
             flat += [None] * argument.num_leaves if grad is None else argument.flatten_up_to(grad)
         except ValueError:
-            problem = f"returned {trees.flatten(grad)[1]} for an argument of structure {argument}"
+            actual, expected = trees.outline(trees.flatten(grad)[1]), trees.outline(argument)
+            problem = f"returned {actual} for an argument of structure {expected}"
             raise GradientError(f"the gradient function of {name} {problem}") from None
     return flat
 

@@ -70,7 +70,8 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
     except ValueError:
         leaves, given = trees.flatten(tree)
         if given.num_leaves != len(like) or given.paths() != structure.paths():  # [a] is (a,)
-            raise ArgumentError(f"{root} has the structure {given}, not {structure}") from None
+            actual, expected = trees.outline(given), trees.outline(structure)
+            raise ArgumentError(f"{root} has the structure {actual}, not {expected}") from None
     results = [
         None if leaf is None else _as_numbers(leaf, root, structure, index)
         for index, leaf in enumerate(leaves)

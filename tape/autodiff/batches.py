@@ -50,7 +50,8 @@ class Mapped(Foreign):
 
     def refuse(self) -> NoReturn:
         problem = "a tensor that vmap maps cannot be assigned to a variable, or outlive its call"
-        raise ConversionError(problem, "Return it from the mapped function.")
+        advice = "Return it from the mapped function, and write it into no tensor from outside."
+        raise ConversionError(problem, advice)
 
 
 def _leave_rule(tensor: Tensor) -> None:

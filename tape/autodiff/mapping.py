@@ -52,8 +52,8 @@ class _Axes:
         try:
             parts = self.structure.flatten_up_to(tree)
         except ValueError:
-            problem = f"{self.name}={self.nest!r} does not fit the {root}, of structure {structure}"
-            raise ArgumentError(problem) from None
+            problem = f"{self.name}={self.nest!r} does not fit the {root}"
+            raise ArgumentError(f"{problem}, of structure {trees.outline(structure)}") from None
         spread = self.structure.unflatten(map(_throughout, self.axes, parts))
         return structure.flatten_up_to(spread)
 

@@ -10,6 +10,7 @@ from tape.autodiff.arguments import (
     as_sources,
     cotangents,
     gradient_or_zeros,
+    require_callable,
     seed,
     to_numpy,
     wants_numpy,
@@ -18,7 +19,6 @@ from tape.autodiff.arguments import (
 from tape.eager import trees
 from tape.eager.context import local
 from tape.eager.errors import ArgumentError, DTypeError, ShapeError, UnconnectedError
-from tape.eager.location import locate
 from tape.eager.recording import Recorder
 from tape.eager.tensor import Tensor, snapshot
 from tape.gradients.sums import Pending
@@ -41,7 +41,7 @@ class Recording:
     ) -> None:
         places = _places(argnums, len(args))
         self.sources, self.structure = as_sources("args", {place: args[place] for place in places})
-        self.places, self.single = places, isinstance(argnums, int)
+        self.places, self.single = places, not isinstance(argnums, Sequence)
         self.recorder = Recorder(watch_variables=False)
         self.recorder.tracked.update([x._id for x in self.sources])
         # The function gets handles of its own, which it may assign to.
@@ -78,18 +78,18 @@ class Recording:
         for index, x in enumerate(self.sources):
             if x._id not in reached and (cuts := causes.cuts_after(self.recorder, x)):
                 name = trees.leaf_name("args", self.structure, index)
-                where = f"{cuts[-1].how} ({locate(cuts[-1].site)})"
+                where = causes.describe(cuts[-1])
                 advice = "Keep the value a tensor, or use tape.stop_gradient if zero is intended."
                 raise UnconnectedError(f"the only path from {name} may end at {where}", advice)
 
 
 def _places(argnums: Argnums, count: int) -> list[int]:
     given = argnums if isinstance(argnums, Sequence) else [argnums]
-    if not all(isinstance(place, int) and -count <= place < count for place in given):
+    if not all(hasattr(place, "__index__") and -count <= place < count for place in given):
         raise ArgumentError(
             f"argnums={argnums!r} does not fit a call of {count} positional arguments"
         )
-    return [place % count for place in given]
+    return [int(place) % count for place in given]
 
 
 def _scalar(result: Any) -> Tensor:
@@ -133,6 +133,8 @@ def _differentiated(
     has_aux: bool,
     report: Callable[[Tensor, Any, Any], Any],
 ) -> Callable[..., Any]:
+    require_callable("grad", f)
+
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         recording = Recording(f, args, kwargs, argnums, has_aux)
@@ -151,6 +153,7 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, 
 
     With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
     """
+    require_callable("vjp", f)
     recording = Recording(f, args, {}, range(len(args)), has_aux)
     result = trees.map_leaves(lambda x: snapshot(asarray(x)), recording.result)
     as_numpy = wants_numpy(args)

@@ -25,3 +25,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def leaf_name(root: str, structure: Structure, index: int) -> str:
     """How the user would reach a leaf, such as `sources['bias']`."""
     return structure.accessors()[index].codify(root)
+
+
+def outline(structure: Structure) -> str:
+    """A structure as the user would write it, with a star for each leaf: `({'bias': *}, *)`."""
+    return str(structure).removeprefix("PyTreeSpec(").removesuffix(")").split(", namespace=")[0]

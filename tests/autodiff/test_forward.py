@@ -170,7 +170,7 @@ def test_an_override_replaces_the_rule_and_not_its_transpose():
         (lambda: tape.jvp(3, (X,), (V,)), "needs a function"),
         (lambda: tape.jvp(tape.sin, X, V), "args must be a tuple"),
         (lambda: tape.hvp(tape.sum, (X,), V), "tangents must be a tuple"),
-        (lambda: tape.jvp(tape.sin, (X,), (V, V)), "tangents has the structure"),
+        (lambda: tape.jvp(tape.sin, (X,), (V, V)), r"structure \(\*, \*\), not \(\*,\) "),
         (lambda: tape.jvp(tape.sin, (X,), (V[:2],)), r"tangents\[0\] has the shape"),
         (lambda: tape.jvp(tape.sin, (X,), (1j * V,)), r"tangents\[0\] is complex"),
         (lambda: tape.jvp(tape.sin, (1,), (1,)), r"args\[0\] has the dtype"),
@@ -179,5 +179,6 @@ def test_an_override_replaces_the_rule_and_not_its_transpose():
     ],
 )
 def test_bad_input(call, message):
-    with pytest.raises(tape.TapeError, match=message):
+    with pytest.raises(tape.TapeError, match=message) as caught:
         call()
+    assert caught.value.location.filename == __file__

@@ -46,6 +46,10 @@ def test_argnums_choose_and_order_the_gradients():
     assert tape.grad(f, [0])(2.0, "text", 3.0, power=2) == (9,)
 
 
+def test_argnums_may_be_a_numpy_integer():
+    assert tape.grad(tape.multiply, np.int64(1))(2.0, 3.0) == 2
+
+
 def test_aux_is_passed_along():
     def f(x):
         return x * x, {"double": 2 * x, "note": "text"}
@@ -150,6 +154,8 @@ def test_a_path_that_was_cut_is_an_error_unless_there_is_another():
         (lambda: tape.grad(lambda x: x * 1j)(1.0), "real floating-point"),
         (lambda: tape.grad(lambda x: x > 0)(1.0), "real floating-point"),
         (lambda: tape.grad(tape.sin, has_aux=True)(1.0), "pair"),
+        (lambda: tape.grad(3.0), "grad needs a function"),
+        (lambda: tape.vjp(3.0, tape.sin), "vjp needs a function"),
         (lambda: tape.grad(tape.sin, 1)(1.0), "argnums"),
         (lambda: tape.grad(tape.sin, "x")(1.0), "argnums"),
         (lambda: tape.grad(tape.sum)({"n": np.arange(2)}), r"args\[0\]\['n'\] has the dtype int"),
@@ -159,8 +165,9 @@ def test_a_path_that_was_cut_is_an_error_unless_there_is_another():
     ],
 )
 def test_bad_input_is_explained(mistake, message):
-    with pytest.raises(tape.TapeError, match=message):
+    with pytest.raises(tape.TapeError, match=message) as caught:
         mistake()
+    assert caught.value.location.filename == __file__
     assert type(tape.grad(tape.sin)(0.0)) is np.ndarray  # no recording was left open
 
 
