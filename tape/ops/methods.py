@@ -53,6 +53,10 @@ def _fill(x: Tensor, value: Any) -> None:
     x[...] = value
 
 
+def _round(x: Tensor, ndigits: int | None = None) -> Tensor | int:
+    return int(arithmetic.round(x)) if ndigits is None else arithmetic.round(x, ndigits)
+
+
 def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
     return lambda x, *args, **kwargs: _fill(x, function(x, *args, **kwargs))
 
@@ -105,6 +109,8 @@ _METHODS: dict[str, Any] = {
     "__pos__": arithmetic.positive,
     "__abs__": elementwise.abs,
     "__invert__": elementwise.bitwise_invert,
+    "__round__": _round,
+    "__contains__": lambda x, value: bool(np.any(x == value)),
     "__getitem__": indexing.getitem,
     "__setitem__": item_assignment.setitem,
     "_asarray": staticmethod(casts.asarray),

@@ -7,16 +7,12 @@ from tape.eager.errors import ArgumentError, AxisError
 from tape.eager.spec import Axes, inexact, normalize_axes, reduced_shape
 from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels.layout import Shape
-from tape.ops.casts import astype, imag, real
+from tape.ops.casts import astype
 from tape.ops.decompositions import svdvals
-from tape.ops.elementwise import abs, sqrt, square
+from tape.ops.elementwise import abs, sqrt
 from tape.ops.matrices import real_dtype
+from tape.ops.moments import squared_magnitude
 from tape.ops.shapes import moveaxis, reshape
-
-
-def squared_magnitude(x: Tensor) -> Tensor:
-    """abs(x) ** 2, but smooth at zero."""
-    return square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
 
 
 def _floats(x: TensorLike) -> Tensor:

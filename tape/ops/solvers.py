@@ -26,7 +26,7 @@ from tape.ops.matrices import (
     same_square,
     stacked,
 )
-from tape.ops.norms import squared_magnitude
+from tape.ops.moments import squared_magnitude
 from tape.ops.products import matmul
 from tape.ops.shapes import matrix_transpose, moveaxis, reshape
 

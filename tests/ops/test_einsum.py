@@ -40,6 +40,22 @@ def test_random_subscripts_give_numpys_values():
         np.testing.assert_allclose(actual, expected, 1e-9, 1e-9, err_msg=subscripts, strict=True)
 
 
+def test_mistyped_subscripts_are_refused_exactly_when_numpy_refuses_them():
+    rng = np.random.default_rng(2)
+    for _ in range(600):
+        subscripts, shapes = random_case(rng)
+        at, typo = rng.integers(len(subscripts) + 1), rng.choice([*".->,a1", ""])
+        subscripts = subscripts[:at] + typo + subscripts[at + rng.integers(2) :]
+        arrays = [rng.normal(size=np.maximum(shape, 1).astype(int)) + 0j for shape in shapes]
+        try:
+            expected = np.einsum(subscripts, *arrays)
+        except ValueError:
+            with pytest.raises(tape.TapeError):
+                tape.einsum(subscripts, *arrays)
+        else:
+            np.testing.assert_allclose(tape.einsum(subscripts, *arrays), expected, 1e-9, 1e-9)
+
+
 def test_random_subscripts_give_the_right_gradients():
     rng = np.random.default_rng(1)
     for _ in range(20):

@@ -1,7 +1,7 @@
 """NumPy's functions that make a new array after the pattern of a tensor, or from its values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tape.ops import creation
 from tape.ops.casts import astype
 from tape.ops.creation import arange, eye, full, zeros
 from tape.ops.dtypes import result_type
-from tape.ops.elementwise import log, pow, where
+from tape.ops.elementwise import exp, log, pow, where
 from tape.ops.numpy.signatures import overrides
 from tape.ops.rearranging import flip
 from tape.ops.scans import cumulative_prod
@@ -37,31 +37,24 @@ def full_like(
     return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
 
 
-@overrides(np.zeros_like, np.empty_like)
-def zeros_like(
-    a: Tensor,
-    /,
-    dtype: DTypeLike | None = None,
-    order: str = "K",
-    subok: bool = True,
-    shape: int | Sequence[int] | None = None,
-    *,
-    device: Place = None,
-) -> Tensor:
-    return full_like(a, 0, dtype, shape=shape, device=device)
+def _filled_like(value: int) -> Callable[..., Tensor]:
+    def like(
+        a: Tensor,
+        /,
+        dtype: DTypeLike | None = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: int | Sequence[int] | None = None,
+        *,
+        device: Place = None,
+    ) -> Tensor:
+        return full_like(a, value, dtype, shape=shape, device=device)
+
+    return like
 
 
-@overrides(np.ones_like)
-def ones_like(
-    a: Tensor,
-    dtype: DTypeLike | None = None,
-    order: str = "K",
-    subok: bool = True,
-    shape: int | Sequence[int] | None = None,
-    *,
-    device: Place = None,
-) -> Tensor:
-    return full_like(a, 1, dtype, shape=shape, device=device)
+overrides(np.zeros_like, np.empty_like)(_filled_like(0))
+overrides(np.ones_like)(_filled_like(1))
 
 
 @overrides(np.linspace)
@@ -109,7 +102,8 @@ def geomspace(
     axis: int = 0,
 ) -> Tensor:
     start, stop = (astype(x, result_type(start, stop, float)) for x in (start, stop))
-    values = start * pow(math.e, linspace(0.0, log(stop / start), num, endpoint))
+    ratios = exp(linspace(0.0, log(stop / start), num, endpoint))
+    values = start * concat([creation.ones_like(ratios[:1]), ratios[1:]])
     if endpoint and num > 1:
         values = concat([values[:-1], broadcast_to(stop, values[-1:].shape)])
     values = moveaxis(values, 0, axis)

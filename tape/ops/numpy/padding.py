@@ -7,6 +7,7 @@ import numpy as np
 
 from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError, ShapeError
+from tape.eager.spec import normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, from_array
 from tape.kernels.layout import Array
 from tape.ops import reductions
@@ -44,7 +45,9 @@ def pad(
     if reflect_type != "even":
         unsupported("pad", "reflect_type", reflect_type)
     if isinstance(pad_width, dict):
-        by_axis = {axis % array.ndim: width for axis, width in pad_width.items()}
+        by_axis = {
+            normalize_axis("pad", axis, array.ndim): width for axis, width in pad_width.items()
+        }
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = _sizes("pad_width", pad_width, array.ndim)
     lengths = _sizes("stat_length", array.size if stat_length is None else stat_length, array.ndim)

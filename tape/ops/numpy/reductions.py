@@ -165,61 +165,49 @@ def mean(
     return astype(total / _count(a, where, axis, keepdims), dtype, copy=False)
 
 
-@overrides(np.var)
-def var(
-    a: TensorLike,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: TensorLike = True,
-    mean: TensorLike | None = None,
-    correction: float | None = None,
+def _variance(
+    a: Tensor, axis: Axes, ddof: float, keepdims: bool, where: TensorLike, centre: TensorLike | None
 ) -> Tensor:
-    """The squared distances from the mean, summed and divided by their count less `ddof`."""
-    if correction is not None and ddof:
-        raise ArgumentError("`ddof` and `correction` are one setting, so give only one")
-    ddof = ddof if correction is None else correction
-    a = operand(a) if dtype is None else astype(a, dtype, copy=False)
-    if where is True and mean is None:
+    if where is True and centre is None:
         return moments.var(a, axis, correction=ddof, keepdims=keepdims)
-    centre = _mean(a, axis, keepdims=True, where=where) if mean is None else mean
+    centre = mean(a, axis, keepdims=True, where=where) if centre is None else centre
     squares = moments.squared_magnitude(_masked(a - centre, where, 0))
     freedom = maximum(_count(a, where, axis, keepdims) - ddof, 0)
-    return astype(
-        sum(squares, axis, keepdims=keepdims) / freedom, inexact(squares.dtype), copy=False
-    )
+    total = sum(squares, axis, keepdims=keepdims)
+    return astype(total / freedom, inexact(squares.dtype), copy=False)
 
 
-_mean = mean  # which NumPy's parameter of that name hides
+def _spread(takes_root: bool, skips_nan: bool) -> Callable[..., Tensor]:
+    def spread(
+        a: TensorLike,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: TensorLike = True,
+        mean: TensorLike | None = None,
+        correction: float | None = None,
+    ) -> Tensor:
+        """The variance, or its root: squared distances from the mean, over their count less
+        `ddof`. Where it is 0, so is its gradient."""
+        if correction is not None and ddof:
+            raise ArgumentError("`ddof` and `correction` are one setting, so give only one")
+        ddof = ddof if correction is None else correction
+        a = operand(a) if dtype is None else astype(a, dtype, copy=False)
+        where = _numbers(a, where) if skips_nan else where
+        result = _variance(a, axis, ddof, keepdims, where, mean)
+        if skips_nan:
+            result = elementwise.where(_count(a, where, axis, keepdims) > ddof, result, math.nan)
+        return sqrt(result) if takes_root else result
+
+    return spread
 
 
-@overrides(np.std)
-def std(
-    a: TensorLike,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: TensorLike = True,
-    mean: TensorLike | None = None,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `var`. Where it is 0, so is its gradient."""
-    return sqrt(
-        var(
-            a,
-            axis,
-            dtype,
-            ddof=ddof,
-            keepdims=keepdims,
-            where=where,
-            mean=mean,
-            correction=correction,
-        )
-    )
+overrides(np.var)(_spread(takes_root=False, skips_nan=False))
+overrides(np.std)(_spread(takes_root=True, skips_nan=False))
+overrides(np.nanvar)(_spread(takes_root=False, skips_nan=True))
+overrides(np.nanstd)(_spread(takes_root=True, skips_nan=True))
 
 
 @overrides(np.cumsum)
@@ -278,52 +266,6 @@ def nanmean(
     where: TensorLike = True,
 ) -> Tensor:
     return mean(a, axis, dtype, keepdims=keepdims, where=_numbers(a, where))
-
-
-@overrides(np.nanvar)
-def nanvar(
-    a: TensorLike,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: TensorLike = True,
-    mean: TensorLike | None = None,
-    correction: float | None = None,
-) -> Tensor:
-    where = _numbers(a, where)
-    spread = var(
-        a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction
-    )
-    enough = _count(operand(a), where, axis, keepdims) > (correction or ddof)
-    return elementwise.where(enough, spread, math.nan)
-
-
-@overrides(np.nanstd)
-def nanstd(
-    a: TensorLike,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: TensorLike = True,
-    mean: TensorLike | None = None,
-    correction: float | None = None,
-) -> Tensor:
-    return sqrt(
-        nanvar(
-            a,
-            axis,
-            dtype,
-            ddof=ddof,
-            keepdims=keepdims,
-            where=where,
-            mean=mean,
-            correction=correction,
-        )
-    )
 
 
 def _nan_extreme(largest: bool) -> Callable[..., Tensor]:

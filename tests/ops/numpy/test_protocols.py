@@ -74,6 +74,7 @@ def test_implements_teaches_a_function():
         (lambda x: np.quantile(x, 1.5), "between 0 and 1"),
         (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), "reflect_type"),
         (lambda x: np.pad(x, -1), "pad_width"),
+        (lambda x: np.pad(x, {1: 2}), "no axis 1"),
         (lambda x: np.nan_to_num(x, copy=False), "copy"),
         (lambda x: np.max(x, where=x > 1), "initial"),
         (lambda x: np.add(x, x, signature="dd->d"), "signature"),
