@@ -45,7 +45,10 @@ class Mapped(Foreign):
     def read(self) -> Array:
         _leave_rule(self.beneath)
         problem = "a tensor that vmap maps has a value for each example, and Python needs just one"
-        advice = "Use tape.where in place of a branch, or return the tensor and read it outside."
+        advice = (
+            "Use tape.where in place of a branch, and tape.asarray(a)[i] to index an ndarray. "
+            "Or else return the tensor and read it outside."
+        )
         raise ConversionError(problem, advice)
 
     def refuse(self) -> NoReturn:
@@ -145,7 +148,7 @@ def _rule_for(plan: Plan) -> BatchRule:
     if isinstance(op, UserOp):
         return _as_promised if op.elementwise else batching.looping
     if not plan.outputs:
-        return _refuse_shape
+        return op.batch or _refuse_shape
     if op.name in (local.scope.rules or ()) or (op.gradient and op.gradient not in BUILT_IN):
         return batching.looping  # a user's gradient rule was written for one example
     if op.batch:

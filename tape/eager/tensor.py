@@ -136,7 +136,8 @@ class Tensor:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.numpy(),)
+        array = self._convert("a pickle", "Use tape.stop_gradient or .numpy()")
+        return type(self), (buffers.copy_of(array),)
 
     @property
     def _mask(self) -> Any:

@@ -12,6 +12,9 @@ from tape.eager.errors import ArgumentError
 from tape.eager.execute import apply_all
 from tape.eager.tensor import Tensor
 from tape.kernels.layout import Array
+from tape.ops.batching import looping
+
+_SHAPED_BY_VALUES = (np.argwhere, np.bincount, np.delete, np.repeat, np.unique, np.unique_all)
 
 
 class _Opaque(OpDef):
@@ -29,6 +32,7 @@ class _Opaque(OpDef):
 
         super().__init__(name, lambda *_, arrange: None, kernel, can_fail=True, register=False)
         self.differentiable, self.reads = False, "nothing"
+        self.batch = None if function in _SHAPED_BY_VALUES else looping
 
 
 _op = functools.cache(_Opaque)

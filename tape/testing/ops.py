@@ -22,6 +22,7 @@ from tape.ops.casts import asarray
 from tape.testing.differences import random_factors
 from tape.testing.errors import GradientCheckError
 from tape.testing.gradients import check_gradients
+from tape.testing.subjects import is_float
 
 Results = dict[str, Any]  # the outputs and the gradients, by name
 
@@ -65,9 +66,9 @@ class _Trial:
         outputs = self.outputs(*map(asarray, arrays)).values()
         rng = np.random.default_rng(0)
         self.weights = [random_factors(rng, y.size).reshape(y.shape) for y in outputs]
-        has_gradient = order and any(map(_is_float, outputs))
+        has_gradient = order and any(map(is_float, outputs))
         has_gradient = has_gradient and (name not in OPS or OPS[name].differentiable)
-        self.sources = [i for i, x in enumerate(arrays) if has_gradient and _is_float(x)]
+        self.sources = [i for i, x in enumerate(arrays) if has_gradient and is_float(x)]
 
     def outputs(self, *inputs: Tensor) -> Results:
         return _named("outputs", self.f(*inputs))
@@ -91,7 +92,7 @@ class _Trial:
         return self.results(*[asarray(x, copy=False) for x in arrays])
 
     def example(self, factor: float) -> list[Array]:
-        return [np.asarray(x * factor) if _is_float(x) else x for x in self.arrays]
+        return [np.asarray(x * factor) if is_float(x) else x for x in self.arrays]
 
     def check_dtypes(self, dtypes: Sequence[DTypeLike] | None) -> None:
         expected = self.run(self.arrays)
@@ -151,8 +152,8 @@ class _Trial:
             x, y = x.numpy(), asarray(y).numpy()
             if x.shape != y.shape:
                 self._fail(ways, f"The shapes of {key} are {x.shape} and {y.shape}.")
-            floats = [dtype, *[a.dtype for a in (x, y, *self.arrays) if _is_float(a)]]
-            tolerance = max(np.finfo(t).eps for t in floats) ** 0.5 if _is_float(y) else 0
+            floats = [dtype, *[a.dtype for a in (x, y, *self.arrays) if is_float(a)]]
+            tolerance = max(np.finfo(t).eps for t in floats) ** 0.5 if is_float(y) else 0
             scale = abs(y[np.isfinite(y)].astype(complex)).max(initial=0)
             wrong = ~np.isclose(
                 x, y, rtol=0, atol=tolerance * max(scale, tolerance), equal_nan=True
@@ -165,10 +166,6 @@ class _Trial:
         error = GradientCheckError(f"{self.name} {ways} disagree", detail)
         error.op_name = self.name
         raise error
-
-
-def _is_float(x: Array | Tensor) -> bool:
-    return x.dtype.kind in "fc"
 
 
 def _named(root: str, results: Any) -> Results:

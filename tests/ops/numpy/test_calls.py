@@ -16,6 +16,14 @@ from tests.test_ops import assert_close
 
 TEXT = re.sub("#.*", "", Path(__file__).with_name("calls.txt").read_text())
 CALLS = [call.strip() for call in re.split("[;\n]", TEXT) if call.strip()]
+# The calls that give a Python value, or a shape that depends on the values.
+READS_VALUES = "|".join(
+    [
+        r"^round\(s\[..\] \*| in m|real_if_close|allclose|array_equ|_memory|array2string",
+        r"where\(m > 0\)|bincount|repeat\(v, i|delete\(v, v|compress\(v|extract|trim_zeros",
+        r"[.t]nonzero|unique|place",
+    ]
+)
 
 each_call = pytest.mark.parametrize("call", CALLS)
 
@@ -46,9 +54,12 @@ def on_arrays(function, arrays):
         return function(*[x.copy() for x in arrays])
 
 
+def tensors_in(result):
+    return [x for x in optree.tree_leaves(result) if isinstance(x, tape.Tensor)]
+
+
 def floats(result):
-    leaves = optree.tree_leaves(result)
-    return [x for x in leaves if isinstance(x, tape.Tensor) and x.dtype.kind in "fc"]
+    return [x for x in tensors_in(result) if x.dtype.kind in "fc"]
 
 
 @each_call
@@ -100,6 +111,21 @@ def test_compiled_values_and_gradients(call):
     for seed in range(2):  # a trace, and a replay on other values
         tensors = [*map(tape.asarray, prepared(call, seed)[1])]
         assert_close(compiled(*tensors), with_gradients(*tensors), ulps=256)
+
+
+@each_call
+def test_vmap_gives_what_a_loop_does(call):
+    function, _ = prepared(call)
+    examples = [prepared(call, seed)[1] for seed in range(2)]
+    batch = [*map(np.stack, zip(*examples))]
+    if re.search(READS_VALUES, call):
+        with pytest.raises((tape.ShapeError, tape.ConversionError), match="vmap"):
+            tape.vmap(function)(*batch)
+        return
+    results = optree.tree_leaves(tape.vmap(lambda *x: tensors_in(function(*x)))(*batch))
+    for index, arrays in enumerate(examples):
+        expected = tensors_in(function(*map(tape.asarray, arrays)))
+        assert_close([x[index] for x in results], expected, ulps=256)
 
 
 @each_call

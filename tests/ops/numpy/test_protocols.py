@@ -1,6 +1,7 @@
 """What happens where NumPy's dispatch ends, and what the manual says is supported."""
 
 import math
+import pickle
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -39,6 +40,8 @@ def assign_slice(x):
         (lambda x: np.copyto(np.zeros(3), x), r"tape\.zeros"),
         (np.ma.sin, "masked"),
         (lambda x: math.sin(x[0]), "math's"),
+        (pickle.dumps, "a pickle"),
+        (lambda x: pytest.importorskip("pandas").DataFrame([X]) @ x, "data frame"),
     ],
 )
 def test_what_would_lose_a_gradient_names_the_replacement(call, advice):
