@@ -37,9 +37,9 @@ class Parallel(Device):
 
     def __init__(self, devices: Sequence[Device | str], name: str | None = None) -> None:
         super().__init__(name)
-        self.devices = tuple(map(find_device, devices))
+        self.devices = () if isinstance(devices, Device | str) else (*map(find_device, devices),)
         if not self.devices:
-            raise ArgumentError("Parallel needs at least one device")
+            raise ArgumentError(f"Parallel needs a list of at least one device, not {devices!r}")
 
     def replicate(self, x: TensorLike) -> Tensor:
         """The same value on each device. Its gradient is the sum of theirs."""

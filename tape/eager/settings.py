@@ -31,6 +31,8 @@ class Context:
     ) -> None:
         if placement not in _PLACEMENTS:
             raise ArgumentError(f"placement must be one of {_PLACEMENTS}, not {placement!r}")
+        if not isinstance(devices, Mapping | None):
+            raise ArgumentError(f"devices must be a dict from names to devices, not {devices!r}")
         self.placement = placement
         self._limit = None if num_threads is None else _thread_count(num_threads)
         self._devices: dict[str, Device] = {"cpu": CPU}

@@ -49,7 +49,11 @@ def _features(name: str, x: Shape, w: Shape, groups: int, **attrs: Any) -> Shape
     if x[-1] != w[-2] * groups:
         each = f" in each of {groups} groups" if groups > 1 else ""
         problem = f"the input has {x[-1]} channels, and the kernel {w} takes {w[-2]}{each}"
-        raise ShapeError(f"{name} cannot match channels: {problem}", _LAYOUT)
+        seems_first = x[1] == w[-2] * groups
+        advice = (
+            "If the input has its channels first, give a data_format." if seems_first else _LAYOUT
+        )
+        raise ShapeError(f"{name} cannot match channels: {problem}", advice)
     _per_group(name, w[-1], groups)
     return (x[0], *window_counts(name, x[1:-1], _slides(name, x, w, attrs)), w[-1])
 

@@ -83,7 +83,8 @@ def _along(x: Tensor, axes: Shape, name: str, value: TensorLike | None, default:
     value, axes = operand(value), tuple(sorted(axes))
     sizes = tuple([x.shape[axis] for axis in axes])
     if shapes_differ(value.shape, sizes):
-        raise ShapeError(f"an input of {x.shape} needs a {name} of {sizes}, not {value.shape}")
+        problem = f"an input of {x.shape} needs a {name} of {sizes}, not {value.shape}"
+        raise ShapeError(problem, f"It is applied along the axes {axes}.")
     shape = [x.shape[axis] if axis in axes else 1 for axis in range(min(axes, default=0), x.ndim)]
     return value if len(shape) == value.ndim else value.reshape(shape)
 

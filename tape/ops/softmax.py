@@ -93,7 +93,8 @@ def _checked_labels(labels: Array, *, classes: int, of_table: bool) -> Array:
     if (stray := np.extract((labels < 0) | (labels >= classes), labels)).size:
         if of_table:
             raise IndexingError(f"index {stray[0]} is out of range for a table of {classes} rows")
-        raise IndexingError(f"label {stray[0]} is out of range for {classes} classes")
+        advice = f"To skip it, pass ignore_index={stray[0]}." if stray[0] < 0 else ""
+        raise IndexingError(f"label {stray[0]} is out of range for {classes} classes", advice)
     return labels
 
 

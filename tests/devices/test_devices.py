@@ -266,3 +266,11 @@ def test_contexts_are_isolated_and_release_what_they_own():
     assert (tape.get_num_threads(), tape.metrics()["pool_idle_bytes"]) == (before, 0)
     with pytest.raises(tape.DeviceError):
         tape.ones(1).to_device("a")
+
+
+@pytest.mark.parametrize(
+    ("kind", "devices"), [(Parallel, "cpu"), (Parallel, []), (tape.Context, [Boxed()])]
+)
+def test_devices_in_the_wrong_container(kind, devices):
+    with pytest.raises(tape.ArgumentError, match=r"a (list|dict)"):
+        kind(devices)

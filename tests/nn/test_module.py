@@ -128,3 +128,7 @@ def test_grad_warns_of_variables_that_are_only_closed_over():
     model = nn.Linear(2, 1)
     with pytest.warns(UserWarning, match="with_variables"):
         tape.grad(lambda _: model(np.ones(2)).sum())(model.variables())
+
+
+def test_a_slice_of_a_sequential_keeps_its_mode():
+    assert not nn.Sequential(nn.relu, nn.relu).eval()[:1].training
