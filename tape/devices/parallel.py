@@ -82,8 +82,8 @@ class Parallel(Device):
             )
             for device, *parts in zip(self.devices, *inputs)
         ]
-        kind = _Copies if all(map(self._holds_copies, inputs)) else tuple
-        return [*map(kind, zip(*results))]
+        are_copies = all(map(self._holds_copies, inputs))
+        return [_Copies(parts) if are_copies else parts for parts in zip(*results)]
 
     def _holds_copies(self, buffer: _Buffer) -> bool:
         return type(buffer) is _Copies and len(buffer) > 1
