@@ -103,8 +103,9 @@ def _read(reach: Reach, names: dict[Hashable, Name]) -> dict[Hashable, Reading]:
 def _inside(thing: Any) -> Hashable:
     """The elements of an array, or the position of a random generator."""
     if isinstance(thing, np.ndarray):
-        sample = np.asarray(thing).squeeze().flat[:: thing.size // _SAMPLED | 1]
-        return hash(sample.tobytes()) if thing.dtype.kind in "biufc" else None
+        if thing.dtype.kind not in "biufc":  # NumPy's `flat` mishandles long strings
+            return None
+        return hash(np.asarray(thing).squeeze().flat[:: thing.size // _SAMPLED | 1].tobytes())
     if thing is np.random:
         return pickle.dumps(np.random.get_state(legacy=False))
     if isinstance(thing, random.SystemRandom):
