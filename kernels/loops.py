@@ -146,7 +146,8 @@ def _plan(formula: Formula, shape: Shape, layouts: tuple[Layout, ...], thread_co
     ) or any(layouts[i].size < math.prod(shape) for i in results.keys() - reduced.keys())
     width = _lane_count(formula)
 
-    *outer, inner = axes = _order_axes(shape, layouts, by_rows, width, list(reduced))
+    axes = _order_axes(shape, layouts, by_rows, width, list(reduced)) or [_point(formula, layouts)]
+    *outer, inner = axes
     cycles = math.prod(a.size for a in outer) * (_ROW + -(-inner.size // width) * _cycles(formula))
     split, chunk = _split(axes, by_rows, threads.share(cycles, _GRAIN), list(reduced), width)
     tasks = -(-axes[split].size // chunk) if chunk else 1
@@ -214,10 +215,8 @@ def _order_axes(
         if merged and merged[-1].strides == tuple(axis.size * s for s in axis.strides):
             axis = _Axis(merged.pop().size * axis.size, axis.strides)
         merged.append(axis)
-    if row:
+    if row or not merged:
         return merged + row
-    if not merged:  # a single element walks as a dense row does, and so shares its kernel
-        return [_Axis(1, tuple(layout.dtype.itemsize for layout in layouts))]
 
     def cycles_per_element(axis: _Axis) -> float:
         strided = sum(s not in (0, x.dtype.itemsize) for s, x in zip(axis.strides, layouts))
@@ -230,6 +229,14 @@ def _order_axes(
     if 3 * cycles_per_element(best) < cycles_per_element(merged[-1]):
         merged.append(merged.pop(merged.index(best)))
     return merged
+
+
+def _point(formula: Formula, layouts: Sequence[Layout]) -> _Axis:
+    """The loop over a single element. One op walks it as a dense row, and so shares that kernel.
+    Fused ops have a kernel of their own anyway, which is quickest with no vectors."""
+    ops = [term.body for term in formula.terms if term.body not in ("input", "cast", "constant")]
+    as_scalars = len(ops) > 1 and REDUCTIONS.keys().isdisjoint(ops)
+    return _Axis(1, tuple(0 if as_scalars else layout.dtype.itemsize for layout in layouts))
 
 
 def _split(

@@ -65,7 +65,7 @@ class Executable:
         del self._names, self._lines, self._schedule, self._places
 
     def _is_native(self, unit: Unit) -> bool:
-        return bool(unit.space) or self._places.is_native(unit.nodes[0])
+        return unit.is_group or self._places.is_native(unit.nodes[0])
 
     def _reads(self, units: Iterable[Unit]) -> list[Value]:
         return [x for unit in units for node in unit.nodes for x in self._schedule.reads(node)]
@@ -74,7 +74,7 @@ class Executable:
         self, work: Graph, updates: Mapping[int, int], last: list[Unit]
     ) -> list[int]:
         tail = [*itertools.takewhile(lambda unit: not unit.nodes[0].op.can_fail, reversed(last))]
-        makers = {node.outputs[0]: unit for unit in tail if unit.space for node in unit.nodes}
+        makers = {node.outputs[0]: unit for unit in tail if unit.is_group for node in unit.nodes}
         last_reader = {
             self._places[x].root: unit for unit in self.units for x in self._reads([unit])
         }
@@ -164,7 +164,7 @@ class Executable:
             return run
         last = units[0].nodes[-1]
         inlined = [
-            x.node for x in last.inputs if x in self._schedule.inlined and not units[0].space
+            x.node for x in last.inputs if x in self._schedule.inlined and not units[0].is_group
         ]
         name = "+".join(dict.fromkeys(node.op.name for node in (*inlined, *units[0].nodes) if node))
         backward = bool(last.site[2] and last.site[2].backward)

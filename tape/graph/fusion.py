@@ -8,7 +8,7 @@ import dataclasses
 import heapq
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tape.eager.families import Elementwise, Reduction
@@ -21,6 +21,7 @@ from tape.kernels.loops import CHEAP
 from tape.ops.products import MATMUL
 
 FUSED_FROM = 256  # elements; a smaller op replays in nanoseconds, and is not worth compiling for
+_REPEATED = 8  # turns of a loop, from which its ops are worth compiling for however small
 _MAX_GROUP = 96  # nodes
 _MAX_TURN = 512  # nodes; the search for merges is quadratic in this
 _MAX_RECOMPUTED = 8  # nodes
@@ -39,6 +40,10 @@ class Unit:
     before: int = 0
     after: int = 0
 
+    @property
+    def is_group(self) -> bool:
+        return self.space is not None
+
 
 class Schedule:
     """The units in the order in which they run."""
@@ -51,8 +56,9 @@ class Schedule:
             for x in node.inputs:
                 self._users[places[x].root].append(node)
         self._spaces: dict[Node, Shape] = {}  # of the nodes that may fuse
+        visits = Counter(line for line, _ in itertools.groupby(n.site[2] for n in graph.nodes))
         for node in graph.nodes:
-            self._consider_fusing(node)
+            self._consider_fusing(node, visits[node.site[2]] >= _REPEATED)
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         fallible = [node for node in graph.nodes if node.op.can_fail]
         self._follows = dict(zip(fallible[1:], fallible))  # a guard may protect what comes next
@@ -75,12 +81,13 @@ class Schedule:
             return node.inputs
         return [x for x in self._uses(node) if x not in self.inlined]
 
-    def _consider_fusing(self, node: Node) -> None:
+    def _consider_fusing(self, node: Node, is_repeated: bool) -> None:
         if not isinstance(node.op, Elementwise | Reduction):
             return
         extent = (node.inputs if isinstance(node.op, Reduction) else node.outputs)[0].layout
         per_row = extent.shape[-1:] == (1,) and any(x.node in self._spaces for x in node.inputs)
-        if (extent.size >= FUSED_FROM or per_row) and extent.size and self.places.is_native(node):
+        repays = extent.size >= FUSED_FROM or is_repeated or per_row
+        if repays and extent.size and self.places.is_native(node):
             self._spaces[node] = extent.shape
 
     def _join_product(self, node: Node) -> None:
@@ -169,7 +176,7 @@ class Schedule:
         alive = {units[node] for node in turn}
         for first, second in pairs:
             a, b = units[first], units[second]
-            if a is not b and (space := self._common_space(a, b)):
+            if a is not b and (space := self._common_space(a, b)) is not None:
                 self._merge(a, b, space, alive)
 
     def _merge(self, a: Unit, b: Unit, space: Shape, alive: set[Unit]) -> None:
@@ -190,7 +197,7 @@ class Schedule:
         between = (a.before | b.before) & (a.after | b.after) & ~(a.members | b.members)
         if between or len(a.nodes) + len(b.nodes) > _MAX_GROUP:
             return None
-        assert a.space and b.space
+        assert a.space is not None and b.space is not None
         space = max(a.space, b.space, key=math.prod)
         row = (*space[:-1], 1)
         nodes = {*a.nodes, *b.nodes}

@@ -51,7 +51,7 @@ class Stretch:
         self._kept = {*self._roots}
         for unit in units:
             program.label = unit.nodes[0]
-            if unit.space:
+            if unit.space is not None:
                 self._lower_group(unit.nodes, unit.space)
             else:
                 self._lower_node(unit)
