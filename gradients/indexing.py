@@ -2,10 +2,11 @@
 
 import math
 
+from tape.eager.definition import Plan
 from tape.eager.execute import apply
 from tape.eager.recording import ForwardOp
 from tape.eager.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in, not_differentiable
+from tape.gradients.registry import Gradients, built_in, has_few_inputs, not_differentiable
 from tape.gradients.sums import Piece, Rows
 from tape.ops.casts import COPY
 from tape.ops.creation import arange, zeros, zeros_like
@@ -17,15 +18,20 @@ from tape.ops.slicing import SET_SLICE, SLICE
 not_differentiable("NonZero")
 
 
-@built_in("Slice", "nothing", fuse=False)
+def _only_reshapes(plan: Plan) -> bool:
+    """Whether a key does no more than add or remove axes of size 1."""
+    is_whole = plan.output.size == plan.inputs[0].size
+    return is_whole and not any(type(k) is tuple and k[2] for k in plan.attrs["key"])
+
+
+@built_in("Slice", "nothing", fuse=_only_reshapes)
 def slice_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    x = op.inputs[0]
-    if grad.size == x.size and not any(type(k) is tuple and k[2] for k in op.attrs["key"]):
-        return [reshape(grad, x.shape)]  # the key only added or removed axes of size 1
-    return [Piece(grad, op.attrs["key"])]
+    if _only_reshapes(plan := op._plan):
+        return [reshape(grad, plan.inputs[0].shape)]
+    return [Piece(grad, plan.attrs["key"])]
 
 
-@built_in("Assemble", "nothing", fuse=False)
+@built_in("Assemble", "nothing", fuse=has_few_inputs)
 def assemble_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     keys = enumerate(op.attrs["keys"])
     return [apply(SLICE, grad, key=key) if op.needs_gradient(i) else None for i, key in keys]

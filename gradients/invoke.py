@@ -12,7 +12,6 @@ from tape.eager.spec import TensorSpec, shapes_differ
 from tape.eager.tensor import Foreign, Tensor, from_array, wrap
 from tape.eager.user_ops import UserOp
 from tape.gradients.registry import BUILT_IN, Rule
-from tape.gradients.sums import Piece, Rows
 from tape.kernels.layout import Array, Layout, Shape
 from tape.ops.casts import asarray, astype
 from tape.ops.creation import zeros
@@ -68,8 +67,9 @@ def with_values(record: Record, tensors: Sequence[Tensor]) -> Record:
 
 def _restore(grad: Any, x: Layout) -> Any:
     """Undoes broadcasting, promotion and a copy to another device."""
-    if isinstance(grad, Piece | Rows):
-        return grad._replace(grad=gradient_to(grad.grad, x))
+    if not isinstance(grad, Tensor):  # a `Piece` or `Rows`
+        moved = gradient_to(grad.grad, x)
+        return grad if moved is grad.grad else grad._replace(grad=moved)
     shape = grad._layout.shape
     if shape != x.shape:
         extra = len(shape) - x.ndim

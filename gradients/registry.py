@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from tape.eager.context import local
-from tape.eager.definition import OpDef, Reads, lookup, replacements
+from tape.eager.definition import OpDef, Plan, Reads, lookup, replacements
 from tape.eager.errors import ArgumentError, RegistryError
 
 Gradients: TypeAlias = Sequence[Any]  # for each input: a tensor, a `Piece` or `Rows`, or None
@@ -38,7 +38,9 @@ def register_gradient(
     return register
 
 
-def built_in(name: str, reads: Reads, fuse: bool = True) -> Callable[[_R], _R]:
+def built_in(
+    name: str, reads: Reads, fuse: bool | Callable[[Plan], bool] = True
+) -> Callable[[_R], _R]:
     """As `register_gradient`. With `fuse`, a first-order walk runs the rule compiled, for which
     it must give dense tensors by the same series of ops, whatever the values are."""
 
@@ -55,6 +57,11 @@ def built_in(name: str, reads: Reads, fuse: bool = True) -> Callable[[_R], _R]:
 def other_factor(a: bool, b: bool) -> list[bool]:
     """What the rule of a product reads: for each factor's gradient, the other factor."""
     return [b, a, False]
+
+
+def has_few_inputs(plan: Plan) -> bool:
+    """A call with many is unlikely to recur, and so to repay compiling its rule."""
+    return len(plan.inputs) <= 16
 
 
 def not_differentiable(name: str, replace: bool = False) -> None:

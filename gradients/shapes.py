@@ -6,7 +6,7 @@ from tape.eager.execute import apply
 from tape.eager.recording import ForwardOp
 from tape.eager.spec import normalize_axes
 from tape.eager.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in, not_differentiable
+from tape.gradients.registry import Gradients, built_in, has_few_inputs, not_differentiable
 from tape.ops.shapes import moveaxis, permute_dims, reshape
 from tape.ops.slicing import ASSEMBLE, EVERYTHING, SLICE
 from tape.ops.transfers import TRANSFER, device_of
@@ -50,7 +50,7 @@ def diagonal_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return [moveaxis(reshape(flat, (*batch, rows, columns)), (-2, -1), axes)]
 
 
-@built_in("Concat", "nothing", fuse=False)
+@built_in("Concat", "nothing", fuse=has_few_inputs)
 def concat_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     axis = op.attrs["axis"] % grad.ndim
     edges = itertools.accumulate((x.shape[axis] for x in op.inputs), initial=0)

@@ -4,7 +4,7 @@ The program is traced from the rule itself, and includes undoing the broadcast a
 gradient so far. So there is no second, hand-fused copy of any rule to keep right.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tape.eager.families import Composite
@@ -30,8 +30,28 @@ class Shortcut(NamedTuple):
 
 def is_fusible(keeper: Keeper) -> bool:
     plan = keeper.plan
-    is_here = not any(x.device for x in plan.inputs + plan.outputs)
-    return plan.op.fuses_gradient and not keeper.rule and is_here
+    fuses = plan.op.fuses_gradient
+    if keeper.rule or not (fuses(plan) if callable(fuses) else fuses):
+        return False
+    return not any(x.device for x in plan.inputs + plan.outputs)
+
+
+def fused_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
+    """`input_gradients` as one program, for the records that a `Shortcut` cannot serve."""
+    keeper, _, values, _ = record
+    plan, key = keeper.plan, tuple([grad._layout for grad in grads])
+    if key not in keeper.shortcuts:
+
+        def step(*tensors: Tensor) -> list[Tensor]:
+            given, here = tensors[: len(key)], with_values(record, tensors[len(key) :])
+            parts = zip(input_gradients(here, given), plan.inputs, keeper.tracked)
+            return [zeros(x.shape, x.dtype) if g is None else g for g, x, need in parts if need]
+
+        keeper.shortcuts[key] = Composite.fuse(step, (*key, *plan.inputs, *plan.outputs))
+    run, layouts = keeper.shortcuts[key]
+    arrays = run(*[grad._data for grad in grads], *values)
+    results = map(wrap, arrays if len(layouts) > 1 else [arrays], layouts)
+    return [next(results) if need else None for need in keeper.tracked]
 
 
 def compile_rule(

@@ -7,7 +7,7 @@ from tape.eager.context import entered, local
 from tape.eager.recording import Cut, Record, keeper as usual_keeper, label, new_keeper
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients
-from tape.gradients.shortcuts import ZERO, compile_rule
+from tape.gradients.shortcuts import ZERO, compile_rule, fused_gradients, is_fusible
 from tape.gradients.sums import Pending, SparseSum, accumulate, densify
 from tape.ops.creation import zeros
 
@@ -133,7 +133,8 @@ def _step(
     keeper, ids, _, site = record
     origin, local.origin = local.origin, site  # the rule's ops and errors belong to that line
     try:
-        parts = input_gradients(record, grads)
+        fuses = local.scope.plain and not local.scope.tapes and is_fusible(keeper)
+        parts = (fused_gradients if fuses else input_gradients)(record, grads)
         for id, x, tracked, part in zip(ids, keeper.plan.inputs, keeper.tracked, parts):
             if part is not None:
                 accumulate(pending, id, x, part)

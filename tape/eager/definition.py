@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, TypeAlias
@@ -57,8 +58,8 @@ class OpDef:
     `infer(*layouts, **attrs)` checks the inputs and gives a `TensorSpec`, or a tuple of them;
     its keyword parameters declare the attrs. It gives None if the shapes depend on the data.
     `kernel(*arrays, **attrs)` computes with NumPy. `lower(program, *inputs, *outputs, **attrs)`
-    adds native launches instead, for the dtypes that they support. If one of them fails, the
-    kernel is run to raise the error.
+    adds native launches instead, for the dtypes that they support. If one of them fails,
+    `explain_failure` raises the error.
     """
 
     cacheable = True  # whether attrs that compare equal mean the same
@@ -84,7 +85,8 @@ class OpDef:
         self.updates_first: Callable[[Attrs], bool] = lambda attrs: False
         self.gradient: Callable[..., Any] | None = None
         self.tangents: Callable[..., Any] | None = None  # a forward rule, for an op made of others
-        self.fuses_gradient = False  # whether the rule is a fixed series of ops, fit to compile
+        # Whether the rule is a fixed series of ops, fit to compile. That may depend on the plan.
+        self.fuses_gradient: bool | Callable[[Plan], bool] = False
         self.differentiable = True
         self.symmetric = False  # whether its first input is taken to be a Hermitian matrix
         self.reads: Reads = "all"
@@ -106,6 +108,10 @@ class OpDef:
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         """Whether `lower` can serve."""
         return self.lower is not None and all(x.dtype in NATIVE_DTYPES for x in inputs + outputs)
+
+    def explain_failure(self, with_numpy: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """Raises the error in full, after a launch has failed."""
+        return with_numpy(*arrays)
 
     def plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
         if not self.cacheable or len(inputs) > _MAX_PLANNED_INPUTS:
@@ -150,7 +156,11 @@ class OpDef:
         run = self.with_numpy(inputs, outputs, attrs)
         if len(inputs) <= _MAX_PLANNED_INPUTS and self.is_native(inputs, outputs, attrs):
             native = self._natively(inputs, outputs, attrs)
-            run = _explained(native, run) if self.can_fail else native
+            run = (
+                _explained(native, functools.partial(self.explain_failure, run))
+                if self.can_fail
+                else native
+            )
         return Plan(self, attrs, inputs, outputs, run)
 
     def _natively(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
@@ -226,13 +236,13 @@ def _refuse(*values: Any) -> NoReturn:
     next(value for value in values if isinstance(value, Foreign)).refuse()
 
 
-def _explained(native: Callable[..., Any], with_numpy: Callable[..., Any]) -> Callable[..., Any]:
+def _explained(native: Callable[..., Any], explain: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arrays: Array) -> Any:
         try:
             return native(*arrays)
         except KernelFailure:
             pass
-        return with_numpy(*arrays)
+        return explain(arrays)
 
     return run
 

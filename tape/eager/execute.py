@@ -1,7 +1,7 @@
 """The one door: find the op's plan, run it, and tell the tapes.
 
-`apply_all` is the whole story. `unary` and `binary` tell it again for the commonest calls, without
-a loop or a second frame, because on small arrays those cost more than the kernel does.
+`apply_all` is the whole story. `apply_unary` and `binary` tell it again for the commonest calls,
+without loops or further calls, because on small arrays those cost more than the kernel does.
 """
 
 import copy
@@ -22,6 +22,7 @@ from tape.eager.tensor import Tensor, TensorLike, from_array, new_handle, next_i
 from tape.kernels.layout import Layout, layout_of
 
 _data, _layout, _id = map(operator.attrgetter, ("_data", "_layout", "_id"))
+_NO_ATTRS: Attrs = {}
 
 
 def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
@@ -40,6 +41,8 @@ def call(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> Tensor | tuple[Tenso
 
 def apply(op: OpDef, /, *operands: Any, **attrs: Any) -> Tensor:
     """Runs an op of one output, with attrs that are already valid and cannot change."""
+    if len(operands) == 1:
+        return apply_unary(op, operands[0], attrs)
     return apply_all(op, operands, attrs)[0]
 
 
@@ -100,31 +103,31 @@ def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequenc
                 tape.tracked.add(output._id)
 
 
+def apply_unary(op: OpDef, x: Any, attrs: Attrs) -> Tensor:
+    """`apply` for an op of one input."""
+    scope = local.scope
+    if not scope.plain or not isinstance(x, Tensor):
+        return apply_all(op, (x,), attrs)[0]
+    plan = op.plan((x._layout,), attrs) if attrs else op.plans.get((x._layout,))
+    if not plan or not plan.output:
+        return apply_all(op, (x,), attrs)[0]
+    out = new_handle(Tensor)
+    out._data, out._layout, out._id = plan.run(x._data), plan.output, next_id()
+    out._aliases = None
+    for tape in scope.tapes:
+        if x._id in tape.tracked or (x._id < 0 and tape.tracks(x)):
+            kept = plan.keepers.get((True,)) or keeper(plan, (True,))
+            site = local.origin or user_site(sys._getframe(2))
+            values = kept.keep((x._data, out._data, DROPPED))
+            tape.records.append((kept, (x._id, out._id), values, site))
+            if kept.continues[0]:
+                tape.tracked.add(out._id)
+    return out
+
+
 def unary(op: OpDef) -> Callable[[TensorLike], Tensor]:
-    """`apply` for an op of one input and one output."""
-    plans = op.plans
-
-    def run(x: Any, /) -> Tensor:
-        scope = local.scope
-        if not isinstance(x, Tensor) or not scope.plain or not (plan := plans.get((x._layout,))):
-            return apply(op, x)
-        out = new_handle(Tensor)
-        out._data, out._layout, out._id = plan.run(x._data), plan.output, next_id()
-        for tape in scope.tapes:
-            if x._id in tape.tracked or (x._id < 0 and tape.tracks(x)):
-                kept = plan.keepers.get((True,)) or keeper(plan, (True,))
-                caller = sys._getframe(1)
-                if INTERNAL[caller.f_code.co_filename]:
-                    site = local.origin or user_site(caller)
-                else:
-                    site = caller.f_code, caller.f_lasti, 0
-                values = kept.keep((x._data, out._data, DROPPED))
-                tape.records.append((kept, (x._id, out._id), values, site))
-                if kept.continues[0]:
-                    tape.tracked.add(out._id)
-        return out
-
-    return run
+    """The function for an op of one input and no attrs."""
+    return lambda x, /: apply_unary(op, x, _NO_ATTRS)
 
 
 def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLike], Tensor]:
@@ -143,6 +146,7 @@ def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLi
             return apply(op, a, b)
         out = new_handle(Tensor)
         out._data, out._layout, out._id = plan.run(a._data, b._data), plan.output, next_id()
+        out._aliases = None
         for tape in scope.tapes:
             first = a._id in tape.tracked or (a._id < 0 and tape.tracks(a))
             second = b._id in tape.tracked or (b._id < 0 and tape.tracks(b))

@@ -20,6 +20,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 STRING: DType = np.dtypes.StringDType()
 MAX_RANK = 64  # NumPy's
+_INT = frozenset([int])
 
 
 @dataclasses.dataclass(frozen=True, init=False, slots=True)
@@ -97,7 +98,11 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
 
 def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """One size or several, as a tuple of ints."""
-    is_several = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
+    if type(shape) is tuple and _INT.issuperset(map(type, shape)):
+        return shape
+    is_several = (
+        type(shape) is not int and isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
+    )
     sizes: Any = shape if is_several else (shape,)
     try:
         return tuple([n if type(n) in (int, Unknown) else operator.index(n) for n in sizes])

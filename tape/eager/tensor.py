@@ -11,7 +11,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NoReturn, TypeAlias, Union
+from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -25,6 +25,7 @@ from tape.kernels.layout import Array, DType, Kind, Layout, Shape, layout_of
 
 TensorLike: TypeAlias = Union["Tensor", ArrayLike]
 _Method: TypeAlias = "Callable[..., Tensor]"
+_T = TypeVar("_T", bound="Tensor")
 
 next_id = itertools.count(1).__next__
 
@@ -52,13 +53,14 @@ class Tensor:
 
     # `_id` names the value to tapes, which so need not keep it alive. A variable's is negative.
     __slots__ = ("__weakref__", "_aliases", "_data", "_id", "_layout")
-    _aliases: Any  # set only once it has, or is, a view: see `ops/aliases.py`
+    _aliases: Any  # None until it has, or is, a view: see `ops/aliases.py`
     _data: Any  # an ndarray or a `Foreign`
     _id: int
     _layout: Layout
 
     def __init__(self, value: TensorLike, dtype: DTypeLike | None = None) -> None:
         self._take(Tensor._asarray(value, dtype=dtype))
+        self._aliases = None
 
     @property
     def shape(self) -> Shape:
@@ -292,7 +294,7 @@ class Variable(Tensor):
             initial = initial.to_device(local.scope.device)
         is_here = not initial._layout.device
         self._take(from_array(np.asarray(initial._read(), order="C")) if is_here else initial)
-        self._id, self.name = -next_id(), name
+        self._id, self._aliases, self.name = -next_id(), None, name
         VARIABLES[self._id] = self
         for tape in local.scope.tapes:
             tape.note_cut(initial, "assignment to a variable", heirs=(self._id,))
@@ -318,7 +320,16 @@ def wrap(data: Any, layout: Layout, id: int = 0) -> Tensor:
     """A handle to a new value, or to the value with this id."""
     tensor = new_handle(Tensor)
     tensor._data, tensor._layout, tensor._id = data, layout, id or next_id()
+    tensor._aliases = None
     return tensor
+
+
+def recast(kind: type[_T], tensor: Tensor) -> _T:
+    """A handle of another class to the same value."""
+    result = new_handle(kind)
+    result._take(tensor)
+    result._aliases = None
+    return result
 
 
 def from_array(array: Array) -> Tensor:

@@ -9,7 +9,7 @@ from tape.eager.definition import Attrs, Layouts, Plan
 from tape.eager.execute import apply
 from tape.eager.families import View
 from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Tensor, new_handle
+from tape.eager.tensor import Tensor, recast
 from tape.kernels.layout import Kind, layout
 
 
@@ -35,9 +35,7 @@ class TracedFloat(Tensor):
 
     @staticmethod
     def of(tensor: Tensor) -> "TracedFloat":
-        result = new_handle(TracedFloat)
-        result._take(tensor)
-        return result
+        return recast(TracedFloat, tensor)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

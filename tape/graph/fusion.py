@@ -39,10 +39,31 @@ class Unit:
     members: int = 0
     before: int = 0
     after: int = 0
+    apart: int = 0  # those whose results it reads in another order than a loop makes them
+    reduces: bool = False
+    folds_rows: bool = False  # whether one of its reductions gives a result after each row
 
     @property
     def is_group(self) -> bool:
         return self.space is not None
+
+
+def _row(space: Shape) -> Shape:
+    return (*space[:-1], 1)
+
+
+def _takes_as_rows(a: Unit, b: Unit) -> bool:
+    """Whether `b` works on what `a` gives after each row."""
+    return a.folds_rows and not b.reduces and b.space == _row(a.space or ())
+
+
+def _can_merge(a: Unit, b: Unit) -> bool:
+    """Whether one loop can do both groups."""
+    members = a.members | b.members
+    between = (a.before | b.before) & (a.after | b.after) & ~members
+    if between or (a.apart | b.apart) & members or len(a.nodes) + len(b.nodes) > _MAX_GROUP:
+        return False
+    return a.space == b.space or _takes_as_rows(a, b) or _takes_as_rows(b, a)
 
 
 class Schedule:
@@ -156,7 +177,13 @@ class Schedule:
         units, inside = self._units, set(turn)
         edges = [(m, node) for node in turn for m in self._makers(node) if m in inside]
         for place, node in enumerate(turn):
-            units[node].members, units[node].before, units[node].after = 1 << place, 0, 0
+            units[node].members = 1 << place
+        for node in fusible:
+            unit = units[node]
+            unit.reduces, unit.folds_rows = isinstance(node.op, Reduction), self._folds_rows(node)
+            for x in self.reads(node):
+                if (maker := self.places[x].root.node) in inside and not self._streams(x):
+                    unit.apart |= units[maker].members
         for maker, node in edges:
             units[node].before |= units[maker].before | units[maker].members
         for maker, node in reversed(edges):
@@ -176,14 +203,29 @@ class Schedule:
         alive = {units[node] for node in turn}
         for first, second in pairs:
             a, b = units[first], units[second]
-            if a is not b and (space := self._common_space(a, b)) is not None:
-                self._merge(a, b, space, alive)
+            if a is not b and _can_merge(a, b):
+                self._merge(a, b, alive)
 
-    def _merge(self, a: Unit, b: Unit, space: Shape, alive: set[Unit]) -> None:
+    def _folds_rows(self, node: Node) -> bool:
+        """Whether it reduces the last axis alone, with rows enough for the threads to share."""
+        space, row = self._spaces[node], node.outputs[0].layout.shape
+        rows_suffice = math.prod(row) >= 2 * threads.count or math.prod(space) <= _SERIAL_SIZE
+        return isinstance(node.op, Reduction) and row == _row(space) and rows_suffice
+
+    def _streams(self, x: Value) -> bool:
+        """Whether the loop that makes a value could go on to use it."""
+        node = x.node
+        if node is None or node not in self._spaces:
+            return False
+        return isinstance(node.op, Elementwise) or self._folds_rows(node)
+
+    def _merge(self, a: Unit, b: Unit, alive: set[Unit]) -> None:
         members = a.members | b.members
         before, after = (a.before | b.before) & ~members, (a.after | b.after) & ~members
         a.nodes = sorted(a.nodes + b.nodes, key=self._order.__getitem__)
-        a.space, a.members, a.before, a.after = space, members, before, after
+        a.space = b.space if _takes_as_rows(b, a) else a.space
+        a.members, a.before, a.after, a.apart = members, before, after, a.apart | b.apart
+        a.reduces, a.folds_rows = a.reduces or b.reduces, a.folds_rows or b.folds_rows
         self._units.update(dict.fromkeys(b.nodes, a))
         alive.remove(b)
         for unit in alive:
@@ -191,29 +233,6 @@ class Schedule:
                 unit.before |= before | members
             elif unit.members & before:
                 unit.after |= after | members
-
-    def _common_space(self, a: Unit, b: Unit) -> Shape | None:
-        """The space of one loop that can do both groups, if there is one."""
-        between = (a.before | b.before) & (a.after | b.after) & ~(a.members | b.members)
-        if between or len(a.nodes) + len(b.nodes) > _MAX_GROUP:
-            return None
-        assert a.space is not None and b.space is not None
-        space = max(a.space, b.space, key=math.prod)
-        row = (*space[:-1], 1)
-        nodes = {*a.nodes, *b.nodes}
-        folds_rows = any(
-            isinstance(n.op, Reduction) and n.outputs[0].layout.shape == row for n in nodes
-        )
-        rows_suffice = math.prod(row) >= 2 * threads.count or math.prod(space) <= _SERIAL_SIZE
-        shapes = (space, row) if folds_rows and rows_suffice else (space,)
-        for node in nodes:
-            if self._spaces[node] not in (shapes if isinstance(node.op, Elementwise) else (space,)):
-                return None
-            for x in self.reads(node):
-                is_inside = self.places[x].root.node in nodes
-                if is_inside and (x.node not in nodes or x.layout.shape not in shapes):
-                    return None
-        return space
 
     def _sorted(self, nodes: list[Node]) -> list[Unit]:
         """Each unit as near as it can be to where its last node was."""

@@ -15,7 +15,7 @@ import numpy as np
 from tape.autodiff.arguments import to_numpy
 from tape.eager import trees
 from tape.eager.context import local
-from tape.eager.tensor import Tensor, Variable, is_unshared, snapshot, wrap
+from tape.eager.tensor import Tensor, Variable, is_unshared, recast, snapshot, wrap
 from tape.graph.compile import Executable, explained
 from tape.graph.floats import TracedFloat
 from tape.graph.keys import Call
@@ -186,8 +186,7 @@ def _proxy(trace: Trace, tensor: Tensor) -> Tensor:
         return TracedFloat.of(proxy)
     if not isinstance(tensor, Variable):
         return proxy
-    variable = object.__new__(Variable)
-    variable._take(proxy)
+    variable = recast(Variable, proxy)
     variable.name = tensor.name
     return variable
 

@@ -18,7 +18,7 @@ from tape.graph.floats import WEAKEN
 from tape.graph.nodes import Builder, Graph, Node, Value
 from tape.kernels.layout import DType, Kind, Shape, contiguous, layout_of
 from tape.ops.casts import ASTYPE, IDENTITY, STOP_GRADIENT
-from tape.ops.products import MATMUL
+from tape.ops.products import MATMUL, with_column, with_row
 from tape.ops.shapes import BROADCAST_TO, RESHAPE, TRANSPOSE
 from tape.ops.slicing import SLICE
 
@@ -175,6 +175,10 @@ class _Simplifier(Builder):
         return self._reshaped(x, plan.output.shape)
 
     def _product(self, plan: Plan, a: Value, b: Value) -> Value | None:
+        if 1 in (a.layout.ndim, b.layout.ndim):
+            a = self._reshaped(a, with_row(a.layout.shape)) if a.layout.ndim == 1 else a
+            b = self._reshaped(b, with_column(b.layout.shape)) if b.layout.ndim == 1 else b
+            return self._reshaped(self._one(MATMUL, a, b, **plan.attrs), plan.output.shape)
         factors, attrs = [a, b], dict(plan.attrs)
         for place, name in enumerate(("transpose_a", "transpose_b")):
             if inner := _made_by(factors[place], TRANSPOSE):

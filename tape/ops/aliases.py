@@ -4,6 +4,7 @@ Values stay immutable. A view knows its root and the steps from there, the root 
 views, and `item_assignment` uses both to rebind the handles.
 """
 
+import functools
 import weakref
 from typing import Any, TypeAlias
 
@@ -11,11 +12,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tape.eager.definition import Attrs, OpDef
-from tape.eager.execute import apply_all
+from tape.eager.execute import apply_unary
 from tape.eager.families import View
 from tape.eager.spec import Unknown
 from tape.eager.tensor import Tensor
-from tape.kernels.layout import Array, c_strides
+from tape.kernels.layout import Array, Shape, c_strides
 
 Steps: TypeAlias = list[tuple[OpDef, Attrs]]
 
@@ -26,11 +27,10 @@ _MEMORY = np.empty(1, np.uint8)
 class Origin:
     """How a view came about: by an op on its root, or on another view."""
 
-    __slots__ = ("_phantom", "attrs", "op", "parent", "root")
+    __slots__ = ("attrs", "op", "parent", "root")
 
     def __init__(self, root: Tensor, parent: "Origin | None", op: OpDef, attrs: Attrs) -> None:
         self.root, self.parent, self.op, self.attrs = root, parent, op, attrs
-        self._phantom: Array | None = None
 
     def steps(self) -> Steps:
         steps, origin = [(self.op, self.attrs)], self
@@ -39,10 +39,8 @@ class Origin:
             steps.append((origin.op, origin.attrs))
         return steps[::-1]
 
-    def phantom(self) -> Array:
-        if self._phantom is None:
-            self._phantom = phantom(self.root, self.steps())
-        return self._phantom
+    def phantom(self) -> Array | None:
+        return phantom(self.root, self.steps())
 
 
 class Family:
@@ -57,39 +55,37 @@ class Family:
     def add(self, view: Tensor) -> None:
         self._views.append(weakref.ref(view))
         if len(self._views) > self._limit:
-            self.living()
+            self._views = [ref for ref in self._views if ref() is not None]
+            self._limit = _PRUNED_FROM + 2 * len(self._views)
 
     def living(self) -> list[tuple[Tensor, Origin]]:
         alive = [x for ref in self._views if (x := ref()) is not None]
         views = [(x, found) for x in alive if (found := origin(x))]
         self._views = [weakref.ref(x) for x, _ in views]
-        self._limit = _PRUNED_FROM + 2 * len(views)
         return views
 
 
 def view(op: OpDef, x: Any, **attrs: Any) -> Tensor:
     """Applies an op whose result, in NumPy, may share the memory of `x`."""
-    return link(apply_all(op, (x,), attrs)[0], x, op, attrs)
+    return link(apply_unary(op, x, attrs), x, op, attrs)
 
 
 def link(result: Tensor, x: Any, op: OpDef, attrs: Attrs) -> Tensor:
-    if isinstance(x, Tensor):
-        parent = origin(x)
-        made = Origin(parent.root if parent else x, parent, op, attrs)
-        if parent and op.name == "Reshape":
-            try:
-                made.phantom()
-            except ValueError:  # NumPy would have to copy
-                return result
-        result._aliases = made
-        family(made.root).add(result)
+    if not isinstance(x, Tensor):
+        return result
+    parent = x._aliases if type(x._aliases) is Origin else None
+    made = Origin(parent.root if parent else x, parent, op, attrs)
+    if parent and op.name == "Reshape" and made.phantom() is None:
+        return result
+    result._aliases = made
+    (made.root._aliases or family(made.root)).add(result)
     return result
 
 
 def unlinked(x: Tensor) -> Tensor:
     """A function's own new tensor, as the copy that NumPy would have made."""
     if origin(x):
-        del x._aliases
+        x._aliases = None
     return x
 
 
@@ -99,7 +95,7 @@ def origin(x: object) -> Origin | None:
 
 
 def family(root: Tensor) -> Family:
-    aliases: Family | None = getattr(root, "_aliases", None)
+    aliases: Family | None = root._aliases
     if aliases is None:
         aliases = root._aliases = Family()
     return aliases
@@ -107,20 +103,29 @@ def family(root: Tensor) -> Family:
 
 def was_written(x: Tensor) -> bool:
     """Whether this tensor, or its root, has been assigned to."""
-    aliases = getattr(x, "_aliases", None)
-    return aliases is not None and family(getattr(aliases, "root", x)).was_written
+    aliases = x._aliases.root._aliases if type(x._aliases) is Origin else x._aliases
+    return aliases is not None and aliases.was_written
 
 
 def has_aliases(x: Tensor) -> bool:
     return bool(origin(x) or family(x).living())
 
 
-def phantom(root: Tensor, steps: Steps) -> Array:
-    """Where some steps would lead in a contiguous array of bytes, which is never touched."""
-    if any(isinstance(size, Unknown) for size in root.shape):
+def phantom(root: Tensor, steps: Steps) -> Array | None:
+    """Where some steps would lead in a contiguous array of bytes, which is never touched.
+    It is None if NumPy would have to copy."""
+    return _phantom(root._layout.shape, *[(op, *attrs.items()) for op, attrs in steps])
+
+
+@functools.lru_cache(maxsize=1024)
+def _phantom(shape: Shape, *steps: tuple[Any, ...]) -> Array | None:
+    if any(isinstance(size, Unknown) for size in shape):
         return _MEMORY
-    array = as_strided(_MEMORY, root.shape, c_strides(root.shape, 1))
-    for op, attrs in steps:
-        if isinstance(op, View) and array.ndim:
-            array = op.viewer(**attrs)(array)
+    array = as_strided(_MEMORY, shape, c_strides(shape, 1))
+    try:
+        for op, *attrs in steps:
+            if isinstance(op, View) and array.ndim:
+                array = op.viewer(**dict(attrs))(array)
+    except ValueError:
+        return None
     return array

@@ -13,13 +13,14 @@ from tape.ops.batching import (
     batch_size,
     broadcasting,
     example_layout,
+    example_layouts,
     over_leading_axes,
     padded,
 )
 from tape.ops.casts import IDENTITY, STOP_GRADIENT
 from tape.ops.creation import arange
 from tape.ops.gathering import GATHER, SCATTER, SCATTER_ADD
-from tape.ops.products import MATMUL
+from tape.ops.products import MATMUL, with_column, with_row
 from tape.ops.reductions import ARGMAX, ARGMIN, MEAN
 from tape.ops.shapes import BROADCAST_TO, CONCAT, RESHAPE, TRANSPOSE, moveaxis, reshape
 from tape.ops.slicing import ASSEMBLE, EVERYTHING, SET_SLICE, SLICE
@@ -81,8 +82,19 @@ def _scatter(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors
     return [moveaxis(apply(op, base, updates, *indices, axis=axis), axis, 0)]
 
 
-# The product's kernel folds the batch into the rows or columns when one factor is shared.
-MATMUL.batch = broadcasting
+def _product(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
+    """The kernel folds the batch into the rows or columns when one factor is shared."""
+    left, right = example_layouts([x._layout for x in inputs], mapped)
+    if left.ndim > 1 and right.ndim > 1:
+        return broadcasting(op, inputs, mapped, attrs)
+    a, b = inputs
+    a = reshape(a, with_row(a.shape)) if left.ndim == 1 else a
+    b = reshape(b, with_column(b.shape)) if right.ndim == 1 else b
+    (product,) = broadcasting(op, [a, b], mapped, attrs)
+    return [reshape(product, (len(product), *op.plan((left, right), attrs).output.shape))]
+
+
+MATMUL.batch = _product
 IDENTITY.batch = STOP_GRADIENT.batch = CHECK_LABELS.batch = over_leading_axes
 CONCAT.batch = MEAN.batch = LOGSUMEXP.batch = SOFTMAX.batch = LOG_SOFTMAX.batch = along_axis
 RESHAPE.batch = BROADCAST_TO.batch = _to_shape

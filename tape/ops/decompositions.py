@@ -8,6 +8,7 @@ from tape.eager.errors import ArgumentError
 from tape.eager.execute import apply, apply_all
 from tape.eager.spec import TensorSpec, least
 from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.kernels import elimination
 from tape.kernels.layout import Layout
 from tape.ops.matrices import MatrixOp, adjoint, check_matrix, real_dtype, same_square, stacked
 
@@ -79,6 +80,7 @@ CHOLESKY = MatrixOp(
     np.linalg.cholesky,
     "was given a matrix that is not positive definite",
     symmetric=True,
+    lower=elimination.cholesky,
 )
 QR = MatrixOp(
     "QR", _q_and_r, lambda a, complete: np.linalg.qr(a, "complete" if complete else "reduced")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.eager.errors import DTypeError, IndexingError
-from tape.eager.execute import apply, apply_all
+from tape.eager.execute import apply, apply_all, apply_unary
 from tape.eager.spec import shapes_differ
 from tape.eager.tensor import Tensor, from_array, operand
 from tape.kernels.layout import Shape
@@ -22,11 +22,12 @@ _PLAIN_BOUND = frozenset((int, type(None)))
 def getitem(x: Tensor, key: Any) -> Tensor:
     items = key if type(key) is tuple else (key,)
     if (basic := basic_key(items)) is not None:
-        result = apply(SLICE, x, key=basic)
+        attrs = {"key": basic}
+        result = apply_unary(SLICE, x, attrs)
         if aliases.was_written(x):  # a record that kept a view would force each write to copy all
             result = apply(COPY, result)
         is_scalar = not result._layout.shape and ... not in basic
-        return result if is_scalar else aliases.link(result, x, SLICE, {"key": basic})
+        return result if is_scalar else aliases.link(result, x, SLICE, attrs)
     selection = select(x.shape, items)
     if any(item is not EVERYTHING for item in selection.key):
         x = apply(SLICE, x, key=selection.key)

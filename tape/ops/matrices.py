@@ -1,14 +1,16 @@
-"""The family of ops that leave stacks of matrices to LAPACK, and the steps that they share."""
+"""The family of ops on stacks of matrices, and the steps that they share."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tape.eager.definition import OpDef
+from tape.eager.definition import Attrs, Layouts, OpDef
 from tape.eager.errors import DTypeError, LinAlgError
 from tape.eager.spec import TensorSpec, broadcast_shapes, inexact
 from tape.eager.tensor import Tensor
+from tape.kernels import elimination
 from tape.kernels.layout import Array, DType, Layout
 from tape.ops.batching import broadcasting
 from tape.ops.casts import conj
@@ -20,7 +22,8 @@ class MatrixOp(OpDef):
     """An op on the last two axes of its inputs, which broadcasts the others.
 
     `failure` says what it means if NumPy gives up. A `symmetric` op reads one triangle of a
-    Hermitian matrix, and has a Hermitian gradient.
+    Hermitian matrix, and has a Hermitian gradient. `lower` serves small real matrices, and LAPACK
+    the others.
     """
 
     def __init__(
@@ -30,6 +33,7 @@ class MatrixOp(OpDef):
         kernel: Callable[..., Any],
         failure: str = "",
         symmetric: bool = False,
+        lower: Callable[..., None] | None = None,
     ) -> None:
         def run(*arrays: Array, **attrs: Any) -> Any:
             dtype = np.result_type(*(inexact(x.dtype) for x in arrays))
@@ -38,8 +42,20 @@ class MatrixOp(OpDef):
             except np.linalg.LinAlgError as error:
                 raise LinAlgError(f"{name} {failure or f'failed: {error}'}") from None
 
-        super().__init__(name, infer, run, can_fail=bool(failure))
-        self.batch, self.symmetric = broadcasting, symmetric
+        super().__init__(name, infer, run, lower, can_fail=bool(failure))
+        self.batch, self.symmetric, self.failure = broadcasting, symmetric, failure
+
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        if not super().is_native(inputs, outputs, attrs):
+            return False
+        a, batch = inputs[0], broadcast_shapes(self.name, *(x.shape[:-2] for x in inputs))
+        # LAPACK factors a matrix only once, however many others it is broadcast against.
+        factorings = math.prod(batch) / max(math.prod(a.shape[:-2]), 1)
+        return factorings * a.shape[-1] ** 3 <= elimination.MAX_SIZE**3
+
+    def explain_failure(self, with_numpy: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """LAPACK rounds otherwise, and so may not find that a matrix is singular."""
+        raise LinAlgError(f"{self.name} {self.failure}")
 
 
 def check_matrix(name: str, x: Layout | Tensor, square: bool = False) -> None:

@@ -16,7 +16,6 @@ from tape.ops import (
     elementwise,
     indexing,
     item_assignment,
-    products,
     shapes,
     standard,
     transfers,
@@ -77,6 +76,7 @@ _OPERATORS = {
     "truediv": "Divide",
     "floordiv": "FloorDivide",
     "mod": "Remainder",
+    "matmul": "MatMul",
     "and": "BitwiseAnd",
     "or": "BitwiseOr",
     "xor": "BitwiseXor",
@@ -95,8 +95,6 @@ _METHODS: dict[str, Any] = {
     **{f"__r{name}__": binary(OPS[op], reflected=True) for name, op in _OPERATORS.items()},
     "__pow__": elementwise.pow,
     "__rpow__": _reflected(elementwise.pow),
-    "__matmul__": products.matmul,
-    "__rmatmul__": _reflected(products.matmul),
     "__eq__": lambda a, b: NotImplemented if b is None else elementwise.equal(a, b),
     "__ne__": lambda a, b: NotImplemented if b is None else elementwise.not_equal(a, b),
     "__lt__": elementwise.less,
@@ -143,7 +141,7 @@ _METHODS: dict[str, Any] = {
     "imag": property(casts.imag),
 }
 
-_AUGMENTED = {f"__i{name}__": _METHODS[f"__{name}__"] for name in [*_OPERATORS, "pow", "matmul"]}
+_AUGMENTED = {f"__i{name}__": _METHODS[f"__{name}__"] for name in [*_OPERATORS, "pow"]}
 _METHODS.update({name: item_assignment.in_place(method) for name, method in _AUGMENTED.items()})
 
 _VARIABLE_METHODS: dict[str, Any] = {

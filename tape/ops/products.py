@@ -4,7 +4,6 @@ from tape.eager.definition import Attrs, Layouts, OpDef
 from tape.eager.errors import ShapeError
 from tape.eager.execute import binary
 from tape.eager.spec import TensorSpec, broadcast_shapes, promoted
-from tape.eager.tensor import Tensor, TensorLike, operand
 from tape.kernels import loops
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.matmul import matmul as multiply_matrices
@@ -20,19 +19,27 @@ def _flipped(sizes: Shape, flip: bool) -> Shape:
 def _product(
     a: Layout, b: Layout, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> TensorSpec:
-    if a.ndim < 2 or b.ndim < 2:
-        raise ShapeError(f"MatMul needs matrices, not {a.shape} and {b.shape}")
+    if not a.ndim or not b.ndim:
+        raise ShapeError(f"MatMul cannot multiply {a.shape} by {b.shape}", "Use * for a scalar.")
+    if (transpose_a and a.ndim == 1) or (transpose_b and b.ndim == 1):
+        raise ShapeError(f"MatMul cannot transpose a vector, given {a.shape} and {b.shape}")
     left, right = _flipped(a.shape, transpose_a), _flipped(b.shape, transpose_b)
-    _check_inner(left, right, left[-1], right[-2])
-    batch = broadcast_shapes("MatMul", left[:-2], right[:-2])
-    return TensorSpec((*batch, left[-2], right[-1]), promoted(a, b))
-
-
-def _check_inner(left: Shape, right: Shape, columns: int, rows: int) -> None:
-    if columns != rows:
+    if (columns := left[-1]) != (rows := right[-2:][0]):
         raise ShapeError(
             f"MatMul cannot multiply {left} by {right}: inner sizes {columns} and {rows} differ"
         )
+    batch = broadcast_shapes("MatMul", left[:-2], right[:-2])
+    return TensorSpec(batch + left[-2:-1] + right[1:][-1:], promoted(a, b))
+
+
+def with_row(shape: Shape) -> Shape:
+    """The shape of a left factor that is a vector, or of its product, as a matrix."""
+    return (*shape[:-1], 1, shape[-1])
+
+
+def with_column(shape: Shape) -> Shape:
+    """The same for a right factor."""
+    return (*shape, 1)
 
 
 def _multiply(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
@@ -49,6 +56,13 @@ def _lower(
     transpose_b: bool,
     addend: Ref | None = None,
 ) -> None:
+    if b.layout.ndim == 1:
+        b = b.view(with_column(b.layout.shape), with_column(b.layout.strides))
+        out = out.reshape(with_column(out.layout.shape))
+    if a.layout.ndim == 1:
+        a = a.view(with_row(a.layout.shape), with_row(a.layout.strides))
+        out = out.reshape(with_row(out.layout.shape))
+
     def factor(x: Ref, flip: bool) -> Ref:
         if x.layout.dtype != out.layout.dtype:
             x = loops.dense(program, x, x.layout.shape, out.layout.dtype)
@@ -63,19 +77,7 @@ class _MatMul(OpDef):
 
 
 MATMUL = _MatMul("MatMul", _product, _multiply, _lower)
-_matmul = binary(MATMUL)
 
-
-def matmul(a: TensorLike, b: TensorLike, /) -> Tensor:
-    """a @ b: the matrix product, broadcast over leading axes. Either may be a vector."""
-    a, b = operand(a), operand(b)
-    left, right = a._layout.shape, b._layout.shape
-    if len(left) > 1 and len(right) > 1:
-        return _matmul(a, b)
-    if not left or not right:
-        raise ShapeError(f"MatMul cannot multiply {left} by {right}", "Use * for a scalar.")
-    _check_inner(left, right, left[-1], right[-2:][0])
-    product = _matmul(
-        a if left[1:] else a.reshape(1, *left), b if right[1:] else b.reshape(*right, 1)
-    )
-    return product.reshape(product.shape[:-2] + left[-2:-1] + right[1:][-1:])
+matmul = binary(MATMUL)
+matmul.__name__ = matmul.__qualname__ = "matmul"
+matmul.__doc__ = "a @ b: the matrix product, broadcast over leading axes. Either may be a vector."

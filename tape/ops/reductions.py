@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tape.eager.definition import OpDef
 from tape.eager.errors import ShapeError
-from tape.eager.execute import apply
+from tape.eager.execute import apply, apply_unary
 from tape.eager.families import Composite, Reduction
 from tape.eager.spec import Axes, TensorSpec, as_shape, inexact, normalize_axes, reduced_shape
 from tape.eager.tensor import Tensor, TensorLike
@@ -74,7 +74,7 @@ def _reduce(
     op: OpDef, x: TensorLike, axis: Axes, dtype: DTypeLike | None, keepdims: bool
 ) -> Tensor:
     if dtype is None:
-        return apply(op, x, axis=as_axes(axis), keepdims=keepdims)
+        return apply_unary(op, x, {"axis": as_axes(axis), "keepdims": keepdims})
     cast = functools.partial(astype, copy=False)
     return cast(_reduce(op, cast(x, dtype), axis, None, keepdims), dtype)
 

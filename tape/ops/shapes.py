@@ -110,7 +110,7 @@ def reshape(x: TensorLike, /, shape: int | Sequence[int], *, copy: bool | None =
 def permute_dims(x: TensorLike, /, axes: Sequence[int] | None = None) -> Tensor:
     """Reorders the axes. The default reverses them."""
     x = operand(x)
-    return view(TRANSPOSE, x, axes=as_shape(range(x.ndim)[::-1] if axes is None else axes))
+    return view(TRANSPOSE, x, axes=(*range(x.ndim),)[::-1] if axes is None else as_shape(axes))
 
 
 def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:

@@ -11,7 +11,7 @@ from tape.eager.errors import ArgumentError, LinAlgError, ShapeError
 from tape.eager.execute import apply, apply_all
 from tape.eager.spec import TensorSpec, as_shape, inexact, normalize_axes
 from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.kernels import matrices
+from tape.kernels import elimination, matrices
 from tape.kernels.layout import Layout
 from tape.ops.casts import asarray, astype, stop_gradient
 from tape.ops.creation import full, zeros
@@ -28,7 +28,7 @@ from tape.ops.matrices import (
 )
 from tape.ops.moments import squared_magnitude
 from tape.ops.products import matmul
-from tape.ops.shapes import matrix_transpose, moveaxis, reshape
+from tape.ops.shapes import RESHAPE, matrix_transpose, moveaxis, reshape
 
 
 class SlogdetResult(NamedTuple):
@@ -71,11 +71,25 @@ def _uncoupled(p: Layout, r: Layout, g: Layout) -> TensorSpec:
 
 _SINGULAR = "was given a singular matrix"
 
-SOLVE = MatrixOp("Solve", lambda a, b: _solution("Solve", a, b), matrices.solve, _SINGULAR)
-SOLVE_TRIANGULAR = MatrixOp("SolveTriangular", _substitution, matrices.solve_triangular, _SINGULAR)
-INV = MatrixOp("Inv", lambda a: same_square("Inv")(a), np.linalg.inv, _SINGULAR)
+SOLVE = MatrixOp(
+    "Solve",
+    lambda a, b: _solution("Solve", a, b),
+    matrices.solve,
+    _SINGULAR,
+    lower=elimination.solve,
+)
+SOLVE_TRIANGULAR = MatrixOp(
+    "SolveTriangular",
+    _substitution,
+    matrices.solve_triangular,
+    _SINGULAR,
+    lower=elimination.solve_triangular,
+)
+INV = MatrixOp(
+    "Inv", lambda a: same_square("Inv")(a), np.linalg.inv, _SINGULAR, lower=elimination.inverse
+)
 DET = MatrixOp("Det", lambda a: stacked("Det", a, square=True), np.linalg.det)
-SLOGDET = MatrixOp("Slogdet", _sign_and_log, np.linalg.slogdet)
+SLOGDET = MatrixOp("Slogdet", _sign_and_log, np.linalg.slogdet, lower=elimination.slogdet)
 PINV = MatrixOp("Pinv", _inverse_and_rest, matrices.pinv, "did not converge")
 UNCOUPLE = MatrixOp("Uncouple", _uncoupled, matrices.uncouple)  # a step of Pinv's gradient
 
@@ -88,8 +102,8 @@ def _solve(op: MatrixOp, a: TensorLike, b: TensorLike, **attrs: Any) -> Tensor:
     b = operand(b)
     if b.ndim != 1:
         return apply(op, a, b, **attrs)
-    columns = apply(op, a, reshape(b, (*b.shape, 1)), **attrs)
-    return reshape(columns, columns.shape[:-1])
+    columns = apply(op, a, apply(RESHAPE, b, shape=(*b.shape, 1)), **attrs)
+    return apply(RESHAPE, columns, shape=columns.shape[:-1])
 
 
 def solve(a: TensorLike, b: TensorLike) -> Tensor:

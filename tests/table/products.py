@@ -21,6 +21,7 @@ ROWS = [
             Call(sample("b1mk"), sample("3kn")),
             Call(sample("k"), sample("bkn")),
             Call(sample("mk", dtype="int64"), sample("k")),
+            Call(sample("bmk"), sample("k")),
             Call(sample("k"), sample("k")),
         ],
         bad=[
@@ -38,8 +39,13 @@ ROWS = [
             Call(sample("km"), sample("nk"), transpose_a=True, transpose_b=True),
             Call(sample("bkm"), sample("kn"), transpose_a=True),
             Call(sample("bmk"), sample("nk"), transpose_b=True),
+            Call(sample("bkm"), sample("k"), transpose_a=True),
+            Call(sample("k"), sample("nk"), transpose_b=True),
         ],
         (*FLOAT, "complex128"),
-        bad=[Call(sample("k"), sample("kn")), Call(sample("mk"), sample("kn"), transpose=True)],
+        bad=[
+            Call(sample("k"), sample("kn"), transpose_a=True),
+            Call(sample("mk"), sample("kn"), transpose=True),
+        ],
     ),
 ]

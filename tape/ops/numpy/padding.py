@@ -7,9 +7,9 @@ import numpy as np
 
 from tape.eager.arrays import as_array
 from tape.eager.errors import ArgumentError, ShapeError
+from tape.eager.execute import apply
 from tape.eager.spec import normalize_axis
 from tape.eager.tensor import Tensor, TensorLike, from_array
-from tape.kernels.layout import Array
 from tape.ops import reductions
 from tape.ops.casts import astype, identity
 from tape.ops.creation import linspace
@@ -19,6 +19,7 @@ from tape.ops.numpy.signatures import overrides, unsupported
 from tape.ops.rearranging import flip
 from tape.ops.selecting import part, take
 from tape.ops.shapes import broadcast_to, concat, moveaxis
+from tape.ops.slicing import ASSEMBLE
 
 _COPYING = ("edge", "reflect", "symmetric", "wrap")
 _STATISTICS: dict[str, Callable[..., Tensor]] = {
@@ -50,12 +51,16 @@ def pad(
         }
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = _sizes("pad_width", pad_width, array.ndim)
+    if mode == "constant" and type(constant_values) is int and not constant_values:
+        key = tuple([(before, -after or None, None) for before, after in widths])
+        shape = tuple([size + sum(pair) for size, pair in zip(array.shape, widths)])
+        return apply(ASSEMBLE, array, shape=shape, keys=(key,))
     lengths = _sizes("stat_length", array.size if stat_length is None else stat_length, array.ndim)
     values = astype(end_values if mode == "linear_ramp" else constant_values, array.dtype)
     values = broadcast_to(values, (array.ndim, 2))
 
     x = identity(array)
-    for axis, (before, after) in enumerate(widths.tolist()):
+    for axis, (before, after) in enumerate(widths):
         if not before and not after:
             continue
         if not x.shape[axis] and mode not in ("constant", "empty"):
@@ -63,19 +68,19 @@ def pad(
         if mode in _COPYING:
             x = take(x, from_array(np.pad(np.arange(x.shape[axis]), (before, after), mode)), axis)
             continue
-        first = _margin(x, axis, before, mode, values[axis, 0], lengths[axis, 0])
-        last = _margin(flip(x, axis), axis, after, mode, values[axis, 1], lengths[axis, 1])
+        first = _margin(x, axis, before, mode, values[axis, 0], lengths[axis][0])
+        last = _margin(flip(x, axis), axis, after, mode, values[axis, 1], lengths[axis][1])
         x = concat([first, x, flip(last, axis)], axis)
     return x
 
 
-def _sizes(name: str, given: Any, ndim: int) -> Array:
+def _sizes(name: str, given: Any, ndim: int) -> Any:
     """A size before and one after, for each axis."""
     sizes = as_array(given)
     fits = sizes.ndim <= 2 and all(n in (1, m) for n, m in zip(sizes.shape[::-1], (2, ndim)))
     if sizes.dtype.kind not in "iu" or not fits or (sizes < 0).any():
         raise ArgumentError(f"{name} needs sizes that broadcast to {ndim, 2}, not {given!r}")
-    return np.broadcast_to(sizes, (ndim, 2))
+    return np.full((ndim, 2), sizes).tolist()
 
 
 def _margin(x: Tensor, axis: int, width: int, mode: str, value: Tensor, length: int) -> Tensor:
