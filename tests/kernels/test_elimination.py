@@ -57,7 +57,7 @@ def test_a_stack_that_the_threads_share():
     assert_agrees(tape.linalg.solve(a, b), np.linalg.solve(a, b))
     a[-1, 2] = a[-1, 0]
     for solve in tape.linalg.solve, tape.function(tape.linalg.solve):
-        with pytest.raises(tape.LinAlgError, match="singular"):
+        with pytest.raises(np.linalg.LinAlgError, match="singular"):
             solve(a, b)
 
 
