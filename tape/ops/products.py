@@ -4,6 +4,7 @@ from tape.eager.definition import Attrs, Layouts, OpDef
 from tape.eager.errors import ShapeError
 from tape.eager.execute import binary
 from tape.eager.spec import TensorSpec, broadcast_shapes, promoted
+from tape.eager.tensor import Tensor, TensorLike
 from tape.kernels import loops
 from tape.kernels.layout import Array, Layout, Shape
 from tape.kernels.matmul import matmul as multiply_matrices
@@ -77,7 +78,9 @@ class _MatMul(OpDef):
 
 
 MATMUL = _MatMul("MatMul", _product, _multiply, _lower)
+_matmul = binary(MATMUL)
 
-matmul = binary(MATMUL)
-matmul.__name__ = matmul.__qualname__ = "matmul"
-matmul.__doc__ = "a @ b: the matrix product, broadcast over leading axes. Either may be a vector."
+
+def matmul(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """a @ b: the matrix product, broadcast over leading axes. Either may be a vector."""
+    return _matmul(a, b)
