@@ -64,7 +64,7 @@ class Function:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, it keeps each instance's traces on that instance."""
-        if instance is None or not hasattr(instance, "__dict__"):
+        if not isinstance(getattr(instance, "__dict__", None), dict):  # a class, or one with slots
             return self if instance is None else types.MethodType(self, instance)
         methods = vars(instance).get("_compiled_methods")
         if methods is None or methods.instance is not instance:

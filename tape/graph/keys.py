@@ -1,6 +1,9 @@
 """Takes a call apart into what a trace depends on, its key, and what a replay is given."""
 
+import argparse
+import dataclasses
 import inspect
+import types
 from collections.abc import Callable, Container, Hashable
 from typing import Any, NamedTuple
 
@@ -46,6 +49,17 @@ def static_key(value: Any) -> Hashable:
     return kind, value
 
 
+def _argument_key(value: Any) -> Hashable:
+    """An object that is just a bundle of settings counts with them."""
+    if isinstance(value, types.SimpleNamespace | argparse.Namespace):
+        names = [*vars(value)]
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        return static_key(value)
+    return static_key(value), *[static_key(getattr(value, name, None)) for name in names]
+
+
 class Call(NamedTuple):
     key: tuple[Any, ...]  # the structure, and then an entry for each leaf
     leaves: list[Any]
@@ -77,7 +91,7 @@ def take_apart(args: Any, kwargs: Any, captured: Container[int]) -> Call:
         elif is_array(leaf):
             tensor, places[id(leaf)] = operand(leaf), len(tensors)
         else:
-            key.append(static_key(leaf))
+            key.append(_argument_key(leaf))
             slots.append(None)
             continue
         if id(leaf) in captured:
@@ -99,7 +113,8 @@ def difference(function: Callable[..., Any], old: tuple[Any, ...], call: Call) -
     for index, (was, now) in enumerate(zip(old[1:], call.key[1:])):
         if was != now:
             name = argument_name(function, structure.paths()[index])
-            return f"the argument {name!r} changed from {_shown(was)} to {_shown(now)}"
+            how = f" from {_shown(was)} to {_shown(now)}" if _shown(was) != _shown(now) else ""
+            return f"the argument {name!r} changed{how}"
     return None
 
 

@@ -1,6 +1,7 @@
 """Watches the globals and closure values that a function names, or that its helpers do."""
 
 import functools
+import itertools
 import operator
 import pickle
 import random
@@ -12,6 +13,7 @@ import numpy as np
 from tape.graph.keys import static_key
 from tape.graph.reach import Body, Name, Reach, flatten
 
+_NUMBERS = (bool, int, float)
 _SAMPLED = 1 << 16  # about how many of a large array's elements are compared, to see if it changed
 
 
@@ -20,8 +22,14 @@ class Reading(NamedTuple):
 
     text: str
     leaves: list[Any]
-    value: Hashable
+    form: object  # the structure of the leaves, or what is inside the only one
     is_state: bool  # whether results may depend on its changes, as they do not on a mere counter's
+
+    def differs(self, other: "Reading") -> bool:
+        pairs = zip(self.leaves, other.leaves)
+        return self.form != other.form or any(
+            a is not b and static_key(a) != static_key(b) for a, b in pairs
+        )
 
 
 class Names:
@@ -32,29 +40,38 @@ class Names:
         self._roots = [*roots]
         self._bodies: dict[int, Body] = {}
         self._ignored: set[Hashable] = set()
-        self._watch(self._search())
+        self._watch(self._unignored())
 
     def state(self) -> Hashable:
-        reads, leaves, structure, state = self._last
+        names, reads, leaves, structure, sets, state = self._last
         if not reads:
             return state
         now, shape = flatten([*map(operator.call, reads)])
-        if shape == structure and all(map(operator.is_, now, leaves)):
+        if shape != structure:
+            self._watch(self._unignored())
+        elif not all(map(operator.is_, now, leaves)):
+            # Anything but a number may lead to another function, with names of its own.
+            are_numbers = all(a is b or type(a) in _NUMBERS for a, b in zip(now, leaves))
+            self._watch(names if are_numbers else self._unignored())
+        elif sets and any(itertools.starmap(operator.ne, sets)):
+            self._watch(names)
+        else:
             return state
-        before = self._watched
-        self._watch(self._search())  # a name may now stand for a function with other names
-        changed = changes(before, self._watched).values()
-        self.last_changed = next((reading.text for reading in changed), self.last_changed)
-        return self._last[3]
+        new = self._last[-1]
+        changed = (name.text for name, a, b in zip(self._last[0], new, state) if a != b)
+        self.last_changed = next(changed, self.last_changed)
+        return new
 
     def readings(self) -> dict[Hashable, Reading]:
         """All that a call might change: names, attributes, arrays and random generators."""
-        reach = self._search()
-        insides: dict[Hashable, Reading] = {
-            ("inside", key): Reading(text, [thing], _inside(thing), True)
-            for key, (text, thing) in reach.stateful.items()
-        }
-        return {**_read(reach, {**reach.names, **reach.attributes}), **insides}
+        reach, readings = self._search(), {}
+        for key, name in (reach.names | reach.attributes).items():
+            leaves, structure = flatten([name.read()])
+            leaves = [frozenset(x) if type(x) is set else x for x in leaves]
+            readings[key] = Reading(name.text, leaves, structure, reach.is_consulted(key))
+        for key, (text, thing) in reach.stateful.items():
+            readings["inside", key] = Reading(text, [thing], _inside(thing), True)
+        return readings
 
     def include(self, bodies: dict[int, Body]) -> None:
         """Adds code that a trace was seen to run, which the search may have had no way to."""
@@ -62,18 +79,22 @@ class Names:
 
     def ignore(self, keys: Iterable[Hashable]) -> None:
         self._ignored.update(keys)
-        self._watch(self._search())
+        self._watch(self._unignored())
 
     def _search(self) -> Reach:
         return Reach([*self._roots, *self._bodies.values()])
 
-    def _watch(self, reach: Reach) -> None:
-        # In an order that does not depend on how the search came upon them.
-        keys = sorted(reach.names.keys() - self._ignored, key=repr)
-        self._watched = _read(reach, {key: reach.names[key] for key in keys})
-        reads = [reach.names[key].read for key in keys]
-        leaves, structure = flatten([read() for read in reads])
-        self._last = reads, leaves, structure, _State((structure, *map(static_key, leaves)))
+    def _unignored(self) -> list[Name]:
+        """In an order that does not depend on how the search came upon them."""
+        names = self._search().names
+        return [names[key] for key in sorted(names.keys() - self._ignored, key=repr)]
+
+    def _watch(self, names: list[Name]) -> None:
+        reads = [name.read for name in names]
+        values = [read() for read in reads]
+        leaves, structure = flatten(values)
+        sets = [(x, frozenset(x)) for x in leaves if type(x) is set]
+        self._last = names, reads, leaves, structure, sets, _State(map(_key, values))
 
 
 class _State(tuple[Any, ...]):
@@ -88,16 +109,12 @@ class _State(tuple[Any, ...]):
 
 
 def changes(old: dict[Hashable, Reading], new: dict[Hashable, Reading]) -> dict[Hashable, Reading]:
-    return {key: now for key, now in new.items() if now.value != old.get(key, now).value}
+    return {key: now for key, now in new.items() if key in old and now.differs(old[key])}
 
 
-def _read(reach: Reach, names: dict[Hashable, Name]) -> dict[Hashable, Reading]:
-    readings = {}
-    for key, name in names.items():
-        leaves, structure = flatten([name.read()])
-        value = structure, *map(static_key, leaves)
-        readings[key] = Reading(name.text, leaves, value, reach.is_consulted(key))
-    return readings
+def _key(value: Any) -> Hashable:
+    leaves, structure = flatten([value])
+    return structure, *map(static_key, leaves)
 
 
 def _inside(thing: Any) -> Hashable:

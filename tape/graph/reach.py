@@ -22,6 +22,7 @@ _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 _NAMING = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_DEREF", "STORE_DEREF")
 _READING = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _LOGGING = ("add", "append", "extend")  # methods that write to a container and read nothing
+_FOLLOWED = 1000  # items of an attribute: enough for a model's layers, and not for a data set
 _HIDE_STATE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -145,14 +146,15 @@ class Reach:
         for holder, text in candidates:
             read = functools.partial(_members(holder).get, text)
             if text in self._mentioned or (inspect.isfunction(read()) and text.startswith("__")):
-                self._enqueue(text, read())
+                self._enqueue(text, read(), _FOLLOWED)
                 if text in self._lines:  # the user's code mentions it, and not only ours
                     self.attributes[id(holder), text] = Name(text, read)
             else:
                 self._unmentioned.append((holder, text))
 
-    def _enqueue(self, text: str, value: Any) -> None:
-        self._queue += [(text, x) for x in flatten([value])[0] if type(x) not in (int, float, str)]
+    def _enqueue(self, text: str, value: Any, most: int | None = None) -> None:
+        leaves = flatten([value])[0][:most]
+        self._queue += [(text, x) for x in leaves if type(x) not in (int, float, str)]
 
     def _is_users(self, filename: str, space: dict[str, Any]) -> bool:
         """Installed code counts only if the compiled function is of its package."""

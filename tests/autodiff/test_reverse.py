@@ -19,11 +19,11 @@ class Box:
     def __init__(self, content):
         self.content = content
 
-    def __tree_flatten__(self):
+    def tree_flatten(self):
         return [self.content], None
 
     @classmethod
-    def __tree_unflatten__(cls, _, children):
+    def tree_unflatten(cls, _, children):
         return cls(*children)
 
 

@@ -343,6 +343,21 @@ def test_methods_keep_their_traces_on_the_instance():
     assert alive() is None
 
 
+def test_a_class_method_is_keyed_on_its_class():
+    class Base:
+        scale = 2
+
+        @classmethod
+        @tape.function
+        def scaled(cls, x):
+            return x * cls.scale
+
+    class Derived(Base):
+        scale = 3
+
+    assert [cls.scaled(X)[0] for cls in (Base, Derived, Base)] == [2, 3, 2]
+
+
 def test_off_and_check_modes(monkeypatch):
     def build(mode):
         monkeypatch.setenv("TAPE_FUNCTION", mode)

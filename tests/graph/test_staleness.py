@@ -1,5 +1,6 @@
 """A compiled function follows what changes around it, or else says that it cannot."""
 
+import dataclasses
 import functools
 import math
 import random
@@ -95,6 +96,31 @@ def test_containers_among_default_and_bound_arguments():
     for f in map(tape.function, [scaled, bound]):
         for settings["scale"] in 2, 3:
             assert f(X)[0] == settings["scale"]
+
+
+def test_a_set_that_is_changed_in_place():
+    chosen = {0}
+    f = tape.function(lambda x: sum(x[i] for i in chosen))
+    assert f(X) == f(X) == 1
+    chosen.add(2)
+    assert f(X) == 4
+
+
+@pytest.mark.parametrize(
+    "kind", [types.SimpleNamespace, dataclasses.make_dataclass("Options", "k")]
+)
+def test_the_fields_of_an_argument_that_bundles_settings(kind):
+    f, options, x = tape.function(lambda x, options: x * options.k), kind(k=0), np.arange(3)
+    for options.k in 1, 1.0, 2:
+        np.testing.assert_array_equal(f(x, options), x * options.k, strict=True)
+
+
+def test_a_retracing_warning_names_the_value_that_changed():
+    scale, steps = 1, 0
+    f = tape.function(lambda x: x * scale * steps)
+    with pytest.warns(tape.TraceWarning, match="the value of 'steps' changed"):
+        while (steps := steps + 1) < 10:
+            assert f(X)[0] == steps
 
 
 def test_a_method_that_is_not_called_causes_no_trace():
