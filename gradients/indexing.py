@@ -18,17 +18,17 @@ from tape.ops.slicing import SET_SLICE, SLICE
 not_differentiable("NonZero")
 
 
-def _only_reshapes(plan: Plan) -> bool:
-    """Whether a key does no more than add or remove axes of size 1."""
-    is_whole = plan.output.size == plan.inputs[0].size
-    return is_whole and not any(type(k) is tuple and k[2] for k in plan.attrs["key"])
+def _takes_much(plan: Plan) -> bool:
+    """A compiled rule makes the gradient dense, which costs as much as the input is large."""
+    return bool(8 * plan.output.size >= plan.inputs[0].size)
 
 
-@built_in("Slice", "nothing", fuse=_only_reshapes)
+@built_in("Slice", "nothing", fuse=_takes_much)
 def slice_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    if _only_reshapes(plan := op._plan):
-        return [reshape(grad, plan.inputs[0].shape)]
-    return [Piece(grad, plan.attrs["key"])]
+    (x,), key = op._plan.inputs, op._plan.attrs["key"]
+    if grad.size == x.size and not any(type(k) is tuple and k[2] for k in key):
+        return [reshape(grad, x.shape)]  # the key only added or removed axes of size 1
+    return [Piece(grad, key)]
 
 
 @built_in("Assemble", "nothing", fuse=has_few_inputs)

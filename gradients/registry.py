@@ -42,7 +42,7 @@ def built_in(
     name: str, reads: Reads, fuse: bool | Callable[[Plan], bool] = True
 ) -> Callable[[_R], _R]:
     """As `register_gradient`. With `fuse`, a first-order walk runs the rule compiled, for which
-    it must give dense tensors by the same series of ops, whatever the values are."""
+    it must be the same series of ops whatever the values are. A function decides for each plan."""
 
     def register(rule: _R) -> _R:
         op = lookup(name)

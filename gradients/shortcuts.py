@@ -11,7 +11,7 @@ from tape.eager.families import Composite
 from tape.eager.recording import DROPPED, Keeper, Record
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
-from tape.gradients.sums import Pending, accumulate
+from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.kernels.layout import Kind, Layout, layout
 from tape.ops.creation import zeros
 
@@ -36,16 +36,24 @@ def is_fusible(keeper: Keeper) -> bool:
     return not any(x.device for x in plan.inputs + plan.outputs)
 
 
+def hollow(record: Record) -> Record:
+    """A record to trace a rule from. A program may outlive the values, and must not hold them."""
+    keeper, ids, values, site = record
+    return keeper, ids, [x if x is DROPPED else None for x in values], site
+
+
 def fused_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
     """`input_gradients` as one program, for the records that a `Shortcut` cannot serve."""
     keeper, _, values, _ = record
     plan, key = keeper.plan, tuple([grad._layout for grad in grads])
     if key not in keeper.shortcuts:
+        blank = hollow(record)
 
         def step(*tensors: Tensor) -> list[Tensor]:
-            given, here = tensors[: len(key)], with_values(record, tensors[len(key) :])
+            given, here = tensors[: len(key)], with_values(blank, tensors[len(key) :])
             parts = zip(input_gradients(here, given), plan.inputs, keeper.tracked)
-            return [zeros(x.shape, x.dtype) if g is None else g for g, x, need in parts if need]
+            needed = [(dense_part(part, x), x) for part, x, need in parts if need]
+            return [zeros(x.shape, x.dtype) if part is None else part for part, x in needed]
 
         keeper.shortcuts[key] = Composite.fuse(step, (*key, *plan.inputs, *plan.outputs))
     run, layouts = keeper.shortcuts[key]
@@ -57,7 +65,7 @@ def fused_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor | No
 def compile_rule(
     record: Record, grad: Layout, first: Layout | None, last: Layout | None, same: bool
 ) -> Shortcut | None:
-    keeper = record[0]
+    keeper, _, _, _ = blank = hollow(record)
     plan = keeper.plan
     if not is_fusible(keeper) or first is None or last is None:
         return None
@@ -67,12 +75,12 @@ def compile_rule(
     def step(grad: Tensor, *tensors: Tensor) -> list[Tensor]:
         so_far = zip(ends, tensors, (first, last))
         pending: Pending = {end: total for end, total, x in so_far if x is not ZERO._layout}
-        for index, part in enumerate(input_gradients(with_values(record, tensors[2:]), [grad])):
+        for index, part in enumerate(input_gradients(with_values(blank, tensors[2:]), [grad])):
             if part is not None:
                 place = keeper.first if same and index == keeper.last else index
                 accumulate(pending, place, plan.inputs[index], part)
         wanted = [(index, plan.inputs[index]) for index in ends + others]
-        return [pending[i] if i in pending else zeros(x.shape, x.dtype) for i, x in wanted]
+        return [densify(pending[i]) if i in pending else zeros(x.shape, x.dtype) for i, x in wanted]
 
     run, layouts = Composite.fuse(step, (grad, first, last, *plan.inputs, *plan.outputs))
     return Shortcut(run, layouts, others)

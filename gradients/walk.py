@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from tape.eager.context import entered, local
 from tape.eager.recording import Cut, Record, keeper as usual_keeper, label, new_keeper
 from tape.eager.tensor import Tensor, wrap
+from tape.gradients import runs
 from tape.gradients.invoke import input_gradients
 from tape.gradients.shortcuts import ZERO, compile_rule, fused_gradients, is_fusible
 from tape.gradients.sums import Pending, SparseSum, accumulate, densify
@@ -64,11 +65,21 @@ def backward(
     unobserved = scope.plain and not scope.tapes
     found: Pending = {}
     while records:
-        record = records.pop()
-        keeper, ids, values, _ = record
+        keeper, ids, values, _ = records[-1]
         if keeper.continues != (True,):
-            _uncommon_step(record, pending, sources, found, withheld)
+            _uncommon_step(records.pop(), pending, sources, found, withheld)
             continue
+        is_large = keeper.plan.output.size >= runs.RUNS_FROM
+        if (
+            is_large
+            and unobserved
+            and ids[-1] in pending
+            and (run := runs.take_run(records, sources))
+        ):
+            runs.pull_back(run, pending)
+            del run  # and with it the values
+            continue
+        record = records.pop()
         grad = pending.pop(ids[-1], None)
         if grad is None:
             continue

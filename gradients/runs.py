@@ -1,0 +1,96 @@
+"""Runs the rules of consecutive records as one compiled program, as a shortcut does one rule.
+
+Then the gradients between them need not be stored, which on large arrays is most of the cost.
+Where a run ends depends on the tape alone, so a gradient has the same bits every time.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
+
+from tape.eager.families import Composite
+from tape.eager.recording import Keeper, Record
+from tape.eager.tensor import Tensor, wrap
+from tape.gradients.invoke import input_gradients, with_values
+from tape.gradients.shortcuts import hollow, is_fusible
+from tape.gradients.sums import Pending, accumulate, densify
+from tape.kernels.layout import Layout
+
+RUNS_FROM = 1024  # elements; with fewer, finding the run costs what it saves
+_LONGEST = 32  # records, whose values all stay alive until the run is over
+_MAX_PROGRAMS = 1024
+
+_Layouts: TypeAlias = tuple[tuple[int, Layout], ...]  # of gradients, each with its value's place
+# A function of the gradients so far and the records' values, and the gradients that it gives.
+_Program: TypeAlias = tuple[Callable[..., Any], _Layouts]
+
+_programs: dict[Any, _Program] = {}
+
+
+def take_run(records: list[Record], sources: Collection[int]) -> list[Record]:
+    """Removes the last records, if several can run together, and gives them latest first.
+
+    A run stops where it comes back to a line, so that each turn of a loop finds the same one.
+    """
+    run: list[Record] = []
+    visited, current = set(), None
+    for record in itertools.islice(reversed(records), _LONGEST):
+        keeper, ids, values, (_, line, _) = record
+        is_lazy = type(values) is not tuple  # a checkpoint has yet to recompute them
+        comes_back = line != current and line in visited
+        if is_lazy or comes_back or ids[-1] in sources or not _can_join(keeper):
+            break
+        visited.add(current := line)
+        run.append(record)
+    if len(run) < 2:
+        return []
+    del records[-len(run) :]
+    return run
+
+
+def pull_back(run: Sequence[Record], pending: Pending) -> None:
+    """Hands the gradients in `pending` back across a run."""
+    keepers, ids, values, _ = zip(*run)
+    ids = (*itertools.chain(*ids),)
+    distinct = [*dict.fromkeys(ids)]
+    wiring = (*map(dict(zip(distinct, itertools.count())).__getitem__, ids),)
+    totals = {place: densify(pending.pop(id)) for place, id in enumerate(distinct) if id in pending}
+    layouts = tuple([(place, x._layout) for place, x in totals.items()])
+    if not (found := _programs.get(key := (keepers, wiring, layouts))):
+        if len(_programs) >= _MAX_PROGRAMS:
+            _programs.clear()
+        found = _programs[key] = _compile([*map(hollow, run)], wiring, layouts)
+    program, outputs = found
+    results = program(*[x._data for x in totals.values()], *itertools.chain(*values))
+    for (place, x), result in zip(outputs, results if len(outputs) > 1 else [results]):
+        pending[distinct[place]] = wrap(result, x)
+
+
+@functools.lru_cache(maxsize=4096)
+def _can_join(keeper: Keeper) -> bool:
+    """An error must name one record's line, so an op that can fail goes alone."""
+    return keeper.continues == (True,) and not keeper.plan.op.can_fail and is_fusible(keeper)
+
+
+def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _Program:
+    """`wiring` has a place for each record's each value, the same wherever that value recurs."""
+    pending: Pending = {}
+
+    def walk(*tensors: Tensor) -> list[Tensor]:
+        given, places = iter(tensors), iter(wiring)
+        pending.update([(place, next(given)) for place, _ in totals])
+        for record in run:
+            keeper, ids, _, _ = record
+            *inputs, output = itertools.islice(places, len(ids))
+            record = with_values(record, [*itertools.islice(given, len(ids))])
+            if output in pending:
+                parts = input_gradients(record, [densify(pending.pop(output))])
+                for place, x, part in zip(inputs, keeper.plan.inputs, parts):
+                    if part is not None:
+                        accumulate(pending, place, x, part)
+        return [*map(densify, pending.values())]
+
+    values = [x for keeper, *_ in run for x in keeper.plan.inputs + keeper.plan.outputs]
+    program, layouts = Composite.fuse(walk, (*[x for _, x in totals], *values))
+    return program, (*zip(pending, layouts),)
