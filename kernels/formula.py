@@ -60,11 +60,18 @@ class FormulaBuilder:
 
 
 class Walk(enum.Enum):
-    """How the innermost loop moves through an operand."""
+    """How the innermost loop moves through an operand: by so many elements, or by any stride."""
 
-    FIXED = enum.auto()
-    DENSE = enum.auto()
-    STRIDED = enum.auto()
+    FIXED = 0
+    DENSE = 1
+    EVERY_SECOND = 2
+    EVERY_THIRD = 3
+    EVERY_FOURTH = 4
+    STRIDED = -1
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Walk":
+        return cls.STRIDED
 
 
 class Nest(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from tape.kernels import cache, loops, threads
+from tape.kernels.buffers import ALIGNMENT
 from tape.kernels.layout import Shape, contiguous
 from tape.kernels.program import Program, Ref
 
@@ -25,8 +26,7 @@ def gather(program: Program, x: Ref, indices: Sequence[Ref], axis: int, out: Ref
     rows_are_dense = x.layout.strides[after:] == contiguous(shape[after:], dtype).strides
     if not rows_are_dense or sum(size > 1 for size in shape[:axis]) > 1:
         x = loops.dense(program, x, shape, dtype)
-    tasks = threads.share(out.layout.nbytes, _GRAIN)
-    _move_rows(program, "take", x, indices, axis, out, tasks)
+    _move_rows(program, "take", x, indices, axis, out)
 
 
 def scatter(
@@ -41,8 +41,7 @@ def scatter(
     shape = out.layout.shape
     selected = (*shape[:axis], *_index_shape(indices), *shape[axis + len(indices) :])
     updates = loops.dense(program, updates, selected, out.layout.dtype)
-    tasks = min(threads.share(updates.layout.nbytes, _GRAIN), math.prod(shape[:axis]))
-    _move_rows(program, mode, out, indices, axis, updates, max(tasks, 1))
+    _move_rows(program, mode, out, indices, axis, updates)
 
 
 def check_range(program: Program, index: Ref, size: int, out: Ref) -> None:
@@ -63,13 +62,7 @@ def _add_offsets(
 
 
 def _move_rows(
-    program: Program,
-    mode: str,
-    table: Ref,
-    indices: Sequence[Ref],
-    axis: int,
-    rows: Ref,
-    tasks: int,
+    program: Program, mode: str, table: Ref, indices: Sequence[Ref], axis: int, rows: Ref
 ) -> None:
     shape, strides, dtype = table.layout.shape, table.layout.strides, table.layout.dtype
     offsets = program.scratch(_index_shape(indices), _INT64)
@@ -83,10 +76,15 @@ def _move_rows(
     outer, count = math.prod(shape[:axis]), offsets.layout.size
     outer_stride = next((stride for stride in reversed(strides[:axis]) if stride), 0)
     width = math.prod(shape[axis + len(indices) :])
-    # Tasks may divide the indices only when reading: two writes could meet.
-    by_index = mode == "take" and outer < tasks
-    shares = (outer, -(-count // tasks)) if by_index else (-(-outer // tasks), count)
-    params = [outer, outer_stride, count, width, by_index, *shares]
+    tasks = threads.share(rows.layout.nbytes, _GRAIN)
+    if mode != "take" and width * dtype.itemsize < ALIGNMENT:
+        tasks = min(tasks, outer)  # skipping a short row costs as much as writing it
+    # Tasks divide the outer axis if they can. If not, readers divide the indices, and writers the
+    # table's bytes, so that no two writes meet.
+    inner = count if mode == "take" else table.layout.nbytes // outer
+    by_inner = outer < tasks
+    shares = (outer, -(-inner // tasks)) if by_inner else (-(-outer // tasks), inner)
+    params = [outer, outer_stride, count, width, by_inner, *shares]
     element = dtype if mode == "add" else np.dtype(f"u{dtype.itemsize}")
     kernel = cache.load("gather.rows", mode, element, width == 1)
     program.launch(kernel, [table, offsets, rows], params, tasks)

@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from tape.kernels import cache, target, threads
+from tape.kernels import cache, target, threads, unrolling
 from tape.kernels.buffers import ALIGNMENT
 from tape.kernels.formula import (
     REDUCTIONS,
@@ -48,6 +49,9 @@ def run_formula(
         return
     layouts = tuple(ref.layout for ref in (*inputs, *outputs))
     plan = _plan(formula, shape, layouts, threads.count)
+    if plan is None:
+        _run_unrolled(program, formula, shape, inputs, outputs)
+        return
     written = list(outputs)
     for index, start, copies, size in plan.accumulators:
         if size:
@@ -58,6 +62,30 @@ def run_formula(
     for place, partials, output in zip(formula.outputs, written, outputs):
         if partials is not output:
             _combine(program, REDUCTIONS[formula.terms[place].body], partials, output)
+
+
+def _run_unrolled(
+    program: Program, formula: Formula, shape: Shape, inputs: Sequence[Ref], outputs: Sequence[Ref]
+) -> None:
+    def components(x: Ref) -> list[Ref]:
+        sizes, strides = x.layout.shape or (1,), x.layout.strides or (0,)
+        count = sizes[-1] if strides[-1] else 1
+        return [x.view(sizes[:-1], strides[:-1], i * strides[-1]) for i in range(count)]
+
+    folds_others = [math.prod(x.layout.shape[:-1]) < math.prod(shape[:-1]) for x in outputs]
+    written = list(outputs)
+    for index, out in enumerate(outputs):
+        if folds_others[index] and len(components(out)) > 1:  # each must be contiguous
+            *sizes, count = out.layout.shape
+            planes = program.scratch((count, *sizes), out.layout.dtype)
+            first, *strides = planes.layout.strides
+            written[index] = planes.view(out.layout.shape, (*strides, first))
+    sources, results = [*map(components, inputs)], [*map(components, written)]
+    counts = tuple(map(len, sources + results))
+    formula = unrolling.unrolled(formula, counts, tuple(folds_others), shape[-1])
+    run_formula(program, formula, shape[:-1], [*chain(*sources)], [*chain(*results)])
+    for result, out in zip(written, outputs):
+        copy(program, result, out)
 
 
 def copy(program: Program, source: Ref, destination: Ref) -> None:
@@ -137,13 +165,18 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(formula: Formula, shape: Shape, layouts: tuple[Layout, ...], thread_count: int) -> _Plan:
+def _plan(
+    formula: Formula, shape: Shape, layouts: tuple[Layout, ...], thread_count: int
+) -> _Plan | None:
+    """None if the last axis is better unrolled."""
     first_output = len(layouts) - len(formula.outputs)
     results = {first_output + i: formula.terms[place] for i, place in enumerate(formula.outputs)}
     reduced = {i: term for i, term in results.items() if term.body in REDUCTIONS}
     by_rows = any(
         formula.terms[a].body in REDUCTIONS for t in formula.terms for a in t.args
     ) or any(layouts[i].size < math.prod(shape) for i in results.keys() - reduced.keys())
+    if unrolling.pays(formula, shape, layouts, by_rows):
+        return None
     width = _lane_count(formula)
 
     axes = _order_axes(shape, layouts, by_rows, width, list(reduced)) or [_point(formula, layouts)]
@@ -166,7 +199,7 @@ def _plan(formula: Formula, shape: Shape, layouts: tuple[Layout, ...], thread_co
                 itemsize = start.dtype.itemsize
                 task_stride = size * itemsize if copies > 1 else chunk * strides[split]
             accumulators.append(_Accumulator(index - first_output, start, copies, size))
-        walk = {0: Walk.FIXED, itemsize: Walk.DENSE}.get(strides[-1], Walk.STRIDED)
+        walk = Walk(strides[-1] / itemsize)
         operands.append((walk, (task_stride, *strides)))
 
     walks = tuple(walk for walk, _ in operands)
@@ -219,9 +252,9 @@ def _order_axes(
         return merged + row
 
     def cycles_per_element(axis: _Axis) -> float:
-        strided = sum(s not in (0, x.dtype.itemsize) for s, x in zip(axis.strides, layouts))
+        walks = [Walk(stride / x.dtype.itemsize) for stride, x in zip(axis.strides, layouts)]
         folds = sum(not axis.strides[index] for index in reduced)
-        vector = len(layouts) + strided * width * _STRIDED_LANE
+        vector = sum(width * _STRIDED_LANE if w is Walk.STRIDED else w.value or 1 for w in walks)
         return (_ROW + folds * _FOLD + -(-axis.size // width) * vector) / axis.size
 
     # Leaving memory order costs cache misses, so it must promise a clear gain.

@@ -50,21 +50,22 @@ _LOG_ERFC = (
 )
 # fmt: on
 
-# Beyond this, exp is zero or infinite with room to spare, so the slow subnormals are skipped.
-_OUT_OF_RANGE = 150.0, 1000.0
+# Beyond this, exp is zero or infinite.
+_OUT_OF_RANGE = 104.0, 746.0
 # Beyond this, one is lost in a sum with exp(x).
 _SATURATED = 20.0, 40.0
 
 
 def exp(x: Lanes) -> Lanes:
+    """An underflow stalls the processor, and masked scores all would, so zeros are put in place."""
     bound = by_precision(x, *_OUT_OF_RANGE)
-    n, r = _reduce(least(bound, greatest(-bound, x)))
-    return n.scale(_exp_tail(r, 1 + r))
+    n, r = _reduce(least(bound, select(x < -bound, 0, x)))
+    return select(x < -bound, 0, n.scale(_exp_tail(r, 1 + r)))
 
 
 def exp_of_sum(high: Lanes, low: Lanes) -> Lanes:
     """exp(high + low) for a small `low`, so close that a result which is a float is exact."""
-    bound = by_precision(high, *_OUT_OF_RANGE)
+    bound = 1.25 * by_precision(high, *_OUT_OF_RANGE)  # with room for `low`
     n, r = _reduce_coarsely(least(bound, greatest(-bound, high)))
     low = fma(n.value, -by_precision(high, *LOG_2)[1], select(abs(high) < bound, low, 0))
     start, lost = exact_sum(1, r)
@@ -81,9 +82,9 @@ def expm1(x: Lanes) -> Lanes:
 
 def sigmoid(x: Lanes) -> Lanes:
     lowest, highest = -by_precision(x, *_OUT_OF_RANGE), by_precision(x, *_SATURATED)
-    n, r = _reduce(least(highest, greatest(lowest, x)))
+    n, r = _reduce(least(highest, select(x < lowest, 0, x)))
     above, below = _exp_ratio(r)
-    above = n.scale(above)
+    above = select(x < lowest, 0, n.scale(above))
     return above / (above + below)
 
 

@@ -9,6 +9,8 @@ from tape.kernels.layout import DType
 from tape.kernels.native import bodies, memory
 from tape.kernels.native.lanes import Cell, Lanes, constant, kernel, least, loop, select, when
 
+_AHEAD = 8  # rows between the one that is moved and the one that is fetched
+
 
 def offsets() -> Callable[..., int]:
     """Adds each index's byte offset to a running total. Fails on an index out of range."""
@@ -39,26 +41,40 @@ def rows(mode: str, dtype: DType, single: bool) -> Callable[..., int]:
             x = bodies.add(memory.load(destination, dtype, width, mask), x)
         memory.store(destination, x, mask)
 
+    def move_row(selected: Lanes, row: Lanes, upcoming: Lanes, width: Lanes) -> None:
+        whole = width & -lanes
+        with loop(0, whole * dtype.itemsize, target.VECTOR_BYTES) as at:
+            memory.prefetch(upcoming + at)
+            move(selected + at, row + at, lanes)
+        with when(whole < width):
+            at = whole * dtype.itemsize
+            memory.prefetch(upcoming + at)
+            move(selected + at, row + at, lanes, memory.first_lanes(width - whole, lanes))
+
     @kernel
     def emit(operands: Lanes, params: Lanes, task: Lanes) -> None:
         table, offsets, consecutive = memory.words(operands, 3)
-        outer, stride, count, width, by_index, outer_share, index_share = memory.words(params, 7)
-        first_outer = select(by_index != 0, 0, task * outer_share)
-        first_index = select(by_index != 0, task * index_share, 0)
-        whole = width & -lanes
+        outer, stride, count, width, by_inner, outer_share, share = memory.words(params, 7)
+        first_outer = select(by_inner != 0, 0, task * outer_share)
+        first = select(by_inner != 0, task * share, 0)
+        reads = mode == "take"
         with (
             loop(first_outer, least(first_outer + outer_share, outer)) as o,
-            loop(first_index, least(first_index + index_share, count)) as i,
+            loop(first, least(first + share, count)) if reads else loop(0, count) as i,
         ):
-            selected = table + o * stride + memory.word(offsets, i)
+            start, offset = table + o * stride, memory.word(offsets, i)
             row = consecutive + (o * count + i) * width * dtype.itemsize
-            if single:
-                move(selected, row, 1)
-                return
-            with loop(0, whole * dtype.itemsize, target.VECTOR_BYTES) as at:
-                move(selected + at, row + at, lanes)
-            with when(whole < width):
-                at = whole * dtype.itemsize
-                move(selected + at, row + at, lanes, memory.first_lanes(width - whole, lanes))
+
+            def is_mine(offset: Lanes) -> Lanes:
+                return (offset >= first) & (offset < first + share) | reads
+
+            with when(is_mine(offset)):
+                if single:
+                    move(start + offset, row, 1)
+                else:
+                    later = memory.word(offsets, least(i + _AHEAD, count - 1))
+                    move_row(
+                        start + offset, row, start + select(is_mine(later), later, offset), width
+                    )
 
     return emit

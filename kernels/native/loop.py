@@ -25,6 +25,8 @@ def nest(spec: Nest, width: int) -> Callable[..., int]:
     @kernel
     def emit(operands: Lanes, params: Lanes, task: Lanes) -> None:
         count = len(spec.walks)
+        if spec.rank == 1 and {*spec.walks} == {Walk.FIXED}:  # one point is always one task
+            task = constant(0)
         words = iter(memory.words(params, 2 + 3 * spec.rank + count * (1 + spec.rank)))
         stash = memory.word(operands, count) + task * next(words), next(words)
         sizes = [least(next(words) - task * next(words), next(words)) for _ in range(spec.rank)]
@@ -50,15 +52,20 @@ class _Row:
         self.address, self.stride, self.walk = address, stride, walk
 
     def load(self, term: Term, index: Lanes, width: int, mask: Lanes | None) -> Lanes:
-        if self.walk is Walk.STRIDED:
+        if self.walk is Walk.DENSE:
+            return memory.load(self.address + index * term.dtype.itemsize, term.dtype, width, mask)
+        if self.walk is Walk.STRIDED or mask is not None:
             return memory.gather(self._addresses(index, width), term.dtype, mask)
-        return memory.load(self.address + index * term.dtype.itemsize, term.dtype, width, mask)
+        address = self.address + index * self.stride
+        return memory.load_every(self.walk.value, address, term.dtype, width)
 
     def store(self, x: Lanes, index: Lanes, mask: Lanes | None) -> None:
-        if self.walk is Walk.STRIDED:
+        if self.walk is Walk.DENSE:
+            memory.store(self.address + index * x.dtype.itemsize, x, mask)
+        elif self.walk is Walk.STRIDED or mask is not None:
             memory.scatter(self._addresses(index, x.width), x, mask)
         else:
-            memory.store(self.address + index * x.dtype.itemsize, x, mask)
+            memory.store_every(self.walk.value, self.address + index * self.stride, x)
 
     def _addresses(self, index: Lanes, width: int) -> Lanes:
         return constant(range(width)) * self.stride + (self.address + index * self.stride)

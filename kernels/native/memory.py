@@ -14,6 +14,7 @@ from tape.kernels.native.lanes import (
     least,
     llvm_type,
     mangled,
+    shuffle,
 )
 
 _ANY_ALIGNMENT = ir.IntType(32)(1)
@@ -56,6 +57,21 @@ def store(address: Lanes, x: Lanes, mask: Lanes | None = None) -> None:
     else:
         name = f"llvm.masked.store.{mangled(x.dtype, x.width)}.p0"
         call(name, ir.VoidType(), x.value, destination, _ANY_ALIGNMENT, mask.value)
+
+
+def load_every(step: int, address: Lanes, dtype: DTypeLike, width: int) -> Lanes:
+    """Elements a few apart, by reading all between them: much quicker than a gather."""
+    span = (width - 1) * step + 1
+    return shuffle(load(address, dtype, span), None, range(0, span, step))
+
+
+def store_every(step: int, address: Lanes, x: Lanes) -> None:
+    """Writes elements a few apart, and leaves those between them alone."""
+    for first in range(0, step * x.width, x.width):
+        places = range(first, first + x.width)
+        mask = constant([place % step == 0 for place in places], np.bool_)
+        spaced = shuffle(x, None, [place // step for place in places])
+        store(address + first * x.dtype.itemsize, spaced, mask)
 
 
 def gather(addresses: Lanes, dtype: DTypeLike, mask: Lanes | None = None) -> Lanes:

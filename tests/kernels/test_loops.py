@@ -37,12 +37,25 @@ def arrangements(x):
     return [x, np.asfortranarray(x), spaced, np.flip(np.flip(x).copy())]
 
 
-@pytest.mark.parametrize("shape", [(1,), (37,), (5, 3), (300_001,), (3, 211, 190)])
+@pytest.mark.parametrize("shape", [(1,), (37,), (5, 3), (1201, 3), (300_001,), (3, 211, 190)])
 def test_elementwise_over_strides_and_broadcasts(shape):
     a, b = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
     for left, right in itertools.product(arrangements(a), [b, b[:1], b[..., :1]]):
         result = run(single("subtract", left, right), shape, [left, right], [shape])
         np.testing.assert_array_equal(result, left - right)
+
+
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bool"])
+def test_a_copy_between_spaced_elements_leaves_the_others_alone(step, dtype):
+    source, destination = np.random.default_rng(0).integers(0, 3, (2, 75 * step)).astype(dtype)
+    expected = destination.copy()
+    expected[step - 1 :: step] = source[step - 1 :: step]
+    views = source[step - 1 :: step], destination[step - 1 :: step]
+    program = Program()
+    loops.copy(program, *[program.input(layout_of(view)) for view in views])
+    program.finish()(*views)
+    np.testing.assert_array_equal(destination, expected)
 
 
 @pytest.mark.parametrize("body", ["sum", "max"])
@@ -56,7 +69,7 @@ def test_reductions_over_every_set_of_axes(body, shape):
             np.testing.assert_allclose(result, expected, rtol=2e-7)
 
 
-@pytest.mark.parametrize("shape", [(1, 5), (700, 1), (9, 70, 133)])
+@pytest.mark.parametrize("shape", [(1, 5), (700, 1), (9, 70, 133), (9, 133, 4)])
 def test_passes_over_rows_with_several_outputs(shape):
     x = np.random.default_rng(0).standard_normal(shape)
     builder = FormulaBuilder()
