@@ -42,7 +42,7 @@ def unrolled(formula: Formula, counts: Shape, folds_others: tuple[bool, ...], si
         for place in components:
             args = total, builder.cast(place, start.dtype)
             total = builder.add(Term(REDUCTIONS[term.body], start.dtype, args))
-        return builder.cast(total, term.dtype)
+        return total
 
     for place, term in enumerate(formula.terms):
         if term.body == "input":
@@ -51,8 +51,10 @@ def unrolled(formula: Formula, counts: Shape, folds_others: tuple[bool, ...], si
             count, goes_on = written.get(place, (1, False))
             components = parts[term.args[0]]
             components = [folded(term, components)] if count == 1 else components
-            if goes_on:
-                components = [builder.add(term._replace(args=(x,))) for x in components]
+            components = [
+                builder.add(term._replace(args=(x,))) if goes_on else builder.cast(x, term.dtype)
+                for x in components
+            ]
         else:
             args = [tuple(parts[arg][i] for arg in term.args) for i in range(size)]
             components = [builder.add(term._replace(args=each)) for each in args]
