@@ -43,10 +43,11 @@ class Names:
         self._watch(self._unignored())
 
     def state(self) -> Hashable:
-        names, reads, leaves, structure, sets, state = self._last
-        if not reads:
+        names, reads, leaves, structure, sets, is_flat, state = self._last
+        values = [*map(operator.call, reads)]
+        if is_flat and all(map(operator.is_, values, leaves)):
             return state
-        now, shape = flatten([*map(operator.call, reads)])
+        now, shape = flatten(values)
         if shape != structure:
             self._watch(self._unignored())
         elif not all(map(operator.is_, now, leaves)):
@@ -94,7 +95,9 @@ class Names:
         values = [read() for read in reads]
         leaves, structure = flatten(values)
         sets = [(x, frozenset(x)) for x in leaves if type(x) is set]
-        self._last = names, reads, leaves, structure, sets, _State(map(_key, values))
+        # Without containers, nothing can have changed while each name has the same value.
+        is_flat = not sets and [*map(id, leaves)] == [*map(id, values)]
+        self._last = names, reads, leaves, structure, sets, is_flat, _State(map(_key, values))
 
 
 class _State(tuple[Any, ...]):
