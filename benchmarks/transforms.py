@@ -13,7 +13,7 @@ import tracemalloc
 
 import numpy as np
 from libraries import LIBRARIES, Jax, Tape, Torch
-from speed import measure
+from speed import measure, speed_up
 from workloads import _mlp
 
 
@@ -80,11 +80,11 @@ def report_times(workload, rounds):
     options = argparse.Namespace(
         libraries=[*CONTESTANTS], suite="transforms", rounds=rounds, patience=120
     )
-    times = {name: each for name, (_, each) in measure(workload, options).items()}
+    results = measure(workload, options)
     for ours, peer in ("eager", "torch.func"), ("compiled", "jax.jit(f)"):
-        if ours in times and peer in times:
-            ratio = statistics.median(p / s for p, s in zip(times[peer], times[ours]))
-            a, b = (1e3 * statistics.median(times[name]) for name in (ours, peer))
+        if ours in results and peer in results:
+            ratio = speed_up(results, ours, [peer])
+            a, b = (1e3 * statistics.median(results[name].times) for name in (ours, peer))
             print(f"{workload:12}{ours:9}{a:8.3f} ms   {peer:11}{b:8.3f} ms {ratio:7.2f}x")
 
 

@@ -142,7 +142,7 @@ def wants_numpy(arguments: Any) -> bool:
     if not is_outermost():
         return False
     found = False
-    for leaf in trees.flatten(arguments)[0]:
+    for leaf in trees.each_leaf(arguments):
         if isinstance(leaf, Tensor):
             return False
         found = found or isinstance(leaf, float | complex) or hasattr(leaf, "__array__")

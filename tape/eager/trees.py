@@ -1,7 +1,7 @@
 """Nested lists, tuples, dicts and named tuples, and classes registered with optree as "tape"."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import optree
@@ -15,6 +15,8 @@ _IN_ORDER.__enter__()
 flatten: Callable[[Any], tuple[list[Any], Structure]] = functools.partial(
     optree.tree_flatten, namespace="tape"
 )
+
+each_leaf: Callable[[Any], Iterable[Any]] = functools.partial(optree.tree_iter, namespace="tape")
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
