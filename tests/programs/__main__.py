@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import sys
 import time
 import traceback
@@ -9,6 +10,7 @@ from collections import Counter
 
 from tqdm import tqdm
 
+import tape
 from tape.kernels import cache
 from tests.programs.checks import check
 from tests.programs.writer import LARGE_SHARE, write
@@ -17,6 +19,7 @@ parser = argparse.ArgumentParser("python -m tests.programs", description=__doc__
 parser.add_argument("count", type=int)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--large", type=float, default=LARGE_SHARE, help="the share with large arrays")
+parser.add_argument("--threads", type=int, default=tape.get_num_threads())
 parser.add_argument("--guard-pages", action="store_true", help="check the kernels' bounds")
 options = parser.parse_args()
 if options.guard_pages:
@@ -24,6 +27,8 @@ if options.guard_pages:
 
     guard_pages.install()
 
+tape.set_num_threads(options.threads)
+gc.set_threshold(50_000)  # saves a tenth of the time
 faulthandler.enable()  # after a crash, the trace names the seed: "<program 42>"
 counts, failed = Counter(), []
 for seed in tqdm(range(options.first, options.first + options.count), disable=None):

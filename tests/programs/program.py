@@ -43,15 +43,11 @@ class Program:
     inputs: list[Input]
     text: str
     transforms: list[str]  # from the innermost outwards
-    state: Input | None  # the variable `w`, if it has one
+    state: Input | None  # the variables w and u, if it has them
 
     def __str__(self):
-        facts = [f"seed {self.seed}, under {self.transforms}", *self.inputs, f"w: {self.state}"]
+        facts = [f"seed {self.seed}, under {self.transforms}", *self.inputs, f"w, u: {self.state}"]
         return "".join(f"# {fact}\n" for fact in facts) + self.text
-
-    @property
-    def has_products(self):
-        return bool(re.search("@|einsum|tensordot", self.text))
 
     def define(self, names, jitter=None, everywhere=False):
         """The function. `jitter` is applied to what rounds, or else to every value."""
@@ -82,45 +78,34 @@ def square(x):
     )
 
 
-class ArrayVariable:
+class ArrayVariable(np.ndarray):
     """What programs use of `tape.Variable`, in NumPy."""
 
-    def __init__(self, value):
-        self.value, self.dtype = np.array(value), value.dtype
+    def __new__(cls, value):
+        return np.array(value).view(cls)
 
     def assign(self, value):
-        if value.shape != self.value.shape:
+        if value.shape != self.shape:
             raise ValueError("a variable keeps its shape")
-        self.value = value.copy()
+        self[...] = value
 
     def assign_sub(self, value):
-        self.assign(self.value - value)
-
-    def __array__(self, dtype=None, copy=None):
-        return self.value
-
-    def __getitem__(self, key):
-        return self.value[key]
-
-    def __mul__(self, other):
-        return self.value * other
-
-    __rmul__ = __mul__
+        self.assign(self - value)
 
 
 def _jvp(f, args, tangents):
     """By a complex step, which is exact for an analytic function."""
     (x,), (tangent,) = args, tangents
-    return f(x), f(x + _STEP * 1j * tangent).imag / _STEP
+    return None, f(x + _STEP * 1j * tangent).imag / _STEP
 
 
-def _grad(f):
-    def gradient(x):
+def _jacobian(f):
+    def columns(x):
         units = np.eye(x.size, dtype=x.dtype).reshape(x.size, *x.shape)
-        slopes = [f(x + _STEP * 1j * unit).imag / _STEP for unit in units]
-        return np.array(slopes, x.dtype).reshape(x.shape)
+        slopes = np.stack([_jvp(f, (x,), (unit,))[1] for unit in units], -1)
+        return slopes.astype(x.dtype).reshape(slopes.shape[:-1] + x.shape)
 
-    return gradient
+    return columns
 
 
 def _vmap(f, axis):
@@ -141,24 +126,28 @@ COMMON |= {code: np.dtype(code) for code in ("f2", "f4", "f8", "c8", "c16", "i4"
 WIDER = {"f2": np.dtype("f8"), "f4": np.dtype("f8"), "c8": np.dtype("c16")}
 
 ON_NUMPY = COMMON | {
-    "grad": _grad,
+    "grad": _jacobian,
+    "jacobian": _jacobian,
     "jvp": _jvp,
     "vmap": _vmap,
     "checkpoint": lambda f: f,
     "function": lambda f: f,
     "stop_gradient": lambda x: x,
     "relu": _floats_only(lambda x: np.maximum(x, 0)),
+    "sigmoid": _floats_only(lambda x: 1 / (1 + np.exp(-x))),
     "softmax": _floats_only(scipy.special.softmax),
     "logsumexp": _floats_only(scipy.special.logsumexp),
 }
 ON_TAPE = COMMON | {
     "grad": tape.grad,
+    "jacobian": tape.jacobian,
     "jvp": tape.jvp,
     "vmap": tape.vmap,
     "checkpoint": tape.checkpoint,
     "function": tape.function,
     "stop_gradient": tape.stop_gradient,
     "relu": tape.nn.relu,
+    "sigmoid": tape.nn.sigmoid,
     "softmax": lambda x, axis: tape.nn.softmax(x, axis=axis),
     "logsumexp": lambda x, axis: tape.logsumexp(x, axis=axis),
 }

@@ -28,7 +28,7 @@ SMOOTH = lines("""
 """)
 SINGULAR = lines("""
     np.exp({x}); np.log({x}); np.sqrt({x}); np.log1p({x}); np.expm1({x}); np.arctan({x})
-    {x} / {y}; 1 / {x}; {x} ** {number}; abs({x}) ** {y}; np.logaddexp({x}, {y})
+    {x} / {y}; 1 / {x}; ({x} + 0) ** {number}; abs({x}) ** ({y} / 2); np.logaddexp({x}, {y})
     np.hypot({x}, {y}); softmax({x}, {axis}); logsumexp({x}, {axis})
 """)
 CORNERS = lines("""
@@ -66,6 +66,26 @@ PRODUCTS = lines("""
     np.linalg.det({square} / 3); np.linalg.solve({square}, {x}[..., None])
 """)
 
+RARE = lines("""
+    np.fmax({x}, {y}); np.copysign(2, {x} + 0.123); np.rint({x}); np.fmod({x}, 3); {x} ^ {y}
+    np.clip({x}, {y}, {z}); np.maximum.accumulate({x}, {axis}); np.nanmax({x}, {axes})
+    np.ptp({x}, {axes}); {x}.max({axes}, initial=0); {x}.all({axes}); np.count_nonzero({x}, {axis})
+    {x}[{x}[:].argmin(0)]; np.take({x}, ({y} > 0) * -1, {axis}); np.full_like({x}, {number})
+    np.zeros_like({x}) * {y}; np.select([{x} > 1, {y} < 0], [{y}, {x}]); np.where({x} > 0, s, {y})
+    np.minimum(s, {x}); {x} * (s * 2 - 1); np.logical_or({x}, {y}); {x} <= {number}; {x} != {x}
+    np.delete({x}, 0, {axis}); np.array_split({x}, 2, {axis})[1]; np.pad({x}, 1, 'reflect')
+    np.diag({x}); {x}.ravel('F') * 1; np.rot90({x}); {x} - {x}; {x} // 2 * 2 + {x} % 2
+""")
+RARE_ROUNDING = lines("""
+    np.sinh({x}); np.cosh({x}); np.arcsinh({x}); np.arctanh({x}); np.arccos({x}); np.cbrt({x})
+    np.log2({x}); np.exp2({x}); np.sinc({x}); np.arctan2({x}, 2 + {y} * {y}); 2.0 ** {x}
+    {x} ** (2 * s)
+    {x}.std({axes}); np.median({x}, {axis}); np.nanmean({x}, {axes}); np.trace({x}); sigmoid({x})
+    {x}.sum({axes}, where={y} > 0); np.convolve({x}, {y}); np.kron({x}, {y}); np.cross({x}, {y})
+    np.trapezoid({x}, axis={axis}); np.polyval([1, -2, 0.5], {x}); np.vecdot({x}, {y})
+    np.linalg.slogdet({square})[1]; np.linalg.cholesky({square} @ {square}.mT)
+""")
+
 FAMILIES = [
     Family(5, ARITHMETIC, analytic=True),
     Family(4, SMOOTH, analytic=True, rounds=True),
@@ -76,6 +96,8 @@ FAMILIES = [
     Family(5, VIEWS, analytic=True),
     Family(2, COPIES, analytic=True),
     Family(3, PRODUCTS, analytic=True, rounds=True),
+    Family(2, RARE),
+    Family(2, RARE_ROUNDING, rounds=True),
 ]
 # These are for some programs only.
 COMPLEX = Family(4, lines("{x}.real; {x}.imag; np.conj({x}); abs({x}); {x} * 1j"), rounds=True)
@@ -89,7 +111,12 @@ WRITES = lines("""
     np.multiply({y}, {number}, out={x}); {x}.T[0] = {any}
 """)
 MASKED_WRITES = lines("{x}[{y} > 0] = {number}")
+# Here w and u are variables, and x is cut off from the tape.
 UPDATES = lines("""
-    w.assign(0.5 * w + np.tanh(stop_gradient({x})).mean().astype(w.dtype)); w.assign(w[::-1])
-    w.assign_sub(s * np.sin(w * stop_gradient({x})).astype(w.dtype))
+    w.assign(0.5 * w + np.tanh({x}).mean().astype(w.dtype)); w.assign(w[::-1]); w.assign(w.T + u)
+    w.assign_sub(s * np.sin(w * {x}).astype(w.dtype)); w.assign({x}.astype(w.dtype)); u.assign(w)
+    u.assign(w - u); w.assign(w - w.mean(-1, keepdims=True)); w.assign_sub(w[0] * u)
+    u.assign(0.5 * u + s * w); w.assign_sub(s * u); w.assign(np.sin(w @ u) + w)
+    w[{slices}] = {number}
 """)
+READS = lines("w * {x}; np.sin(w); u + {x}; w[::-1] * u")

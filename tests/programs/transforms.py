@@ -18,8 +18,8 @@ def loss(results):
     """A weighted sum of the elements that are finite."""
     parts = [y for y in results if is_inexact(y)]
     return sum(
-        (np.where(np.isfinite(y), y, 0) * weights(y.shape, y.dtype)).sum().real for y in parts
-    )
+        (np.where(np.isfinite(y), y, 0) * weights(y.shape, y.dtype)).sum() for y in parts
+    ).real
 
 
 def direction(x):
@@ -50,7 +50,7 @@ def grad(f):
     return gradients
 
 
-def jvp(f):
+def jvp(f, directions):
     def slopes(s, *xs):
         g, args = _of_inexact(f, s, xs)
 
@@ -58,8 +58,8 @@ def jvp(f):
             results = g(*args)
             return [*filter(is_inexact, results)], results
 
-        directions = [direction(tape.stop_gradient(x)) for x in args]
-        _, tangents, results = tape.jvp(split, args, directions, has_aux=True)
+        along = [d.astype(x.dtype) for d, x in zip(directions, args)]
+        _, tangents, results = tape.jvp(split, args, along, has_aux=True)
         return [*results, *tangents]
 
     return slopes
@@ -78,20 +78,21 @@ def vmap(f):
     return mapped
 
 
-def train(f, w):
+def train(f, variables):
     def step(s, *xs):
         with tape.GradientTape() as t:
             results = f(s, *xs)
-            total = loss([*results, w * w])
-        w.assign_sub(s * t.gradient(total, w))
+            total = loss([*results, *variables])
+        for variable, gradient in zip(variables, t.gradient(total, variables)):
+            variable.assign_sub(s * gradient)
         return results
 
     return step
 
 
-def stacked(names, f, w):
-    by_name = {"grad": grad, "jvp": jvp, "vmap": vmap, "train": lambda f: train(f, w)}
-    by_name |= {"checkpoint": tape.checkpoint, "function": tape.function}
+def stacked(names, f, variables, directions):
+    by_name = {"grad": grad, "vmap": vmap, "checkpoint": tape.checkpoint, "function": tape.function}
+    by_name |= {"jvp": lambda f: jvp(f, directions), "train": lambda f: train(f, variables)}
     for name in names:
         f = by_name[name](f)
     return f

@@ -39,17 +39,19 @@ def write(seed, large_share=LARGE_SHARE):
     special = draw.choice([0, 0, 0, 0, -len(SPECIAL), -7]) if dtypes[0][0] == "f" else 0
     shapes = [shape, draw.choice([shape, shape[-1:]]), draw.choice([shape, (*shape[:-1], 1), ()])]
     inputs = [Input(*pair, special, draw.random() < 0.1) for pair in zip(shapes, dtypes)]
-    state = Input(shape or (1,), dtypes[0]) if draw.random() < 0.12 else None
+    state = Input(shape or (1,), dtypes[0]) if draw.random() < (0.3 if is_large else 0.1) else None
 
     outermost = ["grad"] * 4 + ["jvp", "checkpoint", "function", "train" if state else "vmap"] * 2
-    transforms = draw.choices(outermost, k=draw.choices([1, 2, 3], [12, 4, 1])[0])
+    transforms = draw.choices(outermost, k=draw.choices(range(4), [2, 16, 4, 1])[0])
     if state:  # an update is the last thing that a step does
         transforms = sorted(dict.fromkeys(transforms), key="train".__eq__)
+    while transforms[-1:] == ["function"]:  # every program is compiled in the end
+        transforms.pop()
 
     writer = Writer(draw, inputs, state, is_large)
     writer.is_mapped = "vmap" in transforms
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        writer.statements(draw.randint(3, 10))
+        writer.statements(draw.randint(3, 14 if is_large else 8))
     body = "\n".join(writer.lines)
     unused = [name for name in writer.names[3:] if len(re.findall(rf"\b{name}\b", body)) == 1]
     results = dict.fromkeys([*unused[-2:], *writer.writable[-1:], writer.names[-1]])
@@ -72,7 +74,7 @@ class Writer:
         self.names, self.writable = ["x2", "x1", "x0"], []
         self.scope = {**ON_NUMPY, "s": 0.5, **{f"x{i}": x.draw(rng) for i, x in enumerate(inputs)}}
         if state:
-            self.scope["w"] = ArrayVariable(state.draw(rng))
+            self.scope |= {name: ArrayVariable(state.draw(rng)) for name in "wu"}
         self.dtypes = [x.dtype for x in inputs]
         self.most_elements = 100_000 if is_large else 120
         self.is_complex, self.is_special = inputs[0].dtype[0] == "c", bool(inputs[0].special)
@@ -147,8 +149,10 @@ class Writer:
         return np.can_cast(self.scope[source].dtype, self.scope[target].dtype, "same_kind")
 
     def update(self):
-        self.run(self.fill(templates.UPDATES))
-        self.define(self.fill(["w * {x}", "np.sin(w)"]), rounds=True)
+        for _ in range(self.draw.randint(1, 3)):
+            line = self.fill(templates.UPDATES)
+            self.run(re.sub(r"\b[vx]\d+", r"stop_gradient(\g<0>)", line))
+        self.define(self.fill(templates.READS), rounds=True)
 
     def block(self, x, **changes):
         """The lines of an inner block, and an expression of its results in the shape of x."""
@@ -166,7 +170,8 @@ class Writer:
     def loop(self):
         x = self.define(self.fill(["{x} * 0.5"]), self.is_complex)
         lines, result = self.block(x)
-        turns = self.draw.randint(2, 4)
+        varying = [f"2 + int({x}.real.sum() > 0.123)"] * (not self.is_mapped)
+        turns = self.draw.choice([2, 3, 4, *varying])
         self.run(f"for _ in range({turns}):", *indented([*lines, f"{x} = {result}{ROUNDS}"]))
 
     def branch(self):
@@ -187,6 +192,7 @@ class Writer:
         ):
             calls += ["jvp({f}, ({x},), (np.cos({x}),))[1]"]
             calls += ["grad(lambda x: {f}(x).sum())({x})"] * (value.size < 40)
+            calls += ["jacobian({f})({x})"] * (value.size < 11)
         call, axis = self.draw.choice(calls), self.draw.randrange(max(value.ndim, 1))
         self.scope[a] = np.take(value, 0, axis) if "vmap" in call else value
         lines, result = self.block(
@@ -194,7 +200,7 @@ class Writer:
             writable=[],
             may_update=False,
             is_mapped=self.is_mapped or "vmap" in call,
-            is_analytic=self.is_analytic or "jvp" in call or "grad" in call,
+            is_analytic=self.is_analytic or call.startswith(("jvp", "grad", "jacobian")),
         )
         definition = [f"def {f}({a}):", *indented([*lines, f"return {result}"])]
         exec("\n".join(definition), self.scope)
