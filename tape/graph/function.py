@@ -81,11 +81,10 @@ class Function:
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The simplified graph for these arguments. No variable changes."""
         try:
-            return describe(
-                Path(self.__wrapped__, take_apart(args, kwargs, ()), Trace()).executable
-            )
+            path = Path(self.__wrapped__, take_apart(args, kwargs, ()), Trace())
         except Untraceable as reason:
             raise TraceError(f"{self.__name__} has no graph, because {reason}") from None
+        return describe(path.executable)
 
     def register(self, name: str, replace: bool = False) -> None:
         """Makes the function callable as `tape.execute(name, ...)`."""

@@ -73,16 +73,8 @@ def describe(executable: Executable) -> Graph:
             shape, dtype, node = x.layout.shape, x.layout.dtype, x.node
             if node:
                 inputs, line = tuple(map(show, node.inputs)), locate(node.site)
-                details = (
-                    node.op.name,
-                    inputs,
-                    dict(node.attrs),
-                    shape,
-                    dtype,
-                    line,
-                    kernels.get(node),
-                )
-                shown[x] = Node(len(shown), *details)
+                op, attrs, kernel = node.op.name, dict(node.attrs), kernels.get(node)
+                shown[x] = Node(len(shown), op, inputs, attrs, shape, dtype, line, kernel)
             else:
                 op = "Input" if x.constant is None else "Constant"
                 attrs = {} if x.constant is None or shape else {"value": x.constant.item()}

@@ -54,18 +54,15 @@ class Path:
         self.assigned = [*written]
         self.result_count = len(outputs)
         self.graph = Graph(trace.inputs, trace.nodes, [*outputs, *written.values()]).pruned()
-        self.captured, self.decisions, self.conditions = (
-            trace.captured,
-            trace.decisions,
-            trace.conditions,
-        )
+        self.captured = trace.captured
+        self.decisions, self.conditions = trace.decisions, trace.conditions
         self.layouts = tuple([x._layout for x in (*call.tensors, *self.captured)])
         self._captured_layouts = self.layouts[len(call.tensors) :]
         self.is_on_device = any(x.device for x in self.layouts)
         self.self_contained = trace.self_contained
         self.shared = [*trace.shared.values()]
         self.as_op: Any = None  # see `calls.CallOp`
-        self.lock = threading.RLock()  # makes its updates atomic
+        self.lock = threading.RLock()  # makes its updates atomic; a function's paths share one
 
     def _take_result(self, trace: Trace, result: Any) -> list[Value]:
         leaves, self._structure = trees.flatten(result)

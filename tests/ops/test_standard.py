@@ -97,8 +97,9 @@ def test_bad_calls(call):
 
 def test_dlpack_shares_memory_unless_it_must_or_is_asked_to_copy():
     array = np.arange(6.0).reshape(2, 3)
-    assert np.shares_memory(np.from_dlpack(tape.from_dlpack(array)), array)
-    assert not np.shares_memory(np.from_dlpack(tape.from_dlpack(array, copy=True)), array)
+    assert np.shares_memory(np.asarray(tape.from_dlpack(array), copy=False), array)
+    assert np.shares_memory(np.from_dlpack(tape.asarray(array, copy=False)), array)
+    assert not np.shares_memory(np.asarray(tape.from_dlpack(array, copy=True), copy=False), array)
     np.testing.assert_array_equal(np.from_dlpack(tape.asarray(array)[::-1]), array[::-1])
     with pytest.raises(BufferError):
         np.from_dlpack(tape.asarray(array)[::-1], copy=False)
