@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import random
 import re
 import warnings
@@ -61,6 +62,16 @@ def write(seed, large_share=LARGE_SHARE):
     )
 
 
+def most_made(line, shapes):
+    """Roughly, the most elements that a line could make from operands of these shapes."""
+    sizes = [*map(max, itertools.zip_longest(*[shape[::-1] for shape in shapes], fillvalue=1))]
+    if re.search(r"outer|kron|tensordot|->ji|argmin|take\(|diag\(|convolve", line):
+        return max(map(math.prod, shapes)) ** 2
+    if "@" in line:
+        return math.prod(sizes[2:]) * max(sizes[:2], default=1) ** 2
+    return math.prod(sizes)
+
+
 def indented(lines):
     return ["    " + line for line in lines]
 
@@ -97,7 +108,11 @@ class Writer:
         return names[-min(1 + int(self.draw.expovariate(0.7)), len(names))]
 
     def fill(self, choices, x=None):
-        return self.draw.choice(choices).format_map(Fields(self, x or self.recent(self.names)))
+        line = self.draw.choice(choices).format_map(Fields(self, x or self.recent(self.names)))
+        operands = [self.scope[name] for name in re.findall(r"\b(?:[vx]\d+|[wu])\b", line)]
+        if most_made(line, [x.shape for x in operands]) > 4_000_000:
+            raise ValueError("too large even to try")
+        return line
 
     def run(self, *lines):
         exec("\n".join(lines), self.scope)
