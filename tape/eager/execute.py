@@ -114,10 +114,11 @@ def apply_unary(op: OpDef, x: Any, attrs: Attrs) -> Tensor:
     out = new_handle(Tensor)
     out._data, out._layout, out._id = plan.run(x._data), plan.output, next_id()
     out._aliases = None
+    site = local.origin
     for tape in scope.tapes:
         if x._id in tape.tracked or (x._id < 0 and tape.tracks(x)):
             kept = plan.keepers.get((True,)) or keeper(plan, (True,))
-            site = local.origin or user_site(sys._getframe(2))
+            site = site or user_site(sys._getframe(2))
             values = kept.keep((x._data, out._data, DROPPED))
             tape.records.append((kept, (x._id, out._id), values, site))
             if kept.continues[0]:
