@@ -37,7 +37,7 @@ CORNERS = lines("""
     np.sign({x}); np.floor({x}); {x} % 2; {x} // 2; {x} > {y}; {x} == {y}; np.isnan({x}); ~{x}
     {x} & {y}; np.nan_to_num({x}, posinf=3, neginf=-3); {x}.astype({dtype}); {x}.astype({dtype})
     {x}.max({axes}); {x}.min({axes}); {x}.argmax({axis}); {x}.any({axes}); np.sort({x}, {axis})
-    np.take_along_axis({x}, np.argsort({x}, 0, kind='stable'), 0); np.triu({x})
+    np.take_along_axis({x}, np.argsort({x}, 0, kind='stable'), 0); np.triu({x}[:, :])
 """)
 SUMS = lines("""
     {x}.sum({axes}); {x}.mean({axes}); ({x} * {y}).sum({axes}); np.cumsum({x}, {axis})
