@@ -21,6 +21,7 @@ from tape.kernels.target import VECTOR_BYTES
 
 LANES = VECTOR_BYTES // 4
 TURNS = 2_000_000
+VIEWS = ("Reshape", "Transpose", "Slice", "BroadcastTo")
 INSTRUCTIONS = dict.fromkeys(["Exp", "Log", "Tanh", "Sigmoid", "Sin", "Cos"], 12)  # the rest take 1
 
 
@@ -96,7 +97,7 @@ def floor(workload, machine):
     graph = tape.function(gradient).graph(params, *data)
     work, depth = 0, {}
     for node in graph:
-        is_view = node.kernel is None
+        is_view = node.op in VIEWS
         work += 0 if is_view else instructions(node) * node.dtype.itemsize / 4
         own = 0 if is_view else INSTRUCTIONS.get(node.op, 1)
         depth[node] = own + max((depth.get(x, 0) for x in node.inputs), default=0)

@@ -175,9 +175,9 @@ def _plan(
     by_rows = any(
         formula.terms[a].body in REDUCTIONS for t in formula.terms for a in t.args
     ) or any(layouts[i].size < math.prod(shape) for i in results.keys() - reduced.keys())
-    if unrolling.pays(formula, shape, layouts, by_rows):
-        return None
     width = _lane_count(formula)
+    if unrolling.pays(formula, shape, layouts, by_rows, width):
+        return None
 
     axes = _order_axes(shape, layouts, by_rows, width, list(reduced)) or [_point(formula, layouts)]
     *outer, inner = axes

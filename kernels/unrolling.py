@@ -10,21 +10,25 @@ from collections.abc import Sequence
 from tape.kernels.formula import REDUCTIONS, Formula, FormulaBuilder, Term, accumulator
 from tape.kernels.layout import Layout, Shape, broadcast_strides
 
-SHORT_AXIS = 4
+_SHORT = 4  # places that are read by shuffles, and more take a gather
 _ROWS_FROM = 1024  # with fewer, the gain does not repay another kernel
-_MAX_TERMS = 256
+_MAX_TERMS = 400
 
 
-def pays(formula: Formula, shape: Shape, layouts: Sequence[Layout], by_rows: bool) -> bool:
-    """Whether the last axis is short, and cannot simply be joined to the one before."""
-    sizes = [size for size in shape[:-1] if size > 1]
-    if not sizes or not 1 < shape[-1] <= SHORT_AXIS or shape[-1] * len(formula.terms) > _MAX_TERMS:
+def pays(
+    formula: Formula, shape: Shape, layouts: Sequence[Layout], by_rows: bool, width: int
+) -> bool:
+    """Whether the last axis is short, and cannot simply be joined to the one before. Work that is
+    done `by_rows` gains most, since it would be scalar."""
+    if math.prod(shape[:-1]) < _ROWS_FROM or not 1 < (size := shape[-1]) <= _MAX_TERMS / len(
+        formula.terms
+    ):
         return False
-    if math.prod(sizes) < _ROWS_FROM:
-        return False
-    before = max(axis for axis, size in enumerate(shape[:-1]) if size > 1)
+    if by_rows:
+        return size <= max(_SHORT, width // 2)
+    before = max(axis for axis, rows in enumerate(shape[:-1]) if rows > 1)
     strides = [broadcast_strides(x, shape) for x in layouts]
-    return by_rows or any(steps[before] != shape[-1] * steps[-1] for steps in strides)
+    return size <= min(_SHORT, width - 1) and any(s[before] != size * s[-1] for s in strides)
 
 
 @functools.lru_cache(maxsize=4096)
