@@ -26,6 +26,7 @@ _BLOCK_BYTES = 384 << 10 if target.VECTOR_BYTES == 64 else 192 << 10  # a part o
 _DEPTH = 384  # the most terms that a tile sums before it writes
 _STREAMING_DEPTH = 16  # as many rows as the processor will prefetch side by side
 _FEW_ROWS = 32  # of `a`: too few to repay packing `b`
+_FAR = 512  # bytes from one term to the next
 _LONG_SUM = 8192  # terms; longer sums are split, to stay accurate
 _PARTIAL_SUMS = 4 << 20  # the most elements that such a split may hold
 _TINY_STEPS = 64  # the most work that the tiny tile does sooner than the others
@@ -46,6 +47,8 @@ class Blocking(NamedTuple):
     columns: Any
     packs_b: Any  # if not, only a ragged last panel is packed
     packer: Any
+    a_packer: Any  # or 0 to read `a` where it lies
+    a_offset: Any  # of its band in the packing space
     scratch_bytes: Any  # of packing space for each task, or 0 to use the stack
 
 
@@ -249,7 +252,10 @@ def _by_tiles(program: Program, product: _Product) -> None:
     if not packs_b and m <= _FEW_ROWS and spread > 4 and k.size * abs(k.b) > _BLOCK_BYTES:
         depth, kept_rows = _STREAMING_DEPTH, m
     columns = even_step(n, _BLOCK_BYTES // (kept_rows * size), panel_width)
-    space = depth * size * (columns if packs_b else panel_width)
+    a_offset = depth * size * (columns if packs_b else panel_width)
+    # A strip of a transposed `a` takes a cache line for each term, and those crowd into few sets.
+    packs_a = product.m.a == size and abs(k.a) >= _FAR and n > panel_width and depth >= _FEW_ROWS
+    space = a_offset + packs_a * depth * size * BAND
 
     blocking = Blocking(
         itemsize=size,
@@ -261,6 +267,8 @@ def _by_tiles(program: Program, product: _Product) -> None:
         columns=columns,
         packs_b=packs_b,
         packer=packer(dtype, k.b, column_stride),
+        a_packer=packer(dtype, k.a, size) if packs_a else 0,
+        a_offset=a_offset,
         scratch_bytes=space if space > STACK_BYTES else 0,
     )
     scratch = product.out  # a stand-in, when the stack will do

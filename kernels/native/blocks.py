@@ -24,6 +24,9 @@ class Matrix(NamedTuple):
     def starting_at(self, row: Extent, column: Extent) -> "Matrix":
         return self._replace(address=self.at(row, column))
 
+    def transposed(self) -> "Matrix":
+        return Matrix(self.address, self.column_stride, self.row_stride)
+
     def unless(self, condition: Lanes, other: "Matrix") -> "Matrix":
         return Matrix(*(select(condition, theirs, mine) for mine, theirs in zip(self, other)))
 

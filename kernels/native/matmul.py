@@ -51,7 +51,7 @@ def _each_product(operands: Lanes, params: Lanes, task: Lanes) -> Iterator[Block
 def blocked() -> Callable[..., int]:
     """A product by tiles. A block of `b` waits in the L2 cache while bands of `a` cross it.
 
-    `a` is read where it lies, whatever its strides: prefetching it is cheaper than packing it.
+    The rows of `a` are read where they lie, if they can be: prefetching is cheaper than packing.
     """
 
     @kernel
@@ -72,6 +72,7 @@ def blocked() -> Callable[..., int]:
                 pack(plan.packer, rest.b, rest.k, rest.n, panels, plan.panel_width)
             with _pieces(block.m, BAND) as rows:
                 band, next_a = block.rows(*rows), _next_band(block, rows[0], plan)
+                band = band._replace(a=_packed_band(band, space + plan.a_offset, plan))
                 _cover(band._replace(n=in_place), next_a, plan)
                 _cover(band.columns(in_place, rest.n)._replace(b=panels), next_a, plan)
 
@@ -83,6 +84,14 @@ def _pieces(size: Lanes, step: Lanes | int) -> Iterator[tuple[Lanes, Lanes]]:
     """Loops over the start and length of each piece. Nothing at all is one empty piece."""
     with loop(0, greatest(size, 1), step) as start:
         yield start, least(size - start, step)
+
+
+def _packed_band(band: Block, space: Lanes, plan: Blocking) -> Matrix:
+    """The band's part of `a`, from a copy if the plan has a packer for it."""
+    copy = Matrix(space, plan.itemsize, plan.itemsize * BAND)
+    with when(plan.a_packer != 0):
+        pack(plan.a_packer, band.a.transposed(), band.k, band.m, copy.transposed(), constant(BAND))
+    return band.a.unless(plan.a_packer != 0, copy)
 
 
 def _next_band(block: Block, top: Lanes, plan: Blocking) -> Matrix:
