@@ -245,7 +245,7 @@ def _by_tiles(program: Program, product: _Product) -> None:
     # Packing pays when many rows of `a` would each fetch a scattered panel from beyond L1.
     depth = even_step(k.size, _DEPTH, width)
     spread = abs(k.b) / (panel_width * size)
-    rereads = m > (_FEW_ROWS if spread > 1 else 8 * _FEW_ROWS) and depth * abs(k.b) > _L1_BYTES
+    rereads = m > (_FEW_ROWS if spread > 2 else 8 * _FEW_ROWS) and depth * abs(k.b) > _L1_BYTES
     column_stride = product.n.b if product.n.size > 1 else size
     packs_b = column_stride != size or rereads
     kept_rows = depth  # of `b` in the L2 cache, or of `out` if `b` only streams past it

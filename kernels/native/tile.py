@@ -7,10 +7,22 @@ import numpy as np
 from tape.kernels import target
 from tape.kernels.layout import DType
 from tape.kernels.native.blocks import Block, Extent, Matrix
-from tape.kernels.native.lanes import Cell, Lanes, constant, fma, kernel, least, loop, select, when
+from tape.kernels.native.lanes import (
+    Cell,
+    Lanes,
+    constant,
+    fma,
+    kernel,
+    least,
+    loop,
+    opaque,
+    select,
+    when,
+)
 from tape.kernels.native.memory import first_lanes, gather, load, on_stack, prefetch, store
 
 _CACHE_LINE = 64
+_UNROLLED = 4  # terms for each turn of the loop, whose own counting takes ports from the products
 _PREFETCH_FROM = 32  # terms of a sum that takes long enough to hide the fetching of its output
 
 
@@ -25,26 +37,31 @@ class Tile:
         self.sums = [[Cell(zero) for _ in range(vectors)] for _ in range(rows)]
 
     def accumulate(
-        self,
-        a_rows: Sequence[Lanes],
-        a_step: Extent,
-        b: Matrix,
-        depth: Extent,
-        upcoming: tuple[Lanes, Extent] | None = None,
+        self, a_rows: Sequence[Lanes], a_step: Lanes, b: Matrix, depth: Lanes, upcoming: Matrix
     ) -> None:
         """Adds `depth` outer products, of an element from each of `a_rows` and a row of `b`.
 
-        Nothing is masked: at an edge, repeat a row of `a` and pad the rows of `b`. `upcoming` is
-        the start and the step of memory to prefetch meanwhile.
+        Nothing is masked: at an edge, repeat a row of `a` and pad the rows of `b`. The first row
+        of `upcoming` is prefetched meanwhile.
         """
-        with loop(0, depth) as p:
-            if upcoming:
-                prefetch(upcoming[0] + p * upcoming[1])
-            b_row = [load(b.at(p, 0) + at, self.dtype, self.width) for at in self.offsets]
+        a_offset, b_row = Cell(constant(0)), Cell(b.address)
+
+        def add_term() -> None:
+            ys = [load(b_row.value + at, self.dtype, self.width) for at in self.offsets]
+            offset = opaque(a_offset.value)
             for a_row, sums in zip(a_rows, self.sums):
-                x = load(a_row + p * a_step, self.dtype).spread(self.width)
-                for y, total in zip(b_row, sums):
+                x = load(a_row + offset, self.dtype).spread(self.width)
+                for y, total in zip(ys, sums):
                     total.value = fma(x, y, total.value)
+            a_offset.value, b_row.value = offset + a_step, opaque(b_row.value + b.row_stride)
+
+        whole = depth & -_UNROLLED
+        with loop(0, whole, _UNROLLED) as p:
+            prefetch(upcoming.at(0, p))
+            for _ in range(_UNROLLED):
+                add_term()
+        with loop(whole, depth):
+            add_term()
 
     def write(self, out: Matrix, rows: Lanes, columns: Lanes, addend: Matrix, adds: Lanes) -> None:
         """Stores the first rows and columns, plus the addend's if `adds` holds."""
@@ -105,7 +122,8 @@ def tiles(dtype: DType, rows: int, vectors: int) -> Callable[..., int]:
                 with when(k > _PREFETCH_FROM), loop(i, least(i + rows, m)) as row:
                     for at in range(0, vectors * target.VECTOR_BYTES, _CACHE_LINE):
                         prefetch(out.at(row, j) + at)
-                upcoming = next_a.at(i, 0), select(j == 0, next_a.column_stride, 0)
+                upcoming = next_a.starting_at(i, 0)
+                upcoming = upcoming._replace(column_stride=select(j == 0, next_a.column_stride, 0))
                 tile.accumulate(a_rows, a.column_stride, b.starting_at(0, j), k, upcoming)
                 tile.write(out.starting_at(i, j), m - i, n - j, addend.starting_at(i, j), adds)
 
