@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 
 from tape.eager.context import entered, local
+from tape.eager.location import current_site
 from tape.eager.recording import Cut, Record, keeper as usual_keeper, label, new_keeper
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients import runs
@@ -135,7 +136,11 @@ def _profiled(
                 found.update(backward([record], pending, wanted, withheld))
             nbytes = sum(x.nbytes for x, needed in zip(plan.inputs, keeper.tracked) if needed)
             scope.profiler(plan.op.name, site, True, start, nbytes)
-    return found | {id: pending[id] for id in sources if id in pending}
+    origin, local.origin = local.origin, current_site()  # so that the last sums count as backward
+    try:
+        return found | {id: densify(pending[id]) for id in sources if id in pending}
+    finally:
+        local.origin = origin
 
 
 def _step(

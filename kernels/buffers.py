@@ -5,6 +5,7 @@ memory of one that dies waits here for the next of its size, the most recently u
 The pool takes no lock: a buffer changes hands in one list or dict operation.
 """
 
+import contextlib
 import ctypes
 import functools
 import weakref
@@ -21,12 +22,19 @@ Block: TypeAlias = "ctypes.Array[ctypes.c_char]"
 
 ALIGNMENT = 64
 POOLED_FROM = 32 << 10  # bytes; below this, malloc keeps the memory warm and costs less
-IDLE_LIMIT = 1 << 30  # the most bytes that may lie idle
+IDLE_LIMIT = 2 << 30  # the most bytes that may lie idle
 HEADROOM = 1.5  # lent and idle bytes together stay within this multiple of the most ever lent
 
-_idle: defaultdict[int, list[Block]] = defaultdict(list)
-_lent: dict[int, tuple[weakref.ref[Array], Block]] = {}
-idle_bytes = 0
+
+class _Loan(weakref.ref[Array]):
+    """Watches the array to which a block is lent."""
+
+    __slots__ = ("block",)
+    block: Block
+
+
+_idle: defaultdict[int, list[_Loan]] = defaultdict(list)  # those whose arrays have died, by size
+_loans: dict[int, _Loan] = {}  # the latest of each block, which this keeps alive
 pool_bytes = 0
 _most_lent = 0
 
@@ -40,15 +48,15 @@ def allocator(layout: Layout) -> Callable[[], Array]:
     idle = _idle[size]
 
     def allocate() -> Array:
-        global idle_bytes
         try:
-            block = idle.pop()
-            idle_bytes -= size
+            block = idle.pop().block
         except IndexError:
             block = _new_block(size)
         array: Array = np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
-        watcher = weakref.ref(array, _take_back)
-        _lent[id(watcher)] = watcher, block
+        # Python ignores a Ctrl-C that falls in a callback, so a small pool gives it none to run.
+        take_back = idle.append if 2 * pool_bytes <= IDLE_LIMIT else _take_back_and_trim
+        loan = _loans[id(block)] = _Loan(array, take_back)
+        loan.block = block
         return array
 
     return allocate
@@ -68,14 +76,20 @@ def owns_memory(array: Array) -> bool:
     return array.base is None or isinstance(array.base, ctypes.Array)
 
 
+def idle_bytes() -> int:
+    return sum([size * len(idle) for size, idle in [*_idle.items()]])
+
+
 def release(keep: float = 0) -> None:
     """Gives idle memory back, the largest buffers first, until at most `keep` bytes remain."""
-    global idle_bytes, pool_bytes
+    global pool_bytes
+    excess = idle_bytes() - keep
     for size in sorted(_idle, reverse=True):
-        while idle_bytes > keep and _idle[size]:
-            del _idle[size][:1]
-            idle_bytes -= size
-            pool_bytes -= size
+        with contextlib.suppress(IndexError):
+            while excess > 0:
+                del _loans[id(_idle[size].pop(0).block)]
+                excess -= size
+                pool_bytes -= size
 
 
 def _size_class(nbytes: int) -> int:
@@ -86,7 +100,7 @@ def _size_class(nbytes: int) -> int:
 
 def _new_block(size: int) -> Block:
     global pool_bytes, _most_lent
-    lent = pool_bytes - idle_bytes + size
+    lent = pool_bytes - idle_bytes() + size
     release(keep=HEADROOM * max(_most_lent, lent) - lent)
     try:
         memory = np.empty(size + ALIGNMENT, np.uint8)
@@ -98,10 +112,6 @@ def _new_block(size: int) -> Block:
     return (ctypes.c_char * size).from_buffer(memory.data, -memory.ctypes.data % ALIGNMENT)
 
 
-def _take_back(watcher: "weakref.ref[Array]") -> None:
-    global idle_bytes
-    _, block = _lent.pop(id(watcher))
-    _idle[len(block)].append(block)
-    idle_bytes += len(block)
-    if idle_bytes > IDLE_LIMIT:
-        release(keep=IDLE_LIMIT)
+def _take_back_and_trim(loan: _Loan) -> None:
+    _idle[len(loan.block)].append(loan)
+    release(keep=IDLE_LIMIT // 2)

@@ -124,5 +124,5 @@ def metrics() -> dict[str, int]:
             for name in ("traces", "retraces", "cache_hits", "guard_failures")
         },
         "pool_bytes": buffers.pool_bytes,
-        "pool_idle_bytes": buffers.idle_bytes,
+        "pool_idle_bytes": buffers.idle_bytes(),
     }

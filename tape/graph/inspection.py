@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tape.eager import dot
+from tape.eager.families import View
 from tape.eager.location import Location, locate
 from tape.graph.compile import Executable
 from tape.graph.nodes import Value
@@ -66,6 +67,10 @@ class Graph:
 def describe(executable: Executable) -> Graph:
     graph = executable.graph
     kernels = {node: number for number, unit in enumerate(executable.units) for node in unit.nodes}
+    for user in reversed(graph.nodes):  # an op without a unit is computed by those that use it
+        for maker in filter(None, (x.node for x in user.inputs)):
+            if user in kernels and not isinstance(maker.op, View):
+                kernels.setdefault(maker, kernels[user])
     shown: dict[Value, Node] = {}
 
     def show(x: Value) -> Node:

@@ -21,7 +21,7 @@ def allocate(nbytes):
 def test_memory_is_aligned_and_used_again_at_nearly_the_same_size():
     address = allocate(1_000_000).ctypes.data
     assert address % buffers.ALIGNMENT == 0
-    assert buffers.idle_bytes >= 1_000_000
+    assert buffers.idle_bytes() >= 1_000_000
     assert allocate(999_000).ctypes.data == address
 
 
@@ -39,23 +39,23 @@ def test_a_view_keeps_its_buffer(view):
     kept = view(buffers.copy_of(np.ones(100_000, np.uint8)))
     allocate(100_000).fill(0)
     assert np.all(kept)
-    idle = buffers.idle_bytes
+    idle = buffers.idle_bytes()
     del kept
-    assert buffers.idle_bytes == 2 * idle
+    assert buffers.idle_bytes() == 2 * idle
 
 
 def test_idle_memory_stays_under_the_limit(monkeypatch):
     monkeypatch.setattr(buffers, "IDLE_LIMIT", 1 << 20)
     arrays = [allocate(300_000) for _ in range(20)]
     del arrays
-    assert 0 < buffers.idle_bytes <= 1 << 20
+    assert 0 < buffers.idle_bytes() <= 1 << 20
 
 
 def test_ever_changing_sizes_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(buffers, "_most_lent", 0)
     for nbytes in range(100_000, 3_000_000, 50_000):
         allocate(nbytes)
-    assert buffers.idle_bytes <= buffers.HEADROOM * buffers._most_lent
+    assert buffers.idle_bytes() <= buffers.HEADROOM * buffers._most_lent
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,0 +1,83 @@
+"""Rules that run together give what they give one by one."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tape
+from tape.gradients import runs
+
+X, Y = np.random.default_rng(0).standard_normal((2, 40, 64))
+W = np.random.default_rng(1).standard_normal((64, 64)) / 8
+
+
+@pytest.fixture(autouse=True)
+def programs(monkeypatch):
+    monkeypatch.setattr(runs, "_programs", {})
+    return runs._programs
+
+
+def recurrence(x, w, steps=3):
+    for _ in range(steps):
+        z = x @ w
+        np.exp(z)  # a record that no gradient reaches
+        x = np.concat([np.tanh(z[:, :32]) * z[:, 32:], x[:, :32] - z[:, 32:].mean(0)], 1)
+    return (x * x).sum()
+
+
+def test_a_run_agrees_with_finite_differences(programs):
+    for_x, for_w = tape.grad(recurrence, (0, 1))(X, W)
+    ahead, behind = (recurrence(X + h * Y, W + h * W.T) for h in (1e-6, -1e-6))
+    assert_allclose(np.vdot(for_x, Y) + np.vdot(for_w, W.T), (ahead - behind) / 2e-6, rtol=1e-6)
+    assert programs
+
+
+def test_the_turns_of_a_loop_share_programs(programs):
+    first = tape.grad(recurrence)(X, W / 4, 6)
+    count = len(programs)
+    tape.grad(recurrence)(X, W / 4, 60)
+    assert len(programs) == count
+    assert_array_equal(tape.grad(recurrence)(X, W / 4, 6), first)
+
+
+def test_the_same_ops_wired_otherwise_are_another_run():
+    def f(x, y, swap):
+        a, b = np.sin(x), np.sin(y)
+        return (a * (b if swap else a) + b).sum()
+
+    assert_allclose(tape.grad(f)(X, Y, False), 2 * np.sin(X) * np.cos(X))
+    assert_allclose(tape.grad(f)(X, Y, True), np.sin(Y) * np.cos(X))
+
+
+def test_an_intermediate_source_and_a_variable_that_changed():
+    v = tape.Variable(X)
+    with tape.GradientTape() as t:
+        middle = np.sin(v) * 2
+        v.assign(Y)
+        result = np.exp(middle) * v
+    for_middle, for_v = t.gradient(result, [middle, v])
+    assert_allclose(for_middle, np.exp(2 * np.sin(X)) * Y)
+    assert_allclose(for_v, np.exp(2 * np.sin(X)) * (1 + 2 * Y * np.cos(X)))
+
+
+def test_a_run_adds_to_a_sparse_gradient():
+    gradient = tape.grad(lambda x: (np.sin(x) * x).sum() + x[3, 5] + x[[1, 1]].sum())(X)
+    expected = np.sin(X) + X * np.cos(X)
+    expected[3, 5] += 1
+    expected[1] += 2
+    assert_allclose(gradient, expected)
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda x: (np.sin(x) * x).sum(), lambda x: tape.nn.cross_entropy(x, np.arange(40))]
+)
+def test_a_program_keeps_no_value_alive(loss):
+    x = tape.asarray(X)[:, :61].copy() + 1
+    watcher = weakref.ref(x._data)
+    tape.grad(loss)(x)
+    del x
+    gc.collect()
+    assert watcher() is None
