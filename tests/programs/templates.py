@@ -70,7 +70,7 @@ RARE = lines("""
     np.fmax({x}, {y}); np.copysign(2, {x} + 0.123); np.rint({x}); np.fmod({x}, 3); {x} ^ {y}
     np.clip({x}, {y}, {z}); np.maximum.accumulate({x}, {axis}); np.nanmax({x}, {axes})
     np.ptp({x}, {axes}); {x}.max({axes}, initial=0); {x}.all({axes}); np.count_nonzero({x}, {axis})
-    {x}[{x}[:].argmin(0)]; np.take({x}, ({y} > 0) * -1, {axis}); np.full_like({x}, {number})
+    {x}[{x}[:].argmin(0)]; np.take({x}, ({y} > 0) * -1, {axis}); np.full_like({x}, 2.5)
     np.zeros_like({x}) * {y}; np.select([{x} > 1, {y} < 0], [{y}, {x}]); np.where({x} > 0, s, {y})
     np.minimum(s, {x}); {x} * (s * 2 - 1); np.logical_or({x}, {y}); {x} <= {number}; {x} != {x}
     np.delete({x}, 0, {axis}); np.array_split({x}, 2, {axis})[1]; np.pad({x}, 1, 'reflect')

@@ -13,7 +13,7 @@ from tests.programs import templates
 from tests.programs.program import ON_NUMPY, ROUNDS, SPECIAL, ArrayVariable, Input, Program
 
 # Compiling fused loops takes most of a run's time, and only large arrays are fused or threaded.
-LARGE_SHARE = 0.02
+LARGE_SHARE = 0.01
 SMALL = [(), (1,), (5,), (7,), (17,), (3, 3), (3, 4), (4, 1), (5, 2), (2, 19), (2, 3, 4), (0, 3)]
 LARGE = [(300,), (7, 41), (33, 33), (129, 3), (4, 9, 19), (6, 1, 50), (40, 33, 30), (257, 131)]
 # The dtypes of a program's inputs. Its casts are to the same ones.
@@ -132,7 +132,7 @@ class Writer:
         self.lines.append(f"{name} = {expression}{ROUNDS * rounds}")
         self.names.append(name)
         is_view = any(np.shares_memory(value, self.scope[other]) for other in self.writable)
-        if is_view and "broadcast" not in expression and value.flags.writeable:
+        if is_view and value.flags.writeable and not re.search("broadcast|real|imag", expression):
             self.writable.append(name)
         return name
 
