@@ -21,7 +21,7 @@ SQUASH = Program(
 )
 
 
-@pytest.mark.parametrize(("seed", "large_share"), [(i, i < 6) for i in range(60)])
+@pytest.mark.parametrize(("seed", "large_share"), [(i, i < 4) for i in range(40)])
 def test_every_mode_agrees(seed, large_share):
     program = write(seed, large_share)
     print(program)

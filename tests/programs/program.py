@@ -112,6 +112,12 @@ def _vmap(f, axis):
     return lambda x: np.stack([f(example) for example in np.moveaxis(x, axis, 0)])
 
 
+def _softmax(x, axis):
+    """By its definition. SciPy's own makes a whole row NaN if one element is infinite."""
+    wide = x.astype(np.longdouble)
+    return np.exp(wide - scipy.special.logsumexp(wide, axis, keepdims=True)).astype(x.dtype)
+
+
 def _floats_only(function):
     def checked(x, *args):
         if x.dtype.kind != "f" or not x.size:
@@ -135,7 +141,7 @@ ON_NUMPY = COMMON | {
     "stop_gradient": lambda x: x,
     "relu": _floats_only(lambda x: np.maximum(x, 0)),
     "sigmoid": _floats_only(lambda x: 1 / (1 + np.exp(-x))),
-    "softmax": _floats_only(scipy.special.softmax),
+    "softmax": _floats_only(_softmax),
     "logsumexp": _floats_only(scipy.special.logsumexp),
 }
 ON_TAPE = COMMON | {
