@@ -17,7 +17,7 @@ from tape.gradients.shortcuts import hollow, is_fusible
 from tape.gradients.sums import Pending, accumulate, densify
 from tape.kernels.layout import Layout
 
-RUNS_FROM = 1024  # elements; with fewer, finding the run costs what it saves
+RUNS_FROM = 4096  # elements; with fewer, finding the run costs what it saves
 _LONGEST = 32  # records, whose values all stay alive until the run is over
 _MAX_PROGRAMS = 1024
 

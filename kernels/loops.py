@@ -31,7 +31,7 @@ CHEAP = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
 }
 
-_GRAIN = 12_000  # cycles: the least work that pays for handing it to another thread
+_GRAIN = 3_500  # cycles: the least work that pays for handing it to another thread
 _COSTLY, _MEMORY, _ROW, _FOLD, _STRIDED_LANE = 10, 2, 4, 10, 3  # rough costs, in cycles
 
 

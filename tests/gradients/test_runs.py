@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tape
 from tape.gradients import runs
 
-X, Y = np.random.default_rng(0).standard_normal((2, 40, 64))
+X, Y = np.random.default_rng(0).standard_normal((2, 130, 64))
 W = np.random.default_rng(1).standard_normal((64, 64)) / 8
 
 
@@ -72,7 +72,7 @@ def test_a_run_adds_to_a_sparse_gradient():
 
 
 @pytest.mark.parametrize(
-    "loss", [lambda x: (np.sin(x) * x).sum(), lambda x: tape.nn.cross_entropy(x, np.arange(40))]
+    "loss", [lambda x: (np.sin(x) * x).sum(), lambda x: tape.nn.cross_entropy(x, np.arange(130) % 61)]
 )
 def test_a_program_keeps_no_value_alive(loss):
     x = tape.asarray(X)[:, :61].copy() + 1
