@@ -72,7 +72,8 @@ def test_a_run_adds_to_a_sparse_gradient():
 
 
 @pytest.mark.parametrize(
-    "loss", [lambda x: (np.sin(x) * x).sum(), lambda x: tape.nn.cross_entropy(x, np.arange(130) % 61)]
+    "loss",
+    [lambda x: (np.sin(x) * x).sum(), lambda x: tape.nn.cross_entropy(x, np.arange(130) % 61)],
 )
 def test_a_program_keeps_no_value_alive(loss):
     x = tape.asarray(X)[:, :61].copy() + 1
