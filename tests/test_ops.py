@@ -155,6 +155,7 @@ def weighted_gradient(function):
 
 
 @each([row for row in ROWS if row.order and "float32" in row.dtypes])
+@pytest.mark.filterwarnings("ignore:.*moves a tensor between devices")
 def test_compiled_gradients_in_float32(row):
     gradient = weighted_gradient(row.calls[0].bind(row.function))
     inputs = tensors(row.calls[0].draw("float32", LARGE))
@@ -212,6 +213,7 @@ def test_vmap_with_gradients(row):
 
 
 @each(ROWS)
+@pytest.mark.filterwarnings("ignore:.*moves a tensor between devices")
 def test_compiled(row):
     for call, sizes in [(row.calls[0], LARGE), *[(call, SMALL) for call in row.calls]]:
         eager = call.bind(row.function)
