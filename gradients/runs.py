@@ -4,7 +4,6 @@ Then the gradients between them need not be stored, which on large arrays is mos
 Where a run ends depends on the tape alone, so a gradient has the same bits every time.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
@@ -31,17 +30,18 @@ _programs: dict[Any, _Program] = {}
 def take_run(records: list[Record], sources: Collection[int]) -> list[Record]:
     """Removes the last records, if several can run together, and gives them latest first.
 
-    A run stops where it comes back to a line, so that each turn of a loop finds the same one.
+    A run stops where it comes back to a place in the code, so that each turn of a loop finds the
+    same one.
     """
     run: list[Record] = []
     visited, current = set(), None
     for record in itertools.islice(reversed(records), _LONGEST):
-        keeper, ids, values, (_, line, _) = record
+        keeper, ids, values, (_, offset, _) = record
         is_lazy = type(values) is not tuple  # a checkpoint has yet to recompute them
-        comes_back = line != current and line in visited
+        comes_back = offset != current and offset in visited
         if is_lazy or comes_back or ids[-1] in sources or not _can_join(keeper):
             break
-        visited.add(current := line)
+        visited.add(current := offset)
         run.append(record)
     if len(run) < 2:
         return []
@@ -67,19 +67,21 @@ def pull_back(run: Sequence[Record], pending: Pending) -> None:
         pending[distinct[place]] = wrap(result, x)
 
 
-@functools.lru_cache(maxsize=4096)
 def _can_join(keeper: Keeper) -> bool:
     """An error must name one record's line, so an op that can fail goes alone."""
-    return keeper.continues == (True,) and not keeper.plan.op.can_fail and is_fusible(keeper)
+    op = keeper.plan.op
+    if keeper.joins_runs is None:
+        keeper.joins_runs = keeper.continues == (True,) and not op.can_fail and is_fusible(keeper)
+    return keeper.joins_runs and op.fuses_gradient is not False  # or the rule has been replaced
 
 
 def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _Program:
-    """`wiring` has a place for each record's each value, the same wherever that value recurs."""
-    pending: Pending = {}
+    """`wiring` has a place for every value of every record, the same wherever a value recurs."""
+    reached: list[int] = []  # the places of the values that are left with a gradient
 
     def walk(*tensors: Tensor) -> list[Tensor]:
         given, places = iter(tensors), iter(wiring)
-        pending.update([(place, next(given)) for place, _ in totals])
+        pending: Pending = {place: next(given) for place, _ in totals}
         for record in run:
             keeper, ids, _, _ = record
             *inputs, output = itertools.islice(places, len(ids))
@@ -89,8 +91,9 @@ def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _P
                 for place, x, part in zip(inputs, keeper.plan.inputs, parts):
                     if part is not None:
                         accumulate(pending, place, x, part)
+        reached[:] = pending
         return [*map(densify, pending.values())]
 
     values = [x for keeper, *_ in run for x in keeper.plan.inputs + keeper.plan.outputs]
     program, layouts = Composite.fuse(walk, (*[x for _, x in totals], *values))
-    return program, (*zip(pending, layouts),)
+    return program, (*zip(reached, layouts),)

@@ -4,8 +4,8 @@ The program is traced from the rule itself, and includes undoing the broadcast a
 gradient so far. So there is no second, hand-fused copy of any rule to keep right.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from tape.eager.families import Composite
 from tape.eager.recording import DROPPED, Keeper, Record
@@ -14,6 +14,8 @@ from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.kernels.layout import Kind, Layout, layout
 from tape.ops.creation import zeros
+
+_Step: TypeAlias = Callable[[Record, Sequence[Any]], list[Tensor]]
 
 # The gradient so far, when there is none. No real gradient has its layout.
 ZERO = wrap(DROPPED, layout((0,), DROPPED.dtype, (0,), Kind.WEAK))
@@ -42,24 +44,38 @@ def hollow(record: Record) -> Record:
     return keeper, ids, [x if x is DROPPED else None for x in values], site
 
 
+def run_fused(step: _Step, record: Record, given: Sequence[Tensor | None]) -> Iterator[Tensor]:
+    """`step(record, given)` as one program, which is compiled once for these layouts."""
+    keeper, _, values, _ = record
+    key = step, *[None if x is None else x._layout for x in given]
+    if key not in keeper.shortcuts:
+        keeper.shortcuts[key] = _compile_step(step, hollow(record), key[1:])
+    run, layouts = keeper.shortcuts[key]
+    arrays = run(*[x._data for x in given if x is not None], *values)
+    return map(wrap, arrays if len(layouts) > 1 else [arrays], layouts)
+
+
+def _compile_step(step: _Step, blank: Record, given: Sequence[Layout | None]) -> Any:
+    def traced(*tensors: Tensor) -> list[Tensor]:
+        rest = iter(tensors)
+        own = [x and next(rest) for x in given]
+        return step(with_values(blank, [*rest]), own)
+
+    plan = blank[0].plan
+    return Composite.fuse(traced, (*filter(None, given), *plan.inputs, *plan.outputs))
+
+
 def fused_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
     """`input_gradients` as one program, for the records that a `Shortcut` cannot serve."""
-    keeper, _, values, _ = record
-    plan, key = keeper.plan, tuple([grad._layout for grad in grads])
-    if key not in keeper.shortcuts:
-        blank = hollow(record)
+    results = run_fused(_needed_gradients, record, grads)
+    return [next(results) if need else None for need in record[0].tracked]
 
-        def step(*tensors: Tensor) -> list[Tensor]:
-            given, here = tensors[: len(key)], with_values(blank, tensors[len(key) :])
-            parts = zip(input_gradients(here, given), plan.inputs, keeper.tracked)
-            needed = [(dense_part(part, x), x) for part, x, need in parts if need]
-            return [zeros(x.shape, x.dtype) if part is None else part for part, x in needed]
 
-        keeper.shortcuts[key] = Composite.fuse(step, (*key, *plan.inputs, *plan.outputs))
-    run, layouts = keeper.shortcuts[key]
-    arrays = run(*[grad._data for grad in grads], *values)
-    results = map(wrap, arrays if len(layouts) > 1 else [arrays], layouts)
-    return [next(results) if need else None for need in keeper.tracked]
+def _needed_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor]:
+    keeper = record[0]
+    parts = zip(input_gradients(record, grads), keeper.plan.inputs, keeper.tracked)
+    needed = [(dense_part(part, x), x) for part, x, need in parts if need]
+    return [zeros(x.shape, x.dtype) if part is None else part for part, x in needed]
 
 
 def compile_rule(

@@ -5,21 +5,21 @@ the other way. So we run the rule on placeholders, note the ops that it applies 
 back through those with the inputs' tangents.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NoReturn
+from collections.abc import Collection, Sequence
+from typing import NoReturn
 
 from tape.eager.context import entered, local
 from tape.eager.definition import Plan
 from tape.eager.errors import GradientError
 from tape.eager.execute import apply_all
-from tape.eager.families import Composite, Elementwise
+from tape.eager.families import Elementwise
 from tape.eager.location import current_site
 from tape.eager.recording import DROPPED, ForwardOp, Record, keeper as usual_keeper, label
 from tape.eager.tensor import Foreign, Tensor, next_id, outwards, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
-from tape.gradients.invoke import input_gradients, rule_for, with_values
+from tape.gradients.invoke import input_gradients, rule_for
 from tape.gradients.registry import BUILT_IN
-from tape.gradients.shortcuts import is_fusible
+from tape.gradients.shortcuts import is_fusible, run_fused
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.gradients.walk import backward
 from tape.kernels.layout import Kind, Layout, layout
@@ -66,24 +66,13 @@ def _output_tangents(record: Record, tangents: Tangents) -> Tangents:
 
 def _fused(record: Record, tangents: Tangents) -> Tangents:
     """`_output_tangents` as one compiled program, like the shortcuts of the backward pass."""
-    keeper, _, values, _ = record
-    given = {place: x for place, x in enumerate(tangents) if x is not None}
-    key = "forward", *[(place, x._layout) for place, x in given.items()]
-    if key not in keeper.shortcuts:
+    results = run_fused(_dense_tangents, record, tangents)
+    return [x if flows else None for x, flows in zip(results, record[0].continues)]
 
-        def step(*tensors: Tensor) -> list[Tensor]:
-            traced, here = dict(zip(given, tensors)), with_values(record, tensors[len(given) :])
-            results = _output_tangents(here, [*map(traced.get, range(len(tangents)))])
-            pairs = zip(results, keeper.plan.outputs)
-            return [zeros(x.shape, x.dtype) if result is None else result for result, x in pairs]
 
-        layouts = (*[x._layout for x in given.values()], *keeper.plan.inputs, *keeper.plan.outputs)
-        keeper.shortcuts[key] = Composite.fuse(step, layouts)
-    run: Callable[..., Any]
-    run, layouts = keeper.shortcuts[key]
-    arrays = run(*[x._data for x in given.values()], *values)
-    arrays = arrays if len(layouts) > 1 else [arrays]
-    return [wrap(a, x) if flows else None for a, x, flows in zip(arrays, layouts, keeper.continues)]
+def _dense_tangents(record: Record, tangents: Tangents) -> list[Tensor]:
+    pairs = zip(_output_tangents(record, tangents), record[0].plan.outputs)
+    return [zeros(x.shape, x.dtype) if result is None else result for result, x in pairs]
 
 
 class _Linear(Foreign):

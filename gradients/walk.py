@@ -1,11 +1,13 @@
 """The backward pass: visit the records in reverse, and hand each gradient on to the inputs."""
 
+import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
 
 from tape.eager.context import entered, local
+from tape.eager.definition import replacements
 from tape.eager.location import current_site
-from tape.eager.recording import Cut, Record, keeper as usual_keeper, label, new_keeper
+from tape.eager.recording import Cut, Record, keeper as usual_keeper, keeper_of_all, label
 from tape.eager.tensor import Tensor, wrap
 from tape.gradients import runs
 from tape.gradients.invoke import input_gradients
@@ -26,7 +28,7 @@ def downstream(records: Iterable[Record], sources: Iterable[int]) -> tuple[list[
         if needs != keeper.tracked:
             plan = keeper.plan
             if keeper.rule:
-                keeper = new_keeper(plan, needs, "all", keeper.rule)
+                keeper = keeper_of_all(plan, needs, keeper.rule)
             else:
                 keeper = plan.keepers.get(needs) or usual_keeper(plan, needs)
             record = keeper, ids, values, site
@@ -64,19 +66,16 @@ def backward(
     if scope.profiler:
         return _profiled(records, pending, sources, withheld)
     unobserved = scope.plain and not scope.tapes
+    runs_from = runs.RUNS_FROM if unobserved else sys.maxsize
+    revision = len(replacements)  # a persistent tape may outlive the rules that it has compiled
     found: Pending = {}
     while records:
         keeper, ids, values, _ = records[-1]
         if keeper.continues != (True,):
             _uncommon_step(records.pop(), pending, sources, found, withheld)
             continue
-        is_large = keeper.plan.output.size >= runs.RUNS_FROM
-        if (
-            is_large
-            and unobserved
-            and ids[-1] in pending
-            and (run := runs.take_run(records, sources))
-        ):
+        starts_run = keeper.plan.output.size >= runs_from and ids[-1] in pending
+        if starts_run and (run := runs.take_run(records, sources)):
             runs.pull_back(run, pending)
             del run  # and with it the values
             continue
@@ -92,13 +91,14 @@ def backward(
             _step(record, [grad], pending, withheld)
             continue
 
+        # The rule's `Shortcut`, written out here because a call would cost as much as it does.
         first, last = ids[keeper.first], ids[keeper.last]
         a, b = pending.get(first, ZERO), pending.get(last, ZERO)
-        key = grad._layout, a._layout, b._layout, first == last
+        key = grad._layout, a._layout, b._layout, first == last, revision
         try:
             shortcut = keeper.shortcuts[key]
         except KeyError:
-            shortcut = keeper.shortcuts[key] = compile_rule(record, *key)
+            shortcut = keeper.shortcuts[key] = compile_rule(record, *key[:-1])
         if shortcut is None:
             _step(record, [grad], pending, withheld)
             continue

@@ -44,7 +44,7 @@ class Plan:
         self.outputs = outputs  # empty if only running the op can tell
         self.output: Any = outputs[0] if len(outputs) == 1 else None
         self.run = run  # from arrays to an array, or to a tuple of several
-        self.keepers: dict[tuple[bool, ...], Any] = {}  # see `recording.keeper`
+        self.keepers: dict[Any, Any] = {}  # see `recording.keeper`
 
     def describing(self, layouts: Sequence[Layout]) -> Plan:
         """The same op, as a record shows it whose inputs and outputs have these layouts."""

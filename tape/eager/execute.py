@@ -17,7 +17,7 @@ from tape.eager import trees
 from tape.eager.context import Scope, local
 from tape.eager.definition import Attrs, OpDef, Plan, lookup
 from tape.eager.location import INTERNAL, current_site, user_site
-from tape.eager.recording import DROPPED, keeper, new_keeper
+from tape.eager.recording import DROPPED, keeper, keeper_of_all
 from tape.eager.tensor import Tensor, TensorLike, from_array, new_handle, next_id, operand, wrap
 from tape.kernels.layout import Layout, layout_of
 
@@ -94,7 +94,7 @@ def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequenc
         if scope.rules is None:
             kept = plan.keepers.get(tracked) or keeper(plan, tracked)
         else:
-            kept = new_keeper(plan, tracked, "all", scope.rules.get(plan.op.name))
+            kept = keeper_of_all(plan, tracked, scope.rules.get(plan.op.name))
         site = site or (scope.tracer.site() if scope.tracer else current_site())
         values = kept.keep((*map(_data, tensors), DROPPED))
         tape.records.append((kept, (*map(_id, tensors),), values, site))

@@ -34,6 +34,7 @@ class Keeper:
     continues: Flags  # for each output, whether the tape goes on to track it
     rule: Callable[..., Any] | None  # one that overrides the op's own
     shortcuts: dict[Any, Any] = dataclasses.field(default_factory=dict)  # the rule, compiled
+    joins_runs: bool | None = None  # None until `gradients/runs.py` asks
 
 
 # A keeper, the ids and the values of the inputs and then the outputs, and the site.
@@ -90,10 +91,24 @@ def plan_label(plan: Plan) -> str:
 
 
 def keeper(plan: Plan, tracked: Flags) -> Keeper:
-    """The plan's usual keeper. It holds a twin of the plan, so that the two make no cycle."""
-    twin = Plan(plan.op, plan.attrs, plan.inputs, plan.outputs, plan.run)
-    result = plan.keepers[tracked] = new_keeper(twin, tracked, plan.op.reads, None)
+    """The plan's usual keeper, which keeps what the op's rule reads."""
+    result = plan.keepers[tracked] = new_keeper(_twin(plan), tracked, plan.op.reads, None)
     return result
+
+
+def keeper_of_all(plan: Plan, tracked: Flags, rule: Any) -> Keeper:
+    """One that keeps every value, for a rule that overrides the op's own or may yet do so."""
+    if rule:
+        return new_keeper(plan, tracked, "all", rule)
+    if (key := (tracked, "all")) not in plan.keepers:  # shared, so that the rule is compiled once
+        plan.keepers[key] = new_keeper(_twin(plan), tracked, "all", None)
+    result: Keeper = plan.keepers[key]
+    return result
+
+
+def _twin(plan: Plan) -> Plan:
+    """A copy for the plan's own keepers to hold, so that they make no cycle with it."""
+    return Plan(plan.op, plan.attrs, plan.inputs, plan.outputs, plan.run)
 
 
 def new_keeper(plan: Plan, tracked: Flags, reads: Reads, rule: Any) -> Keeper:

@@ -163,6 +163,16 @@ def test_a_built_in_rule_can_be_replaced_after_it_has_run():
     assert_array_equal(slope(tape.exp)(X), X)
 
 
+@pytest.mark.parametrize("size", [3, 5000])
+def test_a_persistent_tape_takes_up_a_replaced_rule(size):
+    v = tape.Variable(np.zeros(size))
+    with tape.GradientTape(persistent=True) as t:
+        y = 2 * np.sin(v)
+    assert_array_equal(t.gradient(y, v), 2)
+    tape.register_gradient("Sin", replace=True)(lambda op, grad: 7 * grad)
+    assert_array_equal(t.gradient(y, v), 14)
+
+
 @pytest.mark.parametrize(
     "mistake",
     [

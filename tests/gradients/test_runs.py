@@ -73,12 +73,41 @@ def test_a_run_adds_to_a_sparse_gradient():
 
 @pytest.mark.parametrize(
     "loss",
-    [lambda x: (np.sin(x) * x).sum(), lambda x: tape.nn.cross_entropy(x, np.arange(130) % 61)],
+    [
+        lambda x: (np.sin(x) * x).sum(),
+        lambda x: tape.nn.cross_entropy(x, np.arange(130) % 61),
+        lambda x: np.linalg.solve(x[:7, :7], x[7, :7]).sum(),
+    ],
 )
-def test_a_program_keeps_no_value_alive(loss):
+@pytest.mark.parametrize("mode", [lambda f, x: tape.grad(f)(x), lambda f, x: tape.jvp(f, [x], [x])])
+def test_a_program_keeps_no_value_alive(loss, mode):
     x = tape.asarray(X)[:, :61].copy() + 1
     watcher = weakref.ref(x._data)
-    tape.grad(loss)(x)
+    mode(loss, x)
     del x
     gc.collect()
     assert watcher() is None
+
+
+def test_a_custom_gradients_closure_dies_with_its_tape():
+    watchers = []
+
+    @tape.custom_gradient
+    def exp(x):
+        y = np.exp(x)
+        watchers.append(weakref.ref(y._data))
+        return y, lambda grad: grad * y
+
+    assert_allclose(tape.grad(lambda x: (exp(x) * 2).sum())(X), 2 * np.exp(X))
+    gc.collect()
+    assert [watcher() for watcher in watchers] == [None]
+
+
+def test_records_made_under_an_override_share_programs(programs):
+    v, counts = tape.Variable(X), []
+    for _ in range(3):
+        with tape.GradientTape() as t, tape.override_gradients({"Floor": lambda op, grad: grad}):
+            y = np.sin(np.floor(v)) * v
+        assert_allclose(t.gradient(y, v), np.sin(np.floor(X)) + X * np.cos(np.floor(X)))
+        counts.append(len(programs))
+    assert counts == [1, 1, 1]
