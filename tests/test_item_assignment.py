@@ -1,11 +1,13 @@
 """Item assignment and in-place operators, against the same code on NumPy arrays."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tape
+from tape.ops import aliases
 from tape.testing import check_gradients
 
 
@@ -221,3 +223,14 @@ def test_what_numpy_refuses_or_would_lose_is_refused():
         counts += 0.5
     with tape.GradientTape(), pytest.raises(tape.DTypeError, match="lose its gradient"):
         counts[0] = tape.Variable(1.5)
+
+
+def test_a_chain_of_views_takes_each_step_once(monkeypatch):
+    after = mock.Mock(wraps=aliases._after)
+    monkeypatch.setattr(aliases, "_after", after)
+    rest = whole = tape.zeros(400)
+    for _ in range(100):
+        block, rest = rest[:4].reshape(2, 2), rest[4:]
+    assert after.call_count <= 3 * 100
+    block[1, 0] = 7
+    assert np.flatnonzero(whole).tolist() == [398]

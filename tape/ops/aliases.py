@@ -16,21 +16,25 @@ from tape.eager.execute import apply_unary
 from tape.eager.families import View
 from tape.eager.spec import Unknown
 from tape.eager.tensor import Tensor
-from tape.kernels.layout import Array, Shape, c_strides
+from tape.kernels.layout import Array, Layout, Shape, contiguous, layout
 
 Steps: TypeAlias = list[tuple[OpDef, Attrs]]
+# A view's layout and offset, if its root were contiguous bytes. None where NumPy would copy.
+_Place: TypeAlias = tuple[Layout, int] | None
 
 _PRUNED_FROM = 32
 _MEMORY = np.empty(1, np.uint8)
+_ANYWHERE = contiguous((), _MEMORY.dtype), 0  # in a root whose shape is not known
 
 
 class Origin:
     """How a view came about: by an op on its root, or on another view."""
 
-    __slots__ = ("attrs", "op", "parent", "root")
+    __slots__ = ("_place", "attrs", "op", "parent", "root")
 
     def __init__(self, root: Tensor, parent: "Origin | None", op: OpDef, attrs: Attrs) -> None:
         self.root, self.parent, self.op, self.attrs = root, parent, op, attrs
+        self._place: _Place = None  # until it is asked for
 
     def steps(self) -> Steps:
         steps, origin = [(self.op, self.attrs)], self
@@ -39,8 +43,19 @@ class Origin:
             steps.append((origin.op, origin.attrs))
         return steps[::-1]
 
-    def phantom(self) -> Array | None:
-        return phantom(self.root, self.steps())
+    def place(self) -> _Place:
+        """Each step is taken once, so that a long chain of views costs linear time."""
+        unplaced, origin = [self], self.parent
+        while origin and not origin._place:
+            unplaced.append(origin)
+            origin = origin.parent
+        place = origin._place if origin else _whole(self.root._layout.shape)
+        for each in reversed(unplaced):
+            place = each._place = _after(place, each.op, each.attrs)
+        return place
+
+    def phantom(self) -> Array:
+        return _phantom(self._place or self.place())
 
 
 class Family:
@@ -71,11 +86,12 @@ def view(op: OpDef, x: Any, **attrs: Any) -> Tensor:
 
 
 def link(result: Tensor, x: Any, op: OpDef, attrs: Attrs) -> Tensor:
+    """Notes that `result` is a view of `x`, unless NumPy would have copied."""
     if not isinstance(x, Tensor):
         return result
     parent = x._aliases if type(x._aliases) is Origin else None
     made = Origin(parent.root if parent else x, parent, op, attrs)
-    if parent and op.name == "Reshape" and made.phantom() is None:
+    if parent and op.name == "Reshape" and not made.place():
         return result
     result._aliases = made
     (made.root._aliases or family(made.root)).add(result)
@@ -111,21 +127,32 @@ def has_aliases(x: Tensor) -> bool:
     return bool(origin(x) or family(x).living())
 
 
-def phantom(root: Tensor, steps: Steps) -> Array | None:
-    """Where some steps would lead in a contiguous array of bytes, which is never touched.
-    It is None if NumPy would have to copy."""
-    return _phantom(root._layout.shape, *[(op, *attrs.items()) for op, attrs in steps])
+def phantom(root: Tensor, steps: Steps) -> Array:
+    """Where some steps lead, as an array whose memory is never touched. None of them may copy."""
+    place = _whole(root._layout.shape)
+    for op, attrs in steps:
+        place = _after(place, op, attrs)
+    return _phantom(place)
 
 
 @functools.lru_cache(maxsize=1024)
-def _phantom(shape: Shape, *steps: tuple[Any, ...]) -> Array | None:
-    if any(isinstance(size, Unknown) for size in shape):
-        return _MEMORY
-    array = as_strided(_MEMORY, shape, c_strides(shape, 1))
-    try:
-        for op, *attrs in steps:
-            if isinstance(op, View) and array.ndim:
-                array = op.viewer(**dict(attrs))(array)
-    except ValueError:
+def _whole(shape: Shape) -> _Place:
+    is_known = not any(isinstance(size, Unknown) for size in shape)
+    return (contiguous(shape, _MEMORY.dtype), 0) if is_known else _ANYWHERE
+
+
+def _after(place: _Place, op: OpDef, attrs: Attrs) -> _Place:
+    if not place or place is _ANYWHERE or not isinstance(op, View):
+        return place
+    if not (found := op.restride(place[0], attrs)):
         return None
-    return array
+    shape, strides, offset = found
+    return layout(shape, _MEMORY.dtype, strides), place[1] + offset
+
+
+@functools.lru_cache(maxsize=1024)
+def _phantom(place: _Place) -> Array:
+    assert place
+    like, offset = place
+    start = as_strided(_MEMORY, (offset + 1,), (1,))[offset:]
+    return as_strided(start, like.shape, like.strides)

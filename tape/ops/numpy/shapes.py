@@ -57,7 +57,7 @@ def ravel(a: TensorLike, order: str = "C") -> Tensor:
 def _has_gaps(view: aliases.Origin, size: int) -> bool:
     """Whether a view skips or repeats elements of its root, or takes only a part of each."""
     memory, ops = view.phantom(), [op for op, _ in view.steps()]
-    is_dense = memory is not None and memory.flags.c_contiguous and memory.size == size
+    is_dense = memory.flags.c_contiguous and memory.size == size
     return not (is_dense and all(isinstance(op, View) for op in ops))
 
 
