@@ -72,7 +72,7 @@ def _can_join(keeper: Keeper) -> bool:
     op = keeper.plan.op
     if keeper.joins_runs is None:
         keeper.joins_runs = keeper.continues == (True,) and not op.can_fail and is_fusible(keeper)
-    return keeper.joins_runs and op.fuses_gradient is not False  # or the rule has been replaced
+    return keeper.joins_runs and op.fuses_gradient is not False  # as a replaced rule sets it
 
 
 def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _Program:

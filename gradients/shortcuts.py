@@ -47,9 +47,9 @@ def hollow(record: Record) -> Record:
 def run_fused(step: _Step, record: Record, given: Sequence[Tensor | None]) -> Iterator[Tensor]:
     """`step(record, given)` as one program, which is compiled once for these layouts."""
     keeper, _, values, _ = record
-    key = step, *[None if x is None else x._layout for x in given]
-    if key not in keeper.shortcuts:
-        keeper.shortcuts[key] = _compile_step(step, hollow(record), key[1:])
+    likes = [None if x is None else x._layout for x in given]
+    if (key := (step, *likes)) not in keeper.shortcuts:
+        keeper.shortcuts[key] = _compile_step(step, hollow(record), likes)
     run, layouts = keeper.shortcuts[key]
     arrays = run(*[x._data for x in given if x is not None], *values)
     return map(wrap, arrays if len(layouts) > 1 else [arrays], layouts)

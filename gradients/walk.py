@@ -91,7 +91,7 @@ def backward(
             _step(record, [grad], pending, withheld)
             continue
 
-        # The rule's `Shortcut`, written out here because a call would cost as much as it does.
+        # The rule as a `Shortcut`. This stays inline: on small arrays, a call would cost as much.
         first, last = ids[keeper.first], ids[keeper.last]
         a, b = pending.get(first, ZERO), pending.get(last, ZERO)
         key = grad._layout, a._layout, b._layout, first == last, revision

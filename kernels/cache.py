@@ -43,7 +43,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation th
 def load(factory: str, *settings: Hashable) -> int:
     """The address of the kernel that `factory(*settings)` defines.
 
-    `factory` is a name within `native/`, such as "gather.take_rows". The `repr` of the
+    `factory` is a name within `native/`, such as "gather.rows". The `repr` of the
     settings is part of the entry's key, so it must tell any two of them apart.
     """
     module, _, name = factory.partition(".")

@@ -168,7 +168,7 @@ class _Plan(NamedTuple):
 def _plan(
     formula: Formula, shape: Shape, layouts: tuple[Layout, ...], thread_count: int
 ) -> _Plan | None:
-    """None if the last axis is better unrolled."""
+    """None if the last axis is better unrolled. `thread_count` is here to key the cache."""
     first_output = len(layouts) - len(formula.outputs)
     results = {first_output + i: formula.terms[place] for i, place in enumerate(formula.outputs)}
     reduced = {i: term for i, term in results.items() if term.body in REDUCTIONS}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tape.kernels.formula import REDUCTIONS, Formula, FormulaBuilder, Term, accumulator
 from tape.kernels.layout import Layout, Shape, broadcast_strides
 
-_SHORT = 4  # places that are read by shuffles, and more take a gather
+_SHORT = 4  # the most places that shuffles can read; more would take a gather
 _ROWS_FROM = 1024  # with fewer, the gain does not repay another kernel
 _MAX_TERMS = 400
 
@@ -20,9 +20,10 @@ def pays(
 ) -> bool:
     """Whether the last axis is short, and cannot simply be joined to the one before. Work that is
     done `by_rows` gains most, since it would be scalar."""
-    if math.prod(shape[:-1]) < _ROWS_FROM or not 1 < (size := shape[-1]) <= _MAX_TERMS / len(
-        formula.terms
-    ):
+    if math.prod(shape[:-1]) < _ROWS_FROM:
+        return False
+    size = shape[-1]
+    if size == 1 or size * len(formula.terms) > _MAX_TERMS:
         return False
     if by_rows:
         return size <= max(_SHORT, width // 2)

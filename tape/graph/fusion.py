@@ -103,6 +103,7 @@ class Schedule:
         return [x for x in self._uses(node) if x not in self.inlined]
 
     def _consider_fusing(self, node: Node, is_repeated: bool) -> None:
+        """An op repays fusing if it is large, is in a loop, or works on a fused op's rows."""
         if not isinstance(node.op, Elementwise | Reduction):
             return
         extent = (node.inputs if isinstance(node.op, Reduction) else node.outputs)[0].layout

@@ -90,7 +90,7 @@ def _write(x: Tensor, more: Steps, new: _Update) -> None:
     views = family.living()
     written = aliases.phantom(root, steps) if views else None
     for view, path in views:
-        if np.may_share_memory(written, path.phantom(), _OVERLAP_EFFORT):
+        if np.may_share_memory(written, path.phantom(), _OVERLAP_EFFORT):  # type: ignore[arg-type]
             fresh = functools.reduce(
                 lambda x, step: apply(step[0], x, **step[1]), path.steps(), root
             )

@@ -49,7 +49,7 @@ class MatrixOp(OpDef):
         if not super().is_native(inputs, outputs, attrs):
             return False
         a, batch = inputs[0], broadcast_shapes(self.name, *(x.shape[:-2] for x in inputs))
-        # LAPACK factors a matrix only once, however many others it is broadcast against.
+        # A broadcast matrix is factored for each of its uses here, and only once by `kernel`.
         factorings = math.prod(batch) / max(math.prod(a.shape[:-2]), 1)
         return factorings * a.shape[-1] ** 3 <= elimination.MAX_SIZE**3
 

@@ -57,6 +57,7 @@ def _lower(
     transpose_b: bool,
     addend: Ref | None = None,
 ) -> None:
+    """Only the compiler gives an `addend`, and by then it has made each vector a matrix."""
     if b.layout.ndim == 1:
         b = b.view(with_column(b.layout.shape), with_column(b.layout.strides))
         out = out.reshape(with_column(out.layout.shape))
