@@ -73,8 +73,8 @@ def _restore(grad: Any, x: Layout) -> Any:
     shape = grad._layout.shape
     if shape != x.shape:
         extra = len(shape) - x.ndim
-        axes = [a for a, n in enumerate(shape) if a < extra or (x.shape[a - extra] == 1 != n)]
-        grad = reshape(grad.sum(tuple(axes), keepdims=True), x.shape)
+        axes = [a for a, n in enumerate(shape) if n != 1 and (a < extra or x.shape[a - extra] == 1)]
+        grad = reshape(grad.sum(tuple(axes), keepdims=True) if axes else grad, x.shape)
     return gradient_to(grad if grad._layout.dtype == x.dtype else astype(grad, x.dtype), x)
 
 

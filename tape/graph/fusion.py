@@ -17,7 +17,7 @@ from tape.graph.nodes import Graph, Node, Value
 from tape.graph.placement import Places
 from tape.kernels import threads
 from tape.kernels.layout import Shape
-from tape.kernels.loops import CHEAP
+from tape.kernels.nesting import CHEAP
 from tape.ops.products import MATMUL
 
 FUSED_FROM = 256  # elements; a smaller op replays in nanoseconds, and is not worth compiling for

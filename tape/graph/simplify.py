@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tape.eager.context import entered
-from tape.eager.definition import Attrs, OpDef, Plan
+from tape.eager.definition import OPS, Attrs, OpDef, Plan
 from tape.eager.families import Composite, Elementwise, Reduction, View
 from tape.eager.location import Site, current_site
 from tape.eager.spec import normalize_axes
@@ -19,6 +19,7 @@ from tape.graph.nodes import Builder, Graph, Node, Value
 from tape.kernels.layout import DType, Kind, Shape, contiguous, layout_of
 from tape.ops.casts import ASTYPE, IDENTITY, STOP_GRADIENT
 from tape.ops.products import MATMUL, with_column, with_row
+from tape.ops.reductions import SUM
 from tape.ops.shapes import BROADCAST_TO, RESHAPE, TRANSPOSE
 from tape.ops.slicing import SLICE
 
@@ -167,7 +168,9 @@ class _Simplifier(Builder):
         axes = normalize_axes(plan.op.name, plan.attrs["axis"], x.layout.ndim)
         axes = tuple(sorted(axis for axis in axes if x.layout.shape[axis] != 1))
         if not axes:
-            x = self._as(x, plan.output.dtype, x.layout.shape)
+            x = self._as(x, dtype := plan.output.dtype, x.layout.shape)
+            if plan.op is SUM and dtype.kind in "fc":  # a sum starts from 0, and so is never -0.0
+                x = self._one(OPS["Add"], x, self.constant(np.zeros((), dtype)))
         elif plan.attrs != {"axis": axes, "keepdims": True}:
             x = self._one(plan.op, x, axis=axes, keepdims=True)
         else:

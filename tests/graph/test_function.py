@@ -383,3 +383,10 @@ def test_check_mode_updates_once(monkeypatch):
     w = tape.Variable(0.0)
     step = tape.function(lambda: w.assign_add(1.0) * 1)
     assert [step().item() for _ in range(3)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,), (2000, 3)])
+def test_a_sum_of_negative_zeros_is_positive_as_in_numpy(shape):
+    x, axis = np.full(shape, -0.0), -1 if shape else None
+    result = tape.function(lambda x: x.sum(axis))(x)
+    assert np.array_equal(np.signbit(result), np.signbit(x.sum(axis)))

@@ -67,7 +67,8 @@ PRODUCTS = lines("""
 """)
 
 RARE = lines("""
-    np.fmax({x}, {y}); np.copysign(2, {x} + 0.123); np.rint({x}); np.fmod({x}, 3); {x} ^ {y}
+    np.fmax({x}, {y}); np.copysign(2, np.fmax({x}, -9) + 0.123); np.rint({x})
+    np.fmod({x}, 3); {x} ^ {y}
     np.clip({x}, {y}, {z}); np.maximum.accumulate({x}, {axis}); np.nanmax({x}, {axes})
     np.ptp({x}, {axes}); {x}.max({axes}, initial=0); {x}.all({axes}); np.count_nonzero({x}, {axis})
     {x}[{x}[:].argmin(0)]; np.take({x}, ({y} > 0) * -1, {axis}); np.full_like({x}, 2.5)
@@ -110,7 +111,7 @@ WRITES = lines("""
     {x}[0] = {y}[-1]; {x}[::2] -= {y}[::-2]; np.add.at({x}, [0, -1, 0], {any})
     np.multiply({y}, {number}, out={x}); {x}.T[0] = {any}
 """)
-MASKED_WRITES = lines("{x}[{y} > 0] = {number}")
+MASKED_WRITES = lines("{x}[({y} > 0).reshape({x}.shape[: {y}.ndim])] = {number}")
 # Here w and u are variables, and x is cut off from the tape.
 UPDATES = lines("""
     w.assign(0.5 * w + np.tanh({x}).mean().astype(w.dtype)); w.assign(w[::-1]); w.assign(w.T + u)

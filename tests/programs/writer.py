@@ -219,6 +219,8 @@ class Writer:
         )
         definition = [f"def {f}({a}):", *indented([*lines, f"return {result}"])]
         exec("\n".join(definition), self.scope)
+        if call.startswith(("jvp", "grad", "jacobian")) and np.isnan(self.scope[f](value)).any():
+            raise TypeError("a complex step cannot find the slope of NaN")
         self.define(call.format(f=f, x=x, axis=axis), rounds=True)
         self.lines[-1:-1] = definition
 
