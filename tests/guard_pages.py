@@ -17,6 +17,7 @@ from tape.kernels.program import KernelFailure, Program
 
 GAP = 1 << 20  # inaccessible bytes between arrays
 MOST_ARRAYS = 10_000  # the system limits a process's mappings, so a longer program goes unchecked
+MOST_BYTES = 1 << 34
 PROT_NONE = 0
 
 mprotect = ctypes.CDLL(None).mprotect
@@ -31,7 +32,7 @@ def install():
 def guarded_finish(program):
     outputs = [ref.buffer for ref in program._outputs]
     made = outputs + program._scratch
-    if len(made) > MOST_ARRAYS:
+    if len(made) > MOST_ARRAYS or sum(buffer.nbytes for buffer in made) > MOST_BYTES:
         return plain_finish(program)
     twin = copy.copy(program)  # it allocates nothing, and is given all its memory
     twin._inputs, twin._outputs, twin._scratch = program._inputs + made, [], []

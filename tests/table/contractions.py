@@ -74,10 +74,6 @@ ROWS = [
         bad=[Call(sample("m")), Call(sample("mn"), 0, 1, 1), Call(sample("mn"), 0.5)],
     ),
     row(np.trace, [Call(sample("mnb")), Call(sample("bmn"), -1, 1, 2)]),
+    row(np.matvec, [Call(sample("mk"), sample("bk"))], [Call(sample("k"), sample("k"))]),
+    row(np.vecmat, [Call(sample("k"), sample("bkn"))], [Call(sample("1"), sample("kn"))]),
 ]
-
-if hasattr(np, "matvec"):
-    ROWS += [
-        row(np.matvec, [Call(sample("mk"), sample("bk"))], [Call(sample("k"), sample("k"))]),
-        row(np.vecmat, [Call(sample("k"), sample("bkn"))], [Call(sample("1"), sample("kn"))]),
-    ]

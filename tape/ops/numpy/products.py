@@ -23,5 +23,4 @@ for _function in cross, diagonal, dot, einsum, inner, kron, outer, tensordot, tr
     overrides(getattr(np, _function.__name__))(_function)
 
 for _ufunc in matvec, vecdot, vecmat:
-    if hasattr(np, _ufunc.__name__):  # two of them came with NumPy 2.2
-        implements(getattr(np, _ufunc.__name__))(_ufunc)
+    implements(getattr(np, _ufunc.__name__))(_ufunc)
