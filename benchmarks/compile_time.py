@@ -30,7 +30,7 @@ def in_new_process(function, *args):
 def first_call(workload, cache):
     """Seconds, and how many kernels were compiled."""
     os.environ["TAPE_CACHE_DIR"] = cache  # before the import, which reads it
-    from tape.kernels.cache import counts
+    from tape.kernels.runtime.cache import counts
 
     params, data, loss = workload(np.random.default_rng(0))
     start = time.perf_counter()

@@ -16,8 +16,8 @@ from libraries import Tape
 from workloads import WORKLOADS
 
 import tape
-from tape.kernels.native.lanes import Cell, constant, fma, fold, loop, staged
-from tape.kernels.target import VECTOR_BYTES
+from tape.kernels.codegen.lanes import Cell, constant, fma, fold, loop, staged
+from tape.kernels.runtime.target import VECTOR_BYTES
 
 LANES = VECTOR_BYTES // 4
 TURNS = 2_000_000

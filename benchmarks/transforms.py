@@ -118,7 +118,7 @@ def plain(tape, wrap, rng):
 
 def peak_megabytes(step):
     """All that one call allocates, the gradients and the buffer pool's idle memory included."""
-    from tape.kernels import buffers
+    from tape.kernels.runtime import buffers
 
     step()
     buffers.release()

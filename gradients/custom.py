@@ -5,17 +5,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tape.eager import trees
-from tape.eager.context import entered, local
-from tape.eager.definition import Attrs, Layouts, OpDef, Plan
-from tape.eager.errors import GradientError
-from tape.eager.execute import apply_all
-from tape.eager.recording import ForwardOp, Recorder
-from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Tensor, next_id, outwards, snapshot, wrap
+from tape.core import trees
+from tape.core.context import entered, local
+from tape.core.definition import Attrs, Layouts, OpDef, Plan
+from tape.core.errors import GradientError
+from tape.core.execute import apply_all
+from tape.core.recording import ForwardOp, Recorder
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Tensor, next_id, outwards, snapshot, wrap
 from tape.gradients.registry import Gradients
-from tape.kernels.layout import Layout
-from tape.ops.casts import asarray
+from tape.kernels.runtime.layout import Layout
+from tape.ops.basic.casts import asarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

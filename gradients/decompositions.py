@@ -8,18 +8,18 @@ import math
 
 import numpy as np
 
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in
-from tape.ops.casts import conj, imag, real, stop_gradient
-from tape.ops.creation import arange, zeros_like
-from tape.ops.decompositions import eigh, svd
-from tape.ops.elementwise import chain, where
-from tape.ops.matrices import adjoint, on_diagonal
-from tape.ops.norms import vector_norm
-from tape.ops.rearranging import tril
-from tape.ops.shapes import concat
-from tape.ops.solvers import inv, solve_triangular
+from tape.ops.basic.casts import conj, imag, real, stop_gradient
+from tape.ops.basic.creation import arange, zeros_like
+from tape.ops.basic.elementwise import chain, where
+from tape.ops.basic.shapes import concat
+from tape.ops.indexing.rearranging import tril
+from tape.ops.linalg.decompositions import eigh, svd
+from tape.ops.linalg.matrices import adjoint, on_diagonal
+from tape.ops.linalg.norms import vector_norm
+from tape.ops.linalg.solvers import inv, solve_triangular
 
 _EPS = float(np.finfo(float).eps)  # NumPy decomposes in double precision, whatever the dtype
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 
-from tape.eager.definition import Reads
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.definition import Reads
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
-from tape.ops.casts import astype, conj, imag
-from tape.ops.creation import zeros_like
-from tape.ops.elementwise import (
+from tape.ops.basic.casts import astype, conj, imag
+from tape.ops.basic.creation import zeros_like
+from tape.ops.basic.elementwise import (
     chain,
     copysign,
     cos,

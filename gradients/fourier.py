@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor, from_array
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor, from_array
 from tape.gradients.registry import Gradients, built_in
-from tape.ops.fourier import FFT, IRFFT, OPPOSITE, RFFT
+from tape.ops.math.fourier import FFT, IRFFT, OPPOSITE, RFFT
 
 
 def _multiplicity(signal: Tensor, axis: int) -> Tensor:

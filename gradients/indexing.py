@@ -2,18 +2,18 @@
 
 import math
 
-from tape.eager.definition import Plan
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.definition import Plan
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, has_few_inputs, not_differentiable
 from tape.gradients.sums import Piece, Rows
-from tape.ops.casts import COPY
-from tape.ops.creation import arange, zeros, zeros_like
-from tape.ops.elementwise import where
-from tape.ops.gathering import GATHER, SCATTER
-from tape.ops.shapes import reshape
-from tape.ops.slicing import SET_SLICE, SLICE
+from tape.ops.basic.casts import COPY
+from tape.ops.basic.creation import arange, zeros, zeros_like
+from tape.ops.basic.elementwise import where
+from tape.ops.basic.shapes import reshape
+from tape.ops.basic.slicing import SET_SLICE, SLICE
+from tape.ops.indexing.gathering import GATHER, SCATTER
 
 not_differentiable("NonZero")
 

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tape.eager.context import entered, local
-from tape.eager.errors import GradientError
-from tape.eager.execute import apply_all
-from tape.eager.location import locate
-from tape.eager.recording import DROPPED, ForwardOp, Record, label, new_keeper
-from tape.eager.spec import TensorSpec, shapes_differ
-from tape.eager.tensor import Foreign, Tensor, from_array, wrap
-from tape.eager.user_ops import UserOp
+from tape.core.context import entered, local
+from tape.core.errors import GradientError
+from tape.core.execute import apply_all
+from tape.core.location import locate
+from tape.core.recording import DROPPED, ForwardOp, Record, label, new_keeper
+from tape.core.spec import TensorSpec, shapes_differ
+from tape.core.tensor import Foreign, Tensor, from_array, wrap
+from tape.core.user_ops import UserOp
 from tape.gradients.registry import BUILT_IN, Rule
-from tape.kernels.layout import Array, Layout, Shape
-from tape.ops.casts import asarray, astype
-from tape.ops.creation import zeros
-from tape.ops.shapes import reshape
-from tape.ops.transfers import gradient_to
+from tape.kernels.runtime.layout import Array, Layout, Shape
+from tape.ops.basic.casts import asarray, astype
+from tape.ops.basic.creation import zeros
+from tape.ops.basic.shapes import reshape
+from tape.ops.basic.transfers import gradient_to
 
 
 class NotInOps(BaseException):

@@ -2,15 +2,15 @@
 
 import math
 
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, times
 from tape.gradients.registry import Gradients, built_in
-from tape.ops.activations import CUBIC, LINEAR, gelu_gate
-from tape.ops.casts import astype, widened
-from tape.ops.elementwise import chain, exp, sigmoid, where
-from tape.ops.normalization import standardized
-from tape.ops.softmax import counted_rows, one_hot, softmax
+from tape.ops.basic.casts import astype, widened
+from tape.ops.basic.elementwise import chain, exp, sigmoid, where
+from tape.ops.math.activations import CUBIC, LINEAR, gelu_gate
+from tape.ops.math.softmax import counted_rows, one_hot, softmax
+from tape.ops.nn.normalization import standardized
 
 
 def _silu_slope(x: Tensor) -> Tensor:

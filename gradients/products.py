@@ -2,12 +2,12 @@
 
 import math
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, other_factor
-from tape.ops.casts import conj
-from tape.ops.products import MATMUL
+from tape.ops.basic.casts import conj
+from tape.ops.linalg.products import MATMUL
 
 
 @built_in("MatMul", other_factor)

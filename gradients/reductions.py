@@ -2,17 +2,17 @@
 
 import math
 
-from tape.eager.recording import ForwardOp
-from tape.eager.spec import normalize_axes, reduced_shape
-from tape.eager.tensor import Tensor
+from tape.core.recording import ForwardOp
+from tape.core.spec import normalize_axes, reduced_shape
+from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
 from tape.gradients.registry import Gradients, built_in, not_differentiable
-from tape.kernels.layout import Shape
-from tape.ops.casts import astype, widened
-from tape.ops.creation import ones, ones_like
-from tape.ops.elementwise import chain, exp, isnan, where
-from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
-from tape.ops.softmax import softmax
+from tape.kernels.runtime.layout import Shape
+from tape.ops.basic.casts import astype, widened
+from tape.ops.basic.creation import ones, ones_like
+from tape.ops.basic.elementwise import chain, exp, isnan, where
+from tape.ops.basic.shapes import broadcast_to, concat, moveaxis, reshape
+from tape.ops.math.softmax import softmax
 
 for _name in "ArgMax", "ArgMin", "CheckLabels":
     not_differentiable(_name)

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from tape.eager.context import local
-from tape.eager.definition import OpDef, Plan, Reads, lookup, replacements
-from tape.eager.errors import ArgumentError, RegistryError
+from tape.core.context import local
+from tape.core.definition import OpDef, Plan, Reads, lookup, replacements
+from tape.core.errors import ArgumentError, RegistryError
 
 Gradients: TypeAlias = Sequence[Any]  # for each input: a tensor, a `Piece` or `Rows`, or None
 Rule: TypeAlias = Callable[..., Any]

@@ -8,13 +8,13 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
-from tape.eager.families import Composite
-from tape.eager.recording import Keeper, Record
-from tape.eager.tensor import Tensor, wrap
+from tape.core.families import Composite
+from tape.core.recording import Keeper, Record
+from tape.core.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.shortcuts import hollow, is_fusible
 from tape.gradients.sums import Pending, accumulate, densify
-from tape.kernels.layout import Layout
+from tape.kernels.runtime.layout import Layout
 
 RUNS_FROM = 4096  # elements; with fewer, finding the run costs what it saves
 _LONGEST = 32  # records, whose values all stay alive until the run is over

@@ -1,18 +1,18 @@
 """Rules of the ops that run along an axis: scans, sorting and the convolution of vectors."""
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
 from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
-from tape.ops import sorting  # noqa: F401  (it declares the ops that are named below)
-from tape.ops.casts import conj
-from tape.ops.convolving import CONVOLVE
-from tape.ops.creation import ones_like
-from tape.ops.elementwise import chain
-from tape.ops.rearranging import flip
-from tape.ops.scans import cumulative_sum
-from tape.ops.shapes import concat, swapaxes
+from tape.ops.basic.casts import conj
+from tape.ops.basic.creation import ones_like
+from tape.ops.basic.elementwise import chain
+from tape.ops.basic.shapes import concat, swapaxes
+from tape.ops.indexing import sorting  # noqa: F401  (it declares the ops that are named below)
+from tape.ops.indexing.rearranging import flip
+from tape.ops.math.convolving import CONVOLVE
+from tape.ops.math.scans import cumulative_sum
 
 not_differentiable("ArgSort")
 not_differentiable("SearchSorted")

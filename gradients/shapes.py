@@ -2,14 +2,14 @@
 
 import itertools
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.spec import normalize_axes
-from tape.eager.tensor import Tensor
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.spec import normalize_axes
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, has_few_inputs, not_differentiable
-from tape.ops.shapes import moveaxis, permute_dims, reshape
-from tape.ops.slicing import ASSEMBLE, EVERYTHING, SLICE
-from tape.ops.transfers import TRANSFER, device_of
+from tape.ops.basic.shapes import moveaxis, permute_dims, reshape
+from tape.ops.basic.slicing import ASSEMBLE, EVERYTHING, SLICE
+from tape.ops.basic.transfers import TRANSFER, device_of
 
 not_differentiable("StopGradient")
 

@@ -7,13 +7,13 @@ gradient so far. So there is no second, hand-fused copy of any rule to keep righ
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tape.eager.families import Composite
-from tape.eager.recording import DROPPED, Keeper, Record
-from tape.eager.tensor import Tensor, wrap
+from tape.core.families import Composite
+from tape.core.recording import DROPPED, Keeper, Record
+from tape.core.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
-from tape.kernels.layout import Kind, Layout, layout
-from tape.ops.creation import zeros
+from tape.kernels.runtime.layout import Kind, Layout, layout
+from tape.ops.basic.creation import zeros
 
 _Step: TypeAlias = Callable[[Record, Sequence[Any]], list[Tensor]]
 

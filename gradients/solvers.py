@@ -2,17 +2,17 @@
 
 import math
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in
-from tape.ops.casts import conj, imag
-from tape.ops.contractions import matrix_chain
-from tape.ops.creation import zeros_like
-from tape.ops.elementwise import chain, where
-from tape.ops.matrices import adjoint, on_diagonal
-from tape.ops.rearranging import tril, triu
-from tape.ops.solvers import ADJUGATE, EXPM, UNCOUPLE, inv, solve, solve_triangular
+from tape.ops.basic.casts import conj, imag
+from tape.ops.basic.creation import zeros_like
+from tape.ops.basic.elementwise import chain, where
+from tape.ops.indexing.rearranging import tril, triu
+from tape.ops.linalg.contractions import matrix_chain
+from tape.ops.linalg.matrices import adjoint, on_diagonal
+from tape.ops.linalg.solvers import ADJUGATE, EXPM, UNCOUPLE, inv, solve, solve_triangular
 
 
 def _matrix_and_solution(a: bool, b: bool) -> list[bool]:

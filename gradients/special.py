@@ -4,19 +4,19 @@ import functools
 import math
 from collections.abc import Callable
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, by_output, by_partials
 from tape.gradients.registry import Gradients, built_in
-from tape.ops.elementwise import chain, exp, log, log1p, where
-from tape.ops.special.bessel import BESSEL_I
-from tape.ops.special.families import double
-from tape.ops.special.gamma import betaln, digamma, digamma_rise, gammaln, polygamma
-from tape.ops.special.incomplete import BETAINC, GAMMAINC
-from tape.ops.special.logarithms import expit, log_ratio
-from tape.ops.special.normal import density, hazard
-from tape.ops.special.taylor import Orders, splits
+from tape.ops.basic.elementwise import chain, exp, log, log1p, where
+from tape.ops.math.special.bessel import BESSEL_I
+from tape.ops.math.special.families import double
+from tape.ops.math.special.gamma import betaln, digamma, digamma_rise, gammaln, polygamma
+from tape.ops.math.special.incomplete import BETAINC, GAMMAINC
+from tape.ops.math.special.logarithms import expit, log_ratio
+from tape.ops.math.special.normal import density, hazard
+from tape.ops.math.special.taylor import Orders, splits
 
 by_input("Erfc", lambda x: -2 / math.sqrt(math.pi) * exp(-(double(x) ** 2)))
 by_input("Ndtr", lambda x: density(double(x)))

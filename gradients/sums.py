@@ -7,14 +7,14 @@ are made dense together, so that reading each element of a long array costs line
 from collections import defaultdict
 from typing import Any, NamedTuple, TypeAlias
 
-from tape.eager.execute import apply
-from tape.eager.tensor import Tensor
-from tape.kernels.layout import Layout, Shape
-from tape.ops.creation import zeros
-from tape.ops.elementwise import add
-from tape.ops.gathering import SCATTER_ADD
-from tape.ops.shapes import broadcast_to, concat, reshape
-from tape.ops.slicing import ASSEMBLE, Key
+from tape.core.execute import apply
+from tape.core.tensor import Tensor
+from tape.kernels.runtime.layout import Layout, Shape
+from tape.ops.basic.creation import zeros
+from tape.ops.basic.elementwise import add
+from tape.ops.basic.shapes import broadcast_to, concat, reshape
+from tape.ops.basic.slicing import ASSEMBLE, Key
+from tape.ops.indexing.gathering import SCATTER_ADD
 
 _BACKLOG = 4  # how many times its own size a gradient may hold in waiting parts
 

@@ -8,22 +8,22 @@ back through those with the inputs' tangents.
 from collections.abc import Collection, Sequence
 from typing import NoReturn
 
-from tape.eager.context import entered, local
-from tape.eager.definition import Plan
-from tape.eager.errors import GradientError
-from tape.eager.execute import apply_all
-from tape.eager.families import Elementwise
-from tape.eager.location import current_site
-from tape.eager.recording import DROPPED, ForwardOp, Record, keeper as usual_keeper, label
-from tape.eager.tensor import Foreign, Tensor, next_id, outwards, wrap
+from tape.core.context import entered, local
+from tape.core.definition import Plan
+from tape.core.errors import GradientError
+from tape.core.execute import apply_all
+from tape.core.families import Elementwise
+from tape.core.location import current_site
+from tape.core.recording import DROPPED, ForwardOp, Record, keeper as usual_keeper, label
+from tape.core.tensor import Foreign, Tensor, next_id, outwards, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.invoke import input_gradients, rule_for
 from tape.gradients.registry import BUILT_IN
 from tape.gradients.shortcuts import is_fusible, run_fused
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.gradients.walk import backward
-from tape.kernels.layout import Kind, Layout, layout
-from tape.ops.creation import zeros
+from tape.kernels.runtime.layout import Kind, Layout, layout
+from tape.ops.basic.creation import zeros
 
 _LINEAR = {"Add", "Subtract", "Negative", "Multiply", "Chain", "Divide", "Where"}
 _LINEAR |= {"AsType", "Real", "Imag", "Conj"}

@@ -4,16 +4,16 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
 
-from tape.eager.context import entered, local
-from tape.eager.definition import replacements
-from tape.eager.location import current_site
-from tape.eager.recording import Cut, Record, keeper as usual_keeper, keeper_of_all, label
-from tape.eager.tensor import Tensor, wrap
+from tape.core.context import entered, local
+from tape.core.definition import replacements
+from tape.core.location import current_site
+from tape.core.recording import Cut, Record, keeper as usual_keeper, keeper_of_all, label
+from tape.core.tensor import Tensor, wrap
 from tape.gradients import runs
 from tape.gradients.invoke import input_gradients
 from tape.gradients.shortcuts import ZERO, compile_rule, fused_gradients, is_fusible
 from tape.gradients.sums import Pending, SparseSum, accumulate, densify
-from tape.ops.creation import zeros
+from tape.ops.basic.creation import zeros
 
 
 def downstream(records: Iterable[Record], sources: Iterable[int]) -> tuple[list[Record], set[int]]:

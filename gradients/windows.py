@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tape.eager.execute import apply
-from tape.eager.recording import ForwardOp
-from tape.eager.tensor import Tensor
+from tape.core.execute import apply
+from tape.core.recording import ForwardOp
+from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, other_factor
-from tape.ops.casts import conj
-from tape.ops.convolution import CONV, CONV_KERNEL, CONV_TRANSPOSE
-from tape.ops.pooling import MAX_POOL_SPREAD, MAX_POOL_TAKE
+from tape.ops.basic.casts import conj
+from tape.ops.nn.convolution import CONV, CONV_KERNEL, CONV_TRANSPOSE
+from tape.ops.nn.pooling import MAX_POOL_SPREAD, MAX_POOL_TAKE
 
 
 @built_in("Conv", other_factor)

@@ -20,54 +20,54 @@ from tape.autodiff.checkpoints import checkpoint as checkpoint
 from tape.autodiff.forward import hvp as hvp, jvp as jvp
 from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.jacobians import hessian as hessian, jacobian as jacobian
-from tape.autodiff.mapping import vmap as vmap
 from tape.autodiff.reverse import grad as grad, value_and_grad as value_and_grad, vjp as vjp
-from tape.eager.device import (
+from tape.autodiff.vmap.mapping import vmap as vmap
+from tape.core.device import (
     Device as Device,
     DeviceOp as DeviceOp,
     PlacementWarning as PlacementWarning,
 )
-from tape.eager.errors import *
-from tape.eager.execute import execute as execute
-from tape.eager.recording import ForwardOp as ForwardOp
-from tape.eager.settings import (
+from tape.core.errors import *
+from tape.core.execute import execute as execute
+from tape.core.recording import ForwardOp as ForwardOp
+from tape.core.settings import (
     Context as Context,
     device as device,
     get_num_threads as get_num_threads,
     set_num_threads as set_num_threads,
 )
-from tape.eager.spec import TensorSpec as TensorSpec
-from tape.eager.tensor import Tensor as Tensor, Variable as Variable
-from tape.eager.user_ops import register_op as register_op
+from tape.core.spec import TensorSpec as TensorSpec
+from tape.core.tensor import Tensor as Tensor, Variable as Variable
+from tape.core.user_ops import register_op as register_op
 from tape.gradients.custom import custom_gradient as custom_gradient
 from tape.gradients.registry import (
     not_differentiable as not_differentiable,
     override_gradients as override_gradients,
     register_gradient as register_gradient,
 )
-from tape.graph.cache import TraceWarning as TraceWarning
-from tape.graph.function import function as function
-from tape.graph.shapes import infer_shapes as infer_shapes
-from tape.ops import standard as _standard
-from tape.ops.arithmetic import *
-from tape.ops.casts import *
-from tape.ops.contractions import *
-from tape.ops.creation import *
-from tape.ops.dtypes import *
-from tape.ops.einsum import einsum as einsum
-from tape.ops.elementwise import *
-from tape.ops.logical import *
-from tape.ops.moments import *
-from tape.ops.products import *
-from tape.ops.protocols import implements as implements
-from tape.ops.rearranging import *
-from tape.ops.reductions import *
-from tape.ops.scans import *
-from tape.ops.selecting import *
-from tape.ops.shapes import *
-from tape.ops.softmax import logsumexp as logsumexp
-from tape.ops.sorting import *
-from tape.ops.standard import from_dlpack as from_dlpack
+from tape.jit.cache import TraceWarning as TraceWarning
+from tape.jit.function import function as function
+from tape.jit.shapes import infer_shapes as infer_shapes
+from tape.ops.basic.casts import *
+from tape.ops.basic.creation import *
+from tape.ops.basic.dtypes import *
+from tape.ops.basic.elementwise import *
+from tape.ops.basic.reductions import *
+from tape.ops.basic.shapes import *
+from tape.ops.indexing.rearranging import *
+from tape.ops.indexing.selecting import *
+from tape.ops.indexing.sorting import *
+from tape.ops.interop import standard as _standard
+from tape.ops.interop.protocols import implements as implements
+from tape.ops.interop.standard import from_dlpack as from_dlpack
+from tape.ops.linalg.contractions import *
+from tape.ops.linalg.einsum import einsum as einsum
+from tape.ops.linalg.products import *
+from tape.ops.math.arithmetic import *
+from tape.ops.math.logical import *
+from tape.ops.math.moments import *
+from tape.ops.math.scans import *
+from tape.ops.math.softmax import logsumexp as logsumexp
 from tape.profiling import metrics as metrics, profile as profile
 from tape.saving import load as load, save as save
 

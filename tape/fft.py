@@ -11,15 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import AxisError, DTypeError, ShapeError
-from tape.eager.execute import apply
-from tape.eager.spec import Axes, as_dtype, as_shape, normalize_axes, normalize_axis
-from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops.casts import asarray, astype, conj
-from tape.ops.fourier import FFT, IRFFT, OPPOSITE, RFFT, resized
-from tape.ops.numpy.signatures import overrides
-from tape.ops.rearranging import roll
-from tape.ops.transfers import Place
+from tape.core.errors import AxisError, DTypeError, ShapeError
+from tape.core.execute import apply
+from tape.core.spec import Axes, as_dtype, as_shape, normalize_axes, normalize_axis
+from tape.core.tensor import Tensor, TensorLike, operand
+from tape.ops.basic.casts import asarray, astype, conj
+from tape.ops.basic.transfers import Place
+from tape.ops.indexing.rearranging import roll
+from tape.ops.interop.numpy.signatures import overrides
+from tape.ops.math.fourier import FFT, IRFFT, OPPOSITE, RFFT, resized
 
 __all__ = [
     "fft",

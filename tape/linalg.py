@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import ArgumentError, LinAlgError, ShapeError
-from tape.eager.spec import normalize_axis
-from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops import contractions, diagonals
-from tape.ops.casts import stop_gradient
-from tape.ops.contractions import multi_dot, tensordot, vecdot
-from tape.ops.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
-from tape.ops.elementwise import where
-from tape.ops.matrices import check_matrix, on_diagonal
-from tape.ops.norms import matrix_norm, norm, vector_norm
-from tape.ops.numpy.signatures import overrides
-from tape.ops.products import matmul
-from tape.ops.protocols import implements
-from tape.ops.shapes import matrix_transpose
-from tape.ops.solvers import (
+from tape.core.errors import ArgumentError, LinAlgError, ShapeError
+from tape.core.spec import normalize_axis
+from tape.core.tensor import Tensor, TensorLike, operand
+from tape.ops.basic.casts import stop_gradient
+from tape.ops.basic.elementwise import where
+from tape.ops.basic.shapes import matrix_transpose
+from tape.ops.indexing import diagonals
+from tape.ops.interop.numpy.signatures import overrides
+from tape.ops.interop.protocols import implements
+from tape.ops.linalg import contractions
+from tape.ops.linalg.contractions import multi_dot, tensordot, vecdot
+from tape.ops.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from tape.ops.linalg.matrices import check_matrix, on_diagonal
+from tape.ops.linalg.norms import matrix_norm, norm, vector_norm
+from tape.ops.linalg.products import matmul
+from tape.ops.linalg.solvers import (
     det,
     expm,
     inv,

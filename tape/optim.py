@@ -13,17 +13,17 @@ import numpy as np
 
 from tape import state
 from tape.autodiff.arguments import matching, require_differentiable
-from tape.eager import trees
-from tape.eager.context import entered, local
-from tape.eager.errors import ArgumentError, DTypeError
-from tape.eager.execute import apply
-from tape.eager.spec import inexact
-from tape.eager.tensor import Tensor, Variable, operand
-from tape.graph.floats import WEAKEN, TracedFloat
-from tape.graph.function import function
-from tape.ops.casts import asarray, astype, widened
-from tape.ops.elementwise import add, maximum, sqrt
-from tape.ops.normalization import squared, sum_of_squares
+from tape.compiler.floats import WEAKEN, TracedFloat
+from tape.core import trees
+from tape.core.context import entered, local
+from tape.core.errors import ArgumentError, DTypeError
+from tape.core.execute import apply
+from tape.core.spec import inexact
+from tape.core.tensor import Tensor, Variable, operand
+from tape.jit.function import function
+from tape.ops.basic.casts import asarray, astype, widened
+from tape.ops.basic.elementwise import add, maximum, sqrt
+from tape.ops.nn.normalization import squared, sum_of_squares
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_by_global_norm"]
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tape.eager.context import local
-from tape.eager.location import Location, Site, locate
-from tape.graph import cache as traces
-from tape.kernels import buffers, cache
+from tape.core.context import local
+from tape.core.location import Location, Site, locate
+from tape.jit import cache as traces
+from tape.kernels.runtime import buffers, cache
 
 
 class _Event(NamedTuple):

@@ -8,16 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.autodiff.batches import for_each_example
-from tape.eager.errors import ArgumentError, DTypeError, ShapeError
-from tape.eager.execute import apply
-from tape.eager.spec import as_dtype, as_shape, broadcast_shapes, normalize_axis, promoted
-from tape.eager.tensor import Tensor, TensorLike, Variable, operand, snapshot
-from tape.kernels.layout import DType, Shape
-from tape.ops.casts import asarray, astype
-from tape.ops.elementwise import add
-from tape.ops.gathering import GATHER
-from tape.ops.sampling import BETWEEN, CHECK_PARAMETERS, NORMAL, PERMUTATION, PHILOX
+from tape.autodiff.vmap.interpreter import for_each_example
+from tape.core.errors import ArgumentError, DTypeError, ShapeError
+from tape.core.execute import apply
+from tape.core.spec import as_dtype, as_shape, broadcast_shapes, normalize_axis, promoted
+from tape.core.tensor import Tensor, TensorLike, Variable, operand, snapshot
+from tape.kernels.runtime.layout import DType, Shape
+from tape.ops.basic.casts import asarray, astype
+from tape.ops.basic.elementwise import add
+from tape.ops.indexing.gathering import GATHER
+from tape.ops.nn.sampling import BETWEEN, CHECK_PARAMETERS, NORMAL, PERMUTATION, PHILOX
 from tape.state import current, restore
 
 __all__ = ["Generator"]

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tape import state, storage
-from tape.eager.context import local
-from tape.eager.errors import CheckpointError
-from tape.eager.tensor import Tensor, Variable, from_array
-from tape.kernels import buffers
-from tape.kernels.layout import Array, DType
+from tape.core.context import local
+from tape.core.errors import CheckpointError
+from tape.core.tensor import Tensor, Variable, from_array
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Array, DType
 
 FORMAT_VERSION = 1
 _VERSION, _DTYPES = "tape.version", "tape.dtypes"  # keys of the file's metadata

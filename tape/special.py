@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tape.ops.elementwise import erf, expm1, log1p
-from tape.ops.numpy.signatures import overrides
-from tape.ops.protocols import SCIPY_UFUNCS
-from tape.ops.special.bessel import i0, i1
-from tape.ops.special.gamma import betaln, digamma, gamma, gammaln, polygamma
-from tape.ops.special.incomplete import betainc, gammainc, gammaincc
-from tape.ops.special.logarithms import (
+from tape.ops.basic.elementwise import erf, expm1, log1p
+from tape.ops.interop.numpy.signatures import overrides
+from tape.ops.interop.protocols import SCIPY_UFUNCS
+from tape.ops.math.special.bessel import i0, i1
+from tape.ops.math.special.gamma import betaln, digamma, gamma, gammaln, polygamma
+from tape.ops.math.special.incomplete import betainc, gammainc, gammaincc
+from tape.ops.math.special.logarithms import (
     entr,
     expit,
     log_expit,
@@ -18,7 +18,7 @@ from tape.ops.special.logarithms import (
     xlog1py,
     xlogy,
 )
-from tape.ops.special.normal import erfc, erfinv, log_ndtr, ndtr
+from tape.ops.math.special.normal import erfc, erfinv, log_ndtr, ndtr
 
 __all__ = [
     "betainc", "betaln", "digamma", "entr", "erf", "erfc", "erfinv", "expit", "expm1", "gamma",

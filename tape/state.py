@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tape.eager import trees
-from tape.eager.errors import ArgumentError, CheckpointError, DTypeError
-from tape.eager.tensor import Tensor, Variable, operand, snapshot
-from tape.ops.casts import astype
-from tape.ops.elementwise import isfinite, isinf
+from tape.core import trees
+from tape.core.errors import ArgumentError, CheckpointError, DTypeError
+from tape.core.tensor import Tensor, Variable, operand, snapshot
+from tape.ops.basic.casts import astype
+from tape.ops.basic.elementwise import isfinite, isinf
 
 _files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tape.eager.errors import ArgumentError, CheckpointError, MissingExtraError, TapeError
+from tape.core.errors import ArgumentError, CheckpointError, MissingExtraError, TapeError
 
 
 class MissingFileError(CheckpointError, FileNotFoundError):

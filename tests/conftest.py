@@ -2,10 +2,10 @@
 
 import pytest
 
-from tape.eager.definition import OPS, replacements
-from tape.eager.settings import DEFAULT
-from tape.eager.user_ops import UserOp
-from tape.ops.protocols import IMPLEMENTATIONS
+from tape.core.definition import OPS, replacements
+from tape.core.settings import DEFAULT
+from tape.core.user_ops import UserOp
+from tape.ops.interop.protocols import IMPLEMENTATIONS
 
 _RULE = ("gradient", "differentiable", "reads", "fuses_gradient", "batch")
 

@@ -13,7 +13,7 @@ import mmap
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tape.kernels.program import KernelFailure, Program
+from tape.kernels.runtime.program import KernelFailure, Program
 
 GAP = 1 << 20  # inaccessible bytes between arrays
 MOST_ARRAYS = 10_000  # the system limits a process's mappings, so a longer program goes unchecked

@@ -7,7 +7,7 @@ import pytest
 
 import tape
 from tape import optim
-from tape.graph.function import counts
+from tape.jit.function import counts
 
 CASES = [
     ("SGD", {}),

@@ -31,7 +31,7 @@ def test_only_the_compiler_uses_private_parts_of_numba():
                     names = {prefix + alias.name for alias in node.names} - public
                     if any(name.partition(".")[0] == "numba" for name in names):
                         users.add(path.resolve())
-    assert users == {(ROOT / "kernels/native/compiler.py").resolve()}
+    assert users == {(ROOT / "kernels/runtime/machine_code.py").resolve()}
 
 
 def test_the_versions_agree():

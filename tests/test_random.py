@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import tape
-from tape.eager.execute import apply
-from tape.ops.sampling import BETWEEN, PERMUTATION, PHILOX
+from tape.core.execute import apply
+from tape.ops.nn.sampling import BETWEEN, PERMUTATION, PHILOX
 from tape.random import Generator
 from tests.table.sampling import permutation, philox, philox_block
 
@@ -133,7 +133,7 @@ def test_a_compiled_function_advances_and_gives_the_eager_numbers(draw):
 @each_draw
 def test_replay_has_no_python_step(draw, monkeypatch):
     rng = Generator(0)
-    monkeypatch.setattr("tape.graph.compile.Executable._python_step", None)
+    monkeypatch.setattr("tape.compiler.compile.Executable._python_step", None)
     assert tape.function(lambda: draw(rng))().size == 300
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tape.autodiff.blame import Origin, anomaly_error, is_finite
-from tape.eager.context import local, monitored
-from tape.eager.definition import Plan
-from tape.eager.location import current_site
-from tape.eager.recording import Record
-from tape.eager.tensor import Tensor, next_id
+from tape.core.context import local, monitored
+from tape.core.definition import Plan
+from tape.core.location import current_site
+from tape.core.recording import Record
+from tape.core.tensor import Tensor, next_id
 from tape.gradients.registry import override_gradients
-from tape.kernels.layout import Array, Kind
+from tape.kernels.runtime.layout import Array, Kind
 
 
 @contextlib.contextmanager

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tape.eager import trees
-from tape.eager.context import local
-from tape.eager.errors import ArgumentError, DTypeError, ShapeError
-from tape.eager.location import current_site, locate
-from tape.eager.spec import shapes_differ
-from tape.eager.tensor import Tensor, Variable, from_array, snapshot, wrap
+from tape.core import trees
+from tape.core.context import local
+from tape.core.errors import ArgumentError, DTypeError, ShapeError
+from tape.core.location import current_site, locate
+from tape.core.spec import shapes_differ
+from tape.core.tensor import Tensor, Variable, from_array, snapshot, wrap
 from tape.gradients.sums import Pending, accumulate, densify
-from tape.ops.casts import asarray, astype, identity
-from tape.ops.creation import ones_like, zeros
-from tape.ops.transfers import seed_to
+from tape.ops.basic.casts import asarray, astype, identity
+from tape.ops.basic.creation import ones_like, zeros
+from tape.ops.basic.transfers import seed_to
 
 
 def require_differentiable(x: Tensor, root: str, structure: trees.Structure, index: int) -> None:

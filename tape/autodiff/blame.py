@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tape.autodiff.batches import Mapped
-from tape.eager.context import ROOT, entered
-from tape.eager.definition import Plan
-from tape.eager.errors import AnomalyError
-from tape.eager.execute import apply_all
-from tape.eager.families import Elementwise
-from tape.eager.location import Site
-from tape.eager.recording import DROPPED, Record, label, plan_label
-from tape.eager.tensor import from_array
-from tape.kernels.layout import Array
+from tape.autodiff.vmap.interpreter import Mapped
+from tape.core.context import ROOT, entered
+from tape.core.definition import Plan
+from tape.core.errors import AnomalyError
+from tape.core.execute import apply_all
+from tape.core.families import Elementwise
+from tape.core.location import Site
+from tape.core.recording import DROPPED, Record, label, plan_label
+from tape.core.tensor import from_array
+from tape.kernels.runtime.layout import Array
 
 _PATCHES = (0.5, 2.0)  # one of them is in the domain of nearly any op
 

@@ -7,10 +7,10 @@ the time: a cut can lie between the two only if, after it, the target took in so
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tape.eager.errors import UnconnectedError
-from tape.eager.location import Site, locate
-from tape.eager.recording import Cut, Flags, Record, Recorder, label
-from tape.eager.tensor import Tensor, next_id
+from tape.core.errors import UnconnectedError
+from tape.core.location import Site, locate
+from tape.core.recording import Cut, Flags, Record, Recorder, label
+from tape.core.tensor import Tensor, next_id
 from tape.gradients.elementwise import step_gradient
 from tape.gradients.walk import downstream
 

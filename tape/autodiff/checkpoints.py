@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.autodiff.arguments import arrays_as_tensors, require_callable, to_numpy, wants_numpy
-from tape.autodiff.batches import Batch, Mapped
-from tape.eager.context import Scope, entered, local
-from tape.eager.definition import Plan
-from tape.eager.execute import apply, apply_all
-from tape.eager.families import View
-from tape.eager.location import Site, current_site
-from tape.eager.recording import Record
-from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Foreign, Tensor, wrap
+from tape.autodiff.vmap.interpreter import Batch, Mapped
+from tape.core.context import Scope, entered, local
+from tape.core.definition import Plan
+from tape.core.execute import apply, apply_all
+from tape.core.families import View
+from tape.core.location import Site, current_site
+from tape.core.recording import Record
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Foreign, Tensor, wrap
 from tape.gradients.shapes import identity_gradient
-from tape.kernels import buffers
-from tape.kernels.layout import Kind, Layout, layout_of
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Kind, Layout, layout_of
 
 # An identity that the compiler does not see through, or it would keep the first run's values.
 BARRIER = View(

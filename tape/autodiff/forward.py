@@ -12,8 +12,8 @@ from tape.autodiff.arguments import (
     wants_numpy,
 )
 from tape.autodiff.reverse import Recording, grad
-from tape.eager import trees
-from tape.eager.errors import ArgumentError
+from tape.core import trees
+from tape.core.errors import ArgumentError
 from tape.gradients.transpose import forward
 from tape.gradients.walk import upstream
 

@@ -7,12 +7,12 @@ from typing import Any, Literal, Self
 
 from tape.autodiff import causes, overview, sweeps
 from tape.autodiff.arguments import cotangents, gradient_or_zeros, require_differentiable
-from tape.eager import trees
-from tape.eager.context import entered, local
-from tape.eager.errors import ArgumentError, DTypeError, GradientError, ShapeError
-from tape.eager.location import current_site
-from tape.eager.recording import Cut, ForwardOp, Record, Recorder
-from tape.eager.tensor import Tensor, next_id, snapshot, wrap
+from tape.core import trees
+from tape.core.context import entered, local
+from tape.core.errors import ArgumentError, DTypeError, GradientError, ShapeError
+from tape.core.location import current_site
+from tape.core.recording import Cut, ForwardOp, Record, Recorder
+from tape.core.tensor import Tensor, next_id, snapshot, wrap
 from tape.gradients.invoke import rule_for
 from tape.gradients.walk import backward, downstream, upstream
 

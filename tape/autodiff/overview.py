@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tape.autodiff.checkpoints import held
-from tape.eager.dot import digraph
-from tape.eager.location import locate
-from tape.eager.recording import DROPPED, Record, label
-from tape.eager.tensor import VARIABLES
-from tape.kernels.layout import Array, Kind
+from tape.core.dot import digraph
+from tape.core.location import locate
+from tape.core.recording import DROPPED, Record, label
+from tape.core.tensor import VARIABLES
+from tape.kernels.runtime.layout import Array, Kind
 
 
 def to_dot(records: Sequence[Record]) -> str:

@@ -16,14 +16,14 @@ from tape.autodiff.arguments import (
     wants_numpy,
     warn_of_unused_variables,
 )
-from tape.eager import trees
-from tape.eager.context import local
-from tape.eager.errors import ArgumentError, DTypeError, ShapeError, UnconnectedError
-from tape.eager.recording import Recorder
-from tape.eager.tensor import Tensor, snapshot
+from tape.core import trees
+from tape.core.context import local
+from tape.core.errors import ArgumentError, DTypeError, ShapeError, UnconnectedError
+from tape.core.recording import Recorder
+from tape.core.tensor import Tensor, snapshot
 from tape.gradients.sums import Pending
 from tape.gradients.walk import backward, upstream
-from tape.ops.casts import asarray
+from tape.ops.basic.casts import asarray
 
 Argnums = int | Sequence[int]
 

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from tape.autodiff.arguments import as_results, gradient_or_zeros, require_differentiable
-from tape.autodiff.batches import Batch
-from tape.eager import trees
-from tape.eager.errors import DTypeError, GradientError
-from tape.eager.recording import Record
-from tape.eager.tensor import Tensor
+from tape.autodiff.vmap.interpreter import Batch
+from tape.core import trees
+from tape.core.errors import DTypeError, GradientError
+from tape.core.recording import Record
+from tape.core.tensor import Tensor
 from tape.gradients.sums import Pending, accumulate
 from tape.gradients.transpose import forward
 from tape.gradients.walk import backward
-from tape.kernels.layout import Shape
-from tape.ops.casts import astype
-from tape.ops.creation import arange
-from tape.ops.shapes import broadcast_to, concat, moveaxis, reshape
-from tape.ops.transfers import seed_to
+from tape.kernels.runtime.layout import Shape
+from tape.ops.basic.casts import astype
+from tape.ops.basic.creation import arange
+from tape.ops.basic.shapes import broadcast_to, concat, moveaxis, reshape
+from tape.ops.basic.transfers import seed_to
 
 _CHUNK_BYTES = 32 << 20  # the most that one value may take, for all the directions of one walk
 

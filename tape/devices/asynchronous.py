@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from tape.eager.device import Device, DeviceOp
-from tape.kernels.layout import Array
+from tape.core.device import Device, DeviceOp
+from tape.kernels.runtime.layout import Array
 
 
 @dataclasses.dataclass(frozen=True)

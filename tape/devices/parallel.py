@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from tape.eager.context import ROOT, entered
-from tape.eager.definition import Attrs, Layouts, OpDef, Plan
-from tape.eager.device import CPU, Device, DeviceOp, OnDevice
-from tape.eager.errors import ArgumentError, DeviceError, ShapeError
-from tape.eager.execute import apply, apply_all
-from tape.eager.recording import ForwardOp
-from tape.eager.settings import find_device
-from tape.eager.spec import TensorSpec
-from tape.eager.tensor import Tensor, TensorLike, from_array, wrap
+from tape.core.context import ROOT, entered
+from tape.core.definition import Attrs, Layouts, OpDef, Plan
+from tape.core.device import CPU, Device, DeviceOp, OnDevice
+from tape.core.errors import ArgumentError, DeviceError, ShapeError
+from tape.core.execute import apply, apply_all
+from tape.core.recording import ForwardOp
+from tape.core.settings import find_device
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Tensor, TensorLike, from_array, wrap
 from tape.gradients.registry import Gradients, built_in
-from tape.kernels.layout import Array, Kind, Layout, layout_of
-from tape.ops.batching import all_mapped
-from tape.ops.casts import asarray
-from tape.ops.elementwise import add
-from tape.ops.transfers import placed, to_device
+from tape.kernels.runtime.layout import Array, Kind, Layout, layout_of
+from tape.ops.basic.batching import all_mapped
+from tape.ops.basic.casts import asarray
+from tape.ops.basic.elementwise import add
+from tape.ops.basic.transfers import placed, to_device
 
 _Buffer = Sequence[Tensor]  # a tensor on each of the devices
 

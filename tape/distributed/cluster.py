@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
-from tape.eager.errors import ArgumentError
-from tape.kernels import threads
+from tape.core.errors import ArgumentError
+from tape.kernels.runtime import threads
 
 _T = TypeVar("_T")
 

@@ -17,12 +17,12 @@ from tape.autodiff.arguments import (
     wants_numpy,
     warn_of_unused_variables,
 )
+from tape.core import trees
+from tape.core.errors import ArgumentError
+from tape.core.tensor import Tensor, from_array
 from tape.distributed.cluster import Sealed, require_client, workers_threads
-from tape.eager import trees
-from tape.eager.errors import ArgumentError
-from tape.eager.tensor import Tensor, from_array
-from tape.graph.function import function
-from tape.kernels.layout import Array
+from tape.jit.function import function
+from tape.kernels.runtime.layout import Array
 
 _FAN_IN = 8  # how many results one task adds
 

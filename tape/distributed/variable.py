@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tape.core import tensor
+from tape.core.errors import ArgumentError, RegistryError
+from tape.core.tensor import Tensor, TensorLike
 from tape.distributed.cluster import require_client
-from tape.eager import tensor
-from tape.eager.errors import ArgumentError, RegistryError
-from tape.eager.tensor import Tensor, TensorLike
-from tape.ops.casts import asarray
+from tape.ops.basic.casts import asarray
 
 
 class Variable:

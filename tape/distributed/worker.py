@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from tape.core.device import Device, DeviceOp
+from tape.core.errors import DeviceError
+from tape.core.spec import TensorSpec
 from tape.distributed.cluster import Sealed, require_client, workers_threads
-from tape.eager.device import Device, DeviceOp
-from tape.eager.errors import DeviceError
-from tape.eager.spec import TensorSpec
-from tape.kernels.layout import Array
+from tape.kernels.runtime.layout import Array
 
 _PATIENCE = 0.5  # seconds between checks that the worker is still there
 

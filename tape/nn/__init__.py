@@ -9,10 +9,10 @@ from tape.nn.noise import Dropout, dropout
 from tape.nn.norms import BatchNorm, LayerNorm, RMSNorm
 from tape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from tape.nn.recurrent import LSTM
-from tape.ops.activations import gelu, log_sigmoid, silu, softplus
-from tape.ops.elementwise import relu, sigmoid
-from tape.ops.normalization import batch_norm, layer_norm, rms_norm
-from tape.ops.softmax import cross_entropy, log_softmax, softmax
+from tape.ops.basic.elementwise import relu, sigmoid
+from tape.ops.math.activations import gelu, log_sigmoid, silu, softplus
+from tape.ops.math.softmax import cross_entropy, log_softmax, softmax
+from tape.ops.nn.normalization import batch_norm, layer_norm, rms_norm
 
 __all__ = [
     "LSTM",

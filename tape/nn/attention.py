@@ -5,16 +5,16 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import ArgumentError, ShapeError
-from tape.eager.execute import apply
-from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.core.errors import ArgumentError, ShapeError
+from tape.core.execute import apply
+from tape.core.tensor import Tensor, TensorLike, operand
 from tape.nn.layers import Linear, Seed, as_rng, check_sizes
 from tape.nn.module import Module
 from tape.nn.noise import as_generator, checked_rate, dropout as drop
-from tape.ops.creation import arange
-from tape.ops.elementwise import where
-from tape.ops.products import MATMUL, matmul
-from tape.ops.softmax import MASKED_SOFTMAX, check_mask
+from tape.ops.basic.creation import arange
+from tape.ops.basic.elementwise import where
+from tape.ops.linalg.products import MATMUL, matmul
+from tape.ops.math.softmax import MASKED_SOFTMAX, check_mask
 from tape.random import Generator
 
 

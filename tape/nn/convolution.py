@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tape.eager.errors import ShapeError
-from tape.eager.execute import apply
-from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.kernels.layout import Shape
-from tape.kernels.windows import Slide
+from tape.core.errors import ShapeError
+from tape.core.execute import apply
+from tape.core.tensor import Tensor, TensorLike, operand
+from tape.kernels.plan.windows import Slide
+from tape.kernels.runtime.layout import Shape
 from tape.nn.formats import channels_last, in_format
-from tape.ops.convolution import CONV, CONV_TRANSPOSE
-from tape.ops.windows import Padding, Sizes, per_axis, slides_of
+from tape.ops.nn.convolution import CONV, CONV_TRANSPOSE
+from tape.ops.nn.windows import Padding, Sizes, per_axis, slides_of
 
 
 def conv1d(

@@ -1,8 +1,8 @@
 """Where the channels lie. The ops want them last, and a view puts them there."""
 
-from tape.eager.errors import ArgumentError, ShapeError
-from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops.shapes import permute_dims
+from tape.core.errors import ArgumentError, ShapeError
+from tape.core.tensor import Tensor, TensorLike, operand
+from tape.ops.basic.shapes import permute_dims
 
 # For one and for two spatial axes: the names with channels last, and those with channels first.
 _FORMATS = {1: ("NWC", "NLC", "NCW", "NCL"), 2: ("NHWC", "NCHW")}

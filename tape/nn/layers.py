@@ -7,18 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import ArgumentError, DTypeError, ShapeError
-from tape.eager.execute import apply
-from tape.eager.spec import as_dtype
-from tape.eager.tensor import Tensor, TensorLike, Variable, operand
-from tape.kernels.layout import Array, Shape
+from tape.core.errors import ArgumentError, DTypeError, ShapeError
+from tape.core.execute import apply
+from tape.core.spec import as_dtype
+from tape.core.tensor import Tensor, TensorLike, Variable, operand
+from tape.kernels.runtime.layout import Array, Shape
 from tape.nn.convolution import conv2d
 from tape.nn.formats import channels_last, in_format
 from tape.nn.module import Module
-from tape.ops.gathering import GATHER
-from tape.ops.products import MATMUL
-from tape.ops.softmax import CHECK_LABELS
-from tape.ops.windows import Padding, Sizes, per_axis
+from tape.ops.indexing.gathering import GATHER
+from tape.ops.linalg.products import MATMUL
+from tape.ops.math.softmax import CHECK_LABELS
+from tape.ops.nn.windows import Padding, Sizes, per_axis
 from tape.random import Generator
 
 Seed: TypeAlias = int | np.random.Generator | Generator | None

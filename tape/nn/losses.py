@@ -1,13 +1,13 @@
 """Losses that compare each prediction with a target. `reduction` is "mean", "sum" or "none"."""
 
-from tape.eager.errors import ArgumentError, ShapeError
-from tape.eager.spec import shapes_differ
-from tape.eager.tensor import Tensor, TensorLike, operand
-from tape.ops.activations import as_floats, softplus
-from tape.ops.casts import astype
-from tape.ops.elementwise import chain, clip
-from tape.ops.normalization import squared
-from tape.ops.softmax import reduced
+from tape.core.errors import ArgumentError, ShapeError
+from tape.core.spec import shapes_differ
+from tape.core.tensor import Tensor, TensorLike, operand
+from tape.ops.basic.casts import astype
+from tape.ops.basic.elementwise import chain, clip
+from tape.ops.math.activations import as_floats, softplus
+from tape.ops.math.softmax import reduced
+from tape.ops.nn.normalization import squared
 
 
 def mse_loss(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:

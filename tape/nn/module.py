@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 
 from tape import state
 from tape.autodiff.arguments import matching
-from tape.eager import trees
-from tape.eager.context import local
-from tape.eager.errors import ArgumentError
-from tape.eager.tensor import Tensor, Variable
+from tape.core import trees
+from tape.core.context import local
+from tape.core.errors import ArgumentError
+from tape.core.tensor import Tensor, Variable
 from tape.random import Generator
 
 

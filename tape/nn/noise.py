@@ -1,12 +1,12 @@
 """Dropout, as a function and as a layer."""
 
-from tape.eager.errors import ArgumentError
-from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.core.errors import ArgumentError
+from tape.core.tensor import Tensor, TensorLike, operand
 from tape.nn.layers import Seed, as_rng
 from tape.nn.module import Module
-from tape.ops.activations import as_floats
-from tape.ops.casts import asarray
-from tape.ops.elementwise import where
+from tape.ops.basic.casts import asarray
+from tape.ops.basic.elementwise import where
+from tape.ops.math.activations import as_floats
 from tape.random import Generator
 
 

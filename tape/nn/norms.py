@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import ArgumentError
-from tape.eager.spec import as_shape
-from tape.eager.tensor import Tensor, TensorLike
-from tape.kernels.layout import Shape
+from tape.core.errors import ArgumentError
+from tape.core.spec import as_shape
+from tape.core.tensor import Tensor, TensorLike
+from tape.kernels.runtime.layout import Shape
 from tape.nn.layers import check_sizes, parameter
 from tape.nn.module import Module
-from tape.ops.normalization import batch_norm, layer_norm, rms_norm
+from tape.ops.nn.normalization import batch_norm, layer_norm, rms_norm
 
 
 class LayerNorm(Module):

@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from tape.eager.execute import apply
-from tape.eager.spec import inexact
-from tape.eager.tensor import Tensor, TensorLike
-from tape.kernels.layout import Shape
+from tape.core.execute import apply
+from tape.core.spec import inexact
+from tape.core.tensor import Tensor, TensorLike
+from tape.kernels.runtime.layout import Shape
 from tape.nn.formats import channels_last, in_format
-from tape.ops.convolution import CONV
-from tape.ops.creation import full, ones
-from tape.ops.pooling import MAX_POOL, pooled_shape
-from tape.ops.windows import Margins, Padding, Sizes, slides_of
+from tape.ops.basic.creation import full, ones
+from tape.ops.nn.convolution import CONV
+from tape.ops.nn.pooling import MAX_POOL, pooled_shape
+from tape.ops.nn.windows import Margins, Padding, Sizes, slides_of
 
 
 def max_pool1d(

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.eager.errors import ShapeError
-from tape.eager.spec import shapes_differ
-from tape.eager.tensor import Tensor, TensorLike, operand
+from tape.core.errors import ShapeError
+from tape.core.spec import shapes_differ
+from tape.core.tensor import Tensor, TensorLike, operand
 from tape.nn.layers import Seed, as_rng, check_sizes, linear, parameter, uniform
 from tape.nn.module import Module
-from tape.ops.creation import zeros
-from tape.ops.elementwise import sigmoid, tanh
-from tape.ops.shapes import stack
+from tape.ops.basic.creation import zeros
+from tape.ops.basic.elementwise import sigmoid, tanh
+from tape.ops.basic.shapes import stack
 
 
 class LSTM(Module):

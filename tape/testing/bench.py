@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tape.eager.context import Scope, entered, local, monitored
-from tape.eager.definition import Plan
-from tape.eager.execute import apply_all
-from tape.eager.recording import Recorder
-from tape.eager.tensor import Tensor, Variable, from_array
-from tape.kernels.layout import Array, DType, Kind, Layout, layout_of
-from tape.ops.casts import astype, conj
-from tape.ops.shapes import matrix_transpose
+from tape.core.context import Scope, entered, local, monitored
+from tape.core.definition import Plan
+from tape.core.execute import apply_all
+from tape.core.recording import Recorder
+from tape.core.tensor import Tensor, Variable, from_array
+from tape.kernels.runtime.layout import Array, DType, Kind, Layout, layout_of
+from tape.ops.basic.casts import astype, conj
+from tape.ops.basic.shapes import matrix_transpose
 
 _DOUBLE = np.dtype(float)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tape.kernels.layout import Array
+from tape.kernels.runtime.layout import Array
 from tape.testing.differences import SAFETY, Slope, random_factors, scales, typical
 from tape.testing.subjects import Subject
 

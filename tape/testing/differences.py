@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tape.kernels.layout import Array
+from tape.kernels.runtime.layout import Array
 
 BITS = 8  # in each element of a direction
 SAFETY = 4.0  # how far beyond its estimate an error may go

@@ -1,6 +1,6 @@
 """The error of a failed check."""
 
-from tape.eager.errors import TapeError
+from tape.core.errors import TapeError
 
 
 class GradientCheckError(TapeError, AssertionError):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tape.eager import trees
-from tape.eager.errors import ArgumentError, GradientError
-from tape.eager.tensor import Variable
+from tape.core import trees
+from tape.core.errors import ArgumentError, GradientError
+from tape.core.tensor import Variable
 from tape.testing.bench import Bench
 from tape.testing.differences import scales
 from tape.testing.errors import GradientCheckError

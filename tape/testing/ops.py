@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tape.autodiff.mapping import vmap
 from tape.autodiff.reverse import vjp
-from tape.eager import trees
-from tape.eager.definition import OPS
-from tape.eager.errors import ArgumentError
-from tape.eager.execute import execute
-from tape.eager.spec import as_dtype
-from tape.eager.tensor import Tensor
-from tape.graph.function import function
-from tape.kernels.layout import Array
-from tape.ops.casts import asarray
+from tape.autodiff.vmap.mapping import vmap
+from tape.core import trees
+from tape.core.definition import OPS
+from tape.core.errors import ArgumentError
+from tape.core.execute import execute
+from tape.core.spec import as_dtype
+from tape.core.tensor import Tensor
+from tape.jit.function import function
+from tape.kernels.runtime.layout import Array
+from tape.ops.basic.casts import asarray
 from tape.testing.differences import random_factors
 from tape.testing.errors import GradientCheckError
 from tape.testing.gradients import check_gradients

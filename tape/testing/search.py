@@ -6,9 +6,9 @@ import numpy as np
 
 from tape.autodiff.arguments import cotangents
 from tape.autodiff.causes import describe
-from tape.eager.errors import GradientError
-from tape.eager.location import locate
-from tape.eager.recording import ForwardOp, Record, label
+from tape.core.errors import GradientError
+from tape.core.location import locate
+from tape.core.recording import ForwardOp, Record, label
 from tape.gradients.sums import densify
 from tape.gradients.walk import backward, upstream
 from tape.testing.comparison import Finding, Verdict, compare, compare_modes, neighbours

@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.autodiff.arguments import cotangents, gradient_or_zeros
-from tape.eager import trees
-from tape.eager.arrays import as_array
-from tape.eager.context import entered, local
-from tape.eager.errors import DTypeError
-from tape.eager.execute import apply_all
-from tape.eager.recording import ForwardOp, Record, Recorder
-from tape.eager.tensor import VARIABLES, Tensor, Variable, from_array, snapshot, wrap
+from tape.core import trees
+from tape.core.arrays import as_array
+from tape.core.context import entered, local
+from tape.core.errors import DTypeError
+from tape.core.execute import apply_all
+from tape.core.recording import ForwardOp, Record, Recorder
+from tape.core.tensor import VARIABLES, Tensor, Variable, from_array, snapshot, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.transpose import forward
 from tape.gradients.walk import backward, upstream
-from tape.kernels.layout import Array
-from tape.ops.casts import asarray
+from tape.kernels.runtime.layout import Array
+from tape.ops.basic.casts import asarray
 from tape.testing.bench import Bench
 from tape.testing.differences import Line, random_factors
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tape.kernels.layout import Array
+from tape.kernels.runtime.layout import Array
 from tape.testing.comparison import Finding
 from tape.testing.differences import SAFETY
 from tape.testing.subjects import Element, Subject

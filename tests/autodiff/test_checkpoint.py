@@ -173,7 +173,9 @@ def peak_bytes(f, x):
     ],
 )
 def test_it_saves_memory(transform, monkeypatch):
-    monkeypatch.setattr("tape.kernels.buffers.POOLED_FROM", 1 << 60)  # a pool would hide them
+    monkeypatch.setattr(
+        "tape.kernels.runtime.buffers.POOLED_FROM", 1 << 60
+    )  # a pool would hide them
     x, w = tape.ones((8191, 8)) / 2, tape.asarray(RNG.normal(size=(8, 8)))
     deep = halved(lambda x: tape.tanh(x @ w), 64)
     assert peak_bytes(transform(lambda x: deep(x).sum()), x) < 16 * x.size * 8

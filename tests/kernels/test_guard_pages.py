@@ -10,8 +10,8 @@ COPY = """
 import resource, sys
 import numpy as np
 from tape.kernels import loops
-from tape.kernels.layout import layout_of
-from tape.kernels.program import Program
+from tape.kernels.runtime.layout import layout_of
+from tape.kernels.runtime.program import Program
 from tests import guard_pages
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

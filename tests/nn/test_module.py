@@ -8,7 +8,7 @@ import pytest
 
 import tape
 from tape import nn
-from tape.graph.function import counts
+from tape.jit.function import counts
 
 
 class Tied(nn.Module):

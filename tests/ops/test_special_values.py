@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
-from tape.eager.definition import OPS
-from tape.eager.families import Elementwise
+from tape.core.definition import OPS
+from tape.core.families import Elementwise
 from tests.table import elementwise
 
 ROWS = [

@@ -11,7 +11,7 @@ from collections import Counter
 from tqdm import tqdm
 
 import tape
-from tape.kernels import cache
+from tape.kernels.runtime import cache
 from tests.programs.checks import check
 from tests.programs.writer import LARGE_SHARE, write
 

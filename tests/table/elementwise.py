@@ -4,7 +4,7 @@ import numpy as np
 import scipy.special
 
 import tape
-from tape.ops.elementwise import UFUNCS
+from tape.ops.basic.elementwise import UFUNCS
 from tests.table import ALL, INTEGER, REAL, Call, Row, mask, sample
 
 

@@ -1,4 +1,4 @@
-"""The special functions. `tests/special` tests their tails and hard points."""
+"""The special functions. `tests/ops/math/special` tests their tails and hard points."""
 
 import numpy as np
 import scipy.special

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tape
-from tape.eager.definition import OPS
+from tape.core.definition import OPS
 from tape.testing import GradientCheckError, check_gradients, numerical_gradient
 
 X = np.random.default_rng(0).normal(size=5)

@@ -1,0 +1,150 @@
+"""The exponential, the logarithm and their kin, without branches and within 4 ulp.
+
+A clamp takes its bound first, as in `least(bound, x)`, so that NaN passes through it.
+"""
+
+import math
+
+from tape.kernels.codegen.lanes import Lanes, call_llvm, fma, greatest, least, select
+from tape.kernels.codegen.polynomial import (
+    Whole,
+    by_precision,
+    exact_sum,
+    polynomial,
+    split_exponent,
+)
+
+# fmt: off
+# log(2) in two parts, the first so short that its product with an exponent is exact.
+LOG_2 = (0.693145751953125, 1.4286068e-06), (0.6931471805601177, -1.7239444525614835e-13)
+# (exp(r) - 1 - r) / r**2, for |r| <= log(2) / 2.
+_EXP = (
+    (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882527),
+    (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389599,
+     0.0013888888931631238, 0.00019841269718990287, 2.4801505188763844e-05, 2.755740746633868e-06,
+     2.7626073532478995e-07, 2.5053831387115252e-08),
+)
+# (r/2 * coth(r/2) - 1) / r**2 in powers of r**2, for |r| <= log(2) / 2.
+_COTH = (
+    (0.08333313, -0.0013833564),
+    (0.08333333333333301, -0.0013888888888506827, 3.3068781604707947e-05, -8.266950838535325e-07,
+     2.0690585398804082e-08),
+)
+# (log(1 + f) - f) / f**2, for -1/4 <= f <= 1/2, in single precision.
+_LOG = (-0.5000006, 0.3333355, -0.24993442, 0.1997708, -0.16822821, 0.149839, -0.1206728,
+        0.054131664)
+# 2 * (atanh(s) - s) / s**3 in powers of s**2, for |s| <= 1/5, in double precision.
+_ATANH = (0.6666666666667271, 0.39999999996160107, 0.28571429395572795, 0.22222138478311562,
+          0.18186357027357347, 0.1525016930283147, 0.15368341685096154)
+# -log(erfc(x)) / x - 1, from 0 until erf(x) rounds to one: 4 and 6.
+_LOG_ERFC = (
+    (0.12837921, 0.63661623, 0.10281725, -0.019332265, 0.00022307284, 0.0012381161,
+     -0.00037607652, 4.0059404e-05),
+    (0.1283791670955125, 0.6366197723676105, 0.10277260330009891, -0.019128446963699048,
+     -0.0002091952244160957, 0.001696210495213983, -0.0005901466731471582, 2.595480378656798e-05,
+     6.429086971262387e-05, -2.9324923004819378e-05, 2.7975828084407473e-06,
+     3.5630185324694997e-06, -2.4285244336128145e-06, 8.529450636068088e-07,
+     -1.7372422311378042e-07, 8.230969484778205e-09, 7.824273561449998e-09,
+     -3.1627643467512648e-09, 6.827748843192464e-10, -9.569581573139406e-11,
+     8.739701896474691e-12, -4.764852342239416e-13, 1.1824763643516238e-14),
+)
+# fmt: on
+
+# Beyond this, exp is zero or infinite.
+_OUT_OF_RANGE = 104.0, 746.0
+# Beyond this, one is lost in a sum with exp(x).
+_SATURATED = 20.0, 40.0
+
+
+def exp(x: Lanes) -> Lanes:
+    """An underflow stalls the processor, and masked scores all would, so zeros are put in place."""
+    bound = by_precision(x, *_OUT_OF_RANGE)
+    n, r = _reduce(least(bound, select(x < -bound, 0, x)))
+    return select(x < -bound, 0, n.scale(_exp_tail(r, 1 + r)))
+
+
+def exp_of_sum(high: Lanes, low: Lanes) -> Lanes:
+    """exp(high + low) for a small `low`, so close that a result which is a float is exact."""
+    bound = 1.25 * by_precision(high, *_OUT_OF_RANGE)  # with room for `low`
+    n, r = _reduce_coarsely(least(bound, greatest(-bound, high)))
+    low = fma(n.value, -by_precision(high, *LOG_2)[1], select(abs(high) < bound, low, 0))
+    start, lost = exact_sum(1, r)
+    return n.scale(start + _exp_tail(r + low, lost + low))
+
+
+def expm1(x: Lanes) -> Lanes:
+    overflowed = by_precision(x, 89.0, 710.0)
+    n, r = _reduce(least(overflowed, greatest(-by_precision(x, *_SATURATED), x)))
+    half = n.power_of_two(-1)  # 2**n overflows a little sooner than the result does
+    halved = fma(half, _exp_tail(r, r), half - 0.5)
+    return select(abs(x) < 2.0**-54, x, halved + halved)
+
+
+def sigmoid(x: Lanes) -> Lanes:
+    lowest, highest = -by_precision(x, *_OUT_OF_RANGE), by_precision(x, *_SATURATED)
+    n, r = _reduce(least(highest, select(x < lowest, 0, x)))
+    above, below = _exp_ratio(r)
+    above = select(x < lowest, 0, n.scale(above))
+    return above / (above + below)
+
+
+def tanh(x: Lanes) -> Lanes:
+    """expm1(2x) / (expm1(2x) + 2), with the ratio's denominator multiplied out."""
+    n, r = _reduce(least(by_precision(x, *_SATURATED), 2 * abs(x)))
+    power, (_, below) = n.power_of_two(), _exp_ratio(r)
+    rise = fma(power - 1, below, power * r)
+    return call_llvm("copysign", rise / fma(below, 2, rise), x)
+
+
+def erf(x: Lanes) -> Lanes:
+    """-expm1(log(erfc(x))): one formula for all x, as the logarithm is nearly a parabola."""
+    size = least(by_precision(x, 4.0, 6.0), abs(x))
+    n, r = _reduce(-fma(size, polynomial(size, by_precision(x, *_LOG_ERFC)), size))
+    power = n.power_of_two()
+    return call_llvm("copysign", fma(power, _exp_tail(r, r), power - 1), x)
+
+
+def log(x: Lanes) -> Lanes:
+    m, k = split_exponent(x)
+    return fma(k, math.log(2), _log_near_one(m - 1))
+
+
+def log1p(x: Lanes) -> Lanes:
+    m, k = split_exponent(1 + x)
+    # Away from one, what the sum rounded off is worth little more than an ulp of the result.
+    f = select(k == 0, x, m - 1)
+    return call_llvm("copysign", fma(k, math.log(2), _log_near_one(f)), x)
+
+
+def _reduce(x: Lanes) -> tuple[Whole, Lanes]:
+    """`n` and `r` with x = n * log(2) + r and |r| <= log(2) / 2."""
+    n, r = _reduce_coarsely(x)
+    return n, fma(n.value, -by_precision(x, *LOG_2)[1], r)
+
+
+def _reduce_coarsely(x: Lanes) -> tuple[Whole, Lanes]:
+    """`_reduce` by the first part of log(2) alone, which rounds nothing."""
+    n = Whole(x, 1 / math.log(2))
+    return n, fma(n.value, -by_precision(x, *LOG_2)[0], x)
+
+
+def _exp_tail(r: Lanes, start: Lanes) -> Lanes:
+    """start + (exp(r) - 1 - r), for a reduced `r`."""
+    return fma(r * r, polynomial(r, by_precision(r, *_EXP)), start)
+
+
+def _exp_ratio(r: Lanes) -> tuple[Lanes, Lanes]:
+    """Two numbers, `r` apart, whose ratio is exp(r): half the terms, if one divides anyway."""
+    square = r * r
+    middle = fma(square, polynomial(square, by_precision(r, *_COTH)), 1)
+    return fma(r, 0.5, middle), fma(r, -0.5, middle)
+
+
+def _log_near_one(f: Lanes) -> Lanes:
+    """log(1 + f), for -1/4 <= f <= 1/2."""
+    if f.dtype.itemsize == 4:
+        return fma(f * f, polynomial(f, _LOG), f)
+    # This is 2 * atanh(s). Writing 2s as f - s * f keeps the division's error out of the lead term.
+    s = f / (2 + f)
+    square = s * s
+    return fma(s, fma(square, polynomial(square, _ATANH), -f), f)

@@ -1,0 +1,1 @@
+"""`vmap`: runs a function of one example on a batch of them."""

@@ -1,0 +1,255 @@
+"""From a graph to a function of arrays.
+
+Runs of native units become programs. A generated Python function calls them in turn, with any
+Python kernels between; for most graphs it is a single call.
+"""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tape.compiler.fusion import Schedule, Unit
+from tape.compiler.graph import Graph, Node, Value
+from tape.compiler.guards import GUARD, GuardFailure
+from tape.compiler.lowering import Stretch
+from tape.compiler.placement import place
+from tape.compiler.simplify import simplify
+from tape.compiler.trace import Trace
+from tape.core.context import ROOT, entered, local
+from tape.core.definition import Layouts
+from tape.core.families import Reduction, View
+from tape.core.tensor import Tensor, wrap
+from tape.kernels.runtime.buffers import POOLED_FROM
+from tape.kernels.runtime.layout import Array
+from tape.kernels.runtime.program import KernelFailure
+
+
+class Executable:
+    """`run(*inputs, *destinations)` gives the one output, or else a tuple of them.
+
+    `updates` maps outputs to the inputs that they will replace. Those in `in_place` are written
+    to a destination that the caller gives, which may be that very input: by then nothing needs
+    the old value, and nothing can fail. A `timed` one reports each unit to the profiler.
+    """
+
+    def __init__(
+        self, graph: Graph, layouts: Layouts, updates: Mapping[int, int] = {}, timed: bool = False
+    ) -> None:
+        self.graph, self.updates, self._timed = simplify(graph), updates, timed
+        work, self._places = place(self.graph, layouts, dense=updates)
+        self._schedule = schedule = Schedule(work, self._places)
+        self.units = schedule.units
+        self.layouts = tuple([self._places[x].layout for x in work.outputs])
+        stages: list[tuple[bool, list[Unit]]] = []
+        for native, run in itertools.groupby(self.units, self._is_native):
+            units = [*run]
+            stages += (
+                [(True, units)] if native and not timed else [(native, [unit]) for unit in units]
+            )
+        self.in_place = self._find_in_place(
+            work, updates, stages[-1][1] if stages and not timed else []
+        )
+
+        self._names: dict[Value, str] = {}
+        self._lines: list[str] = []
+        self._globals: dict[str, Any] = {}
+        given = [work.outputs[index] for index in self.in_place]
+        parameters = self._bind([*work.inputs, *given])
+        self._write_stages(stages, work.outputs, given)
+        results = ", ".join(map(self._name, work.outputs))
+        source = "\n ".join([f"def run({parameters}):", *self._lines, f"return ({results})"])
+        exec(compile(source, __file__, "exec"), self._globals)  # it holds no text of the user's
+        self.run: Callable[..., Any] = self._globals["run"]
+        del self._names, self._lines, self._schedule, self._places
+
+    def _is_native(self, unit: Unit) -> bool:
+        return unit.is_group or self._places.is_native(unit.nodes[0])
+
+    def _reads(self, units: Iterable[Unit]) -> list[Value]:
+        return [x for unit in units for node in unit.nodes for x in self._schedule.reads(node)]
+
+    def _find_in_place(
+        self, work: Graph, updates: Mapping[int, int], last: list[Unit]
+    ) -> list[int]:
+        tail = [*itertools.takewhile(lambda unit: not unit.nodes[0].op.can_fail, reversed(last))]
+        makers = {node.outputs[0]: unit for unit in tail if unit.is_group for node in unit.nodes}
+        last_reader = {
+            self._places[x].root: unit for unit in self.units for x in self._reads([unit])
+        }
+        position = {unit: index for index, unit in enumerate(self.units)}
+        returned = [self._places[x].root for x in work.outputs]
+        chosen = []
+        for output, source in updates.items():
+            new, old = work.outputs[output], work.inputs[source]
+            unit = makers.get(new)
+            if (
+                not unit
+                or old.layout.nbytes < POOLED_FROM
+                or old in returned
+                or returned.count(new) > 1
+            ):
+                continue
+            made = [x.node for x in self._reads([unit]) if x.node in unit.nodes]
+            in_one_pass = not any(isinstance(node.op, Reduction) for node in made if node)
+            in_order = all(x is old for x in self._reads([unit]) if self._places[x].root is old)
+            if in_one_pass and in_order and position[last_reader.get(old, unit)] <= position[unit]:
+                chosen.append(output)
+        return chosen
+
+    def _write_stages(
+        self, stages: list[tuple[bool, list[Unit]]], outputs: list[Value], given: list[Value]
+    ) -> None:
+        # The forms in which each root is wanted after its own stage, and the last stage to want it.
+        wanted: defaultdict[Value, set[Value]] = defaultdict(set)
+        last_use: dict[Value, int] = {}
+        stage_of = {
+            n: i for i, (_, units) in enumerate(stages) for unit in units for n in unit.nodes
+        }
+        for index, (native, units) in enumerate([*stages, (False, [])]):
+            for x in self._reads(units) if units else outputs:
+                root = self._places[x].root
+                if root.node and stage_of[root.node] != index:
+                    wanted[root].add(root if native else x)
+                    last_use[root] = index
+
+        dying: defaultdict[int, list[Value]] = defaultdict(list)
+        for index, (native, units) in enumerate(stages):
+            if native:
+                made = [x for unit in units for node in unit.nodes for x in node.outputs]
+                roots = [x for x in made if x in wanted and x not in self._names]
+                results = [self._exported(root, wanted[root]) for root in roots]
+                exports = {root: x.layout.shape for root, x in zip(roots, results)}
+                is_last = index == len(stages) - 1
+                stretch = Stretch(self._schedule, units, exports, given if is_last else [])
+                self._call(
+                    self._timing(stretch.run, units),
+                    [*stretch.imports, *(given if is_last else [])],
+                    results,
+                )
+            else:
+                (node,) = units[0].nodes
+                self._call(
+                    self._timing(self._python_step(node), units),
+                    node.inputs,
+                    results := node.outputs,
+                )
+            for x in results:
+                dying[last_use.get(self._places[x].root, index)].append(x)
+            if dead := [self._names[x] for x in dying[index]]:
+                self._lines.append(f"del {', '.join(dead)}")
+
+    def _exported(self, root: Value, forms: set[Value]) -> Value:
+        """A root that is wanted only reshaped is allocated that way, which saves making a view."""
+        only = next(iter(forms))
+        return only if len(forms) == 1 and self._places[only].is_whole else root
+
+    def _python_step(self, node: Node) -> Callable[..., Any]:
+        layouts = tuple([self._places[x].layout for x in node.inputs])
+        outputs = tuple([self._places[x].layout for x in node.outputs])
+        run, site = node.op.with_numpy(layouts, outputs, node.attrs), node.site
+
+        def step(*arrays: Array) -> Any:
+            origin, local.origin = local.origin, site
+            try:
+                return run(*arrays)
+            finally:
+                local.origin = origin
+
+        return step
+
+    def _timing(self, run: Callable[..., Any], units: list[Unit]) -> Callable[..., Any]:
+        if not self._timed:
+            return run
+        last = units[0].nodes[-1]
+        inlined = [
+            x.node for x in last.inputs if x in self._schedule.inlined and not units[0].is_group
+        ]
+        name = "+".join(dict.fromkeys(node.op.name for node in (*inlined, *units[0].nodes) if node))
+        backward = bool(last.site[2] and last.site[2].backward)
+
+        def timed(*arrays: Array) -> Any:
+            start, results = time.perf_counter_ns(), run(*arrays)
+            nbytes = sum(x.nbytes for x in (results if isinstance(results, tuple) else [results]))
+            if profiler := local.scope.profiler:
+                profiler(name, last.site, backward, start, nbytes)
+            return results
+
+        return timed
+
+    def _call(self, function: Any, inputs: Sequence[Value], results: Sequence[Value]) -> None:
+        call = f"{self._global(function)}({', '.join(map(self._name, inputs))})"
+        self._lines.append(f"{self._bind(results)} = {call}" if results else call)
+
+    def _bind(self, values: Sequence[Value]) -> str:
+        for x in values:
+            self._names[x] = f"v{len(self._names)}"
+        return ", ".join(self._names[x] for x in values)
+
+    def _global(self, thing: object) -> str:
+        self._globals[name := f"g{len(self._globals)}"] = thing
+        return name
+
+    def _name(self, x: Value) -> str:
+        """An expression for a value. A view is made afresh for each use, and so dies with it."""
+        if x in self._names:
+            return self._names[x]
+        if x.node is None:
+            self._names[x] = self._global(x.constant)
+            return self._names[x]
+        viewers = []
+        while x not in self._names and x.node:
+            assert isinstance(x.node.op, View)
+            viewers.append(x.node.op.viewer(**x.node.attrs))
+            x = x.node.inputs[0]
+        view = viewers[0] if len(viewers) == 1 else _composed(viewers[::-1])
+        return f"{self._global(view)}({self._name(x)})"
+
+
+def _composed(functions: list[Callable[[Array], Array]]) -> Callable[[Array], Array]:
+    def view(x: Array) -> Array:
+        for function in functions:
+            x = function(x)
+        return x
+
+    return view
+
+
+def explained(
+    run: Callable[..., Any],
+    graph: Graph,
+    layouts: Layouts,
+    rerun: Callable[[list[Tensor]], Any] | None = None,
+) -> Callable[..., Any]:
+    """`run`, but if a kernel fails, the graph (or `rerun`) goes op by op to raise the error."""
+
+    def checked(*arrays: Array) -> Any:
+        try:
+            return run(*arrays)
+        except KernelFailure as failure:
+            assert isinstance(failure.label, Node)
+            if failure.label.op is GUARD:
+                raise GuardFailure(failure.label.attrs["number"]) from None
+        with entered(ROOT):
+            (rerun or graph.evaluate)([*map(wrap, arrays, layouts)])
+        raise AssertionError("an op failed in a program, and not on its own")
+
+    return checked if any(node.op.can_fail for node in graph.nodes) else run
+
+
+def fuse(function: Callable[..., Any], layouts: Layouts) -> tuple[Callable[..., Any], Layouts]:
+    """Compiles a fixed series of ops for these input layouts, and gives the output layouts."""
+    trace = Trace()
+
+    def outputs() -> list[Value]:
+        results = function(*[trace.argument(x).tensor() for x in layouts])
+        results = results if isinstance(results, tuple | list) else [results]
+        return [trace.adopt(x)._data for x in results]
+
+    values = trace.run(outputs)
+    trace.settle_arrays()
+    executable = Executable(Graph(trace.inputs, trace.nodes, values), layouts)
+    # The graph holds the line of the first call, and an error must name that of its own.
+    run = explained(executable.run, executable.graph, layouts, lambda inputs: function(*inputs))
+    return run, executable.layouts

@@ -1,0 +1,100 @@
+"""Python floats as run-time inputs: a new learning rate needs no new trace."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tape.core.definition import Attrs, Layouts, Plan
+from tape.core.execute import apply
+from tape.core.families import View
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Tensor, recast
+from tape.kernels.runtime.layout import Kind, layout
+
+
+class _Weaken(View):
+    """Makes a scalar yield to arrays in promotion, as the result of float arithmetic does."""
+
+    def __reduce__(self) -> str:
+        return "WEAKEN"
+
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        (x,) = inputs
+        return Plan(self, attrs, inputs, (layout((), x.dtype, x.strides, Kind.WEAK),), np.asarray)
+
+
+WEAKEN = _Weaken("Weaken", lambda x: TensorSpec((), x.dtype), lambda: np.asarray, register=False)
+WEAKEN.differentiable = False
+
+
+class TracedFloat(Tensor):
+    """Stands for a Python float. Arithmetic on it is traced; any other use fixes its value."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def of(tensor: Tensor) -> "TracedFloat":
+        return recast(TracedFloat, tensor)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return float  # so that `isinstance` answers as it does in eager mode
+
+    def __float__(self) -> float:
+        return float(self._read())
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(float(self))
+
+    def __repr__(self) -> str:
+        return repr(float(self))
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self), digits)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return float(self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    @property
+    def real(self) -> Tensor:  # type: ignore[override]
+        return self
+
+
+def _operator(name: str, finish: Callable[[Tensor], Any]) -> Callable[..., Any]:
+    """Between Python's own numbers, an operator must give one of Python's own."""
+    method = getattr(Tensor, name)
+
+    def operate(x: TracedFloat, *others: Any) -> Any:
+        if all(type(other) in (TracedFloat, float, int, bool) for other in others):
+            return finish(method(x, *others))
+        if type(others[0]) is complex:
+            return getattr(complex(float(x)), name)(*others)
+        return method(x, *others)
+
+    return operate
+
+
+def _weakened(x: Tensor) -> TracedFloat:
+    return TracedFloat.of(apply(WEAKEN, x))
+
+
+def _fixing(name: str) -> Callable[..., Any]:
+    return lambda x: getattr(float(x), name)()
+
+
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
+    setattr(TracedFloat, f"__{_name}__", _operator(f"__{_name}__", _weakened))
+    setattr(TracedFloat, f"__r{_name}__", _operator(f"__r{_name}__", _weakened))
+for _name in "__neg__", "__pos__", "__abs__":
+    setattr(TracedFloat, _name, _operator(_name, _weakened))
+for _name in "__lt__", "__le__", "__eq__", "__ne__", "__ge__", "__gt__":
+    setattr(TracedFloat, _name, _operator(_name, bool))
+for _name in "__trunc__", "as_integer_ratio", "hex", "is_integer":
+    setattr(TracedFloat, _name, _fixing(_name))

@@ -1,0 +1,133 @@
+"""Graphs of ops, and the interpreter that builds one instead of computing."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NoReturn
+
+from tape.core.context import ROOT, Scope, local
+from tape.core.definition import Attrs, OpDef
+from tape.core.errors import TraceError
+from tape.core.execute import apply_all
+from tape.core.location import Site
+from tape.core.tensor import Foreign, Tensor, wrap
+from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout, layout_of
+
+
+class Value(Foreign):
+    """An input of a graph, a constant, or an output of a node."""
+
+    __slots__ = ("constant", "layout", "node", "owner")
+
+    def __init__(self, like: Layout, owner: object, node: Node | None = None) -> None:
+        kind = Kind.WEAK if like.kind is Kind.WEAK else Kind.OWNED
+        self.layout = layout(like.shape, like.dtype, None, kind)
+        self.owner, self.node = owner, node
+        self.constant: Array | None = None
+
+    def __repr__(self) -> str:
+        return "traced"
+
+    def tensor(self, id: int = 0) -> Tensor:
+        return wrap(self, self.layout, id)
+
+    def constant_tensor(self) -> Tensor:
+        assert self.constant is not None
+        return wrap(self.constant, layout_of(self.constant, self.layout.kind))
+
+    def read(self) -> Array:
+        tracer = local.scope.tracer
+        return tracer.read(self) if tracer and tracer is self.owner else self.refuse()
+
+    def refuse(self) -> NoReturn:
+        advice = "Return it from the compiled function, or assign it to a Variable."
+        raise TraceError("a traced tensor was used outside the call that made it", advice)
+
+
+class Node:
+    """One op, applied to values."""
+
+    __slots__ = ("attrs", "inputs", "op", "outputs", "site")
+
+    def __init__(
+        self,
+        op: OpDef,
+        inputs: Sequence[Value],
+        attrs: Attrs,
+        layouts: Iterable[Layout],
+        site: Site,
+        owner: object,
+    ) -> None:
+        self.op, self.inputs, self.attrs, self.site = op, inputs, attrs, site
+        self.outputs = [Value(x, owner, self) for x in layouts]
+
+
+@dataclasses.dataclass
+class Graph:
+    inputs: list[Value]
+    nodes: list[Node]  # each after those that it uses
+    outputs: list[Value]
+
+    def pruned(self) -> Graph:
+        """Without the nodes that neither lead to an output nor can fail."""
+        live, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node.op.can_fail or not live.isdisjoint(node.outputs):
+                nodes.append(node)
+                live.update(node.inputs)
+        return Graph(self.inputs, nodes[::-1], self.outputs)
+
+    def evaluate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Runs the ops one by one, in whatever scope this is."""
+        known = dict(zip(self.inputs, inputs))
+        evaluate(self.nodes, known)
+        return [known[x] if x in known else x.constant_tensor() for x in self.outputs]
+
+
+def evaluate(nodes: Iterable[Node], known: dict[Value, Tensor]) -> None:
+    """Adds the nodes' outputs to `known`. An error names the line that was traced."""
+    origin = local.origin
+    try:
+        for node in nodes:
+            local.origin = node.site
+            inputs = [known[x] if x in known else x.constant_tensor() for x in node.inputs]
+            known.update(zip(node.outputs, apply_all(node.op, inputs, node.attrs)))
+    finally:
+        local.origin = origin
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building a graph frees little, and the collector's passes over it would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Builder:
+    """What all graph builders share: a list of nodes, and one value for each small constant."""
+
+    _SHARED_BYTES = 1024
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._constants: dict[object, Value] = {}
+
+    def scope(self) -> Scope:
+        """The scope in which ops come to this builder."""
+        return Scope(interpreter=self, outer=ROOT, tracer=self)  # type: ignore[arg-type]
+
+    def constant(self, array: Array, kind: Kind = Kind.OWNED) -> Value:
+        like = layout_of(array, kind)
+        key = (like, contents(array)) if array.nbytes <= self._SHARED_BYTES else id(array)
+        if key not in self._constants:
+            value = self._constants[key] = Value(like, self)
+            value.constant = array
+        return self._constants[key]

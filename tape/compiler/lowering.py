@@ -1,0 +1,115 @@
+"""Turns a stretch of units into one native program."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from tape.compiler.fusion import Schedule, Unit
+from tape.compiler.graph import Node, Value
+from tape.core.families import Elementwise, Reduction
+from tape.kernels.plan import loops
+from tape.kernels.plan.formula import FormulaBuilder
+from tape.kernels.runtime.layout import Shape, contiguous
+from tape.kernels.runtime.program import Program, Ref
+
+
+class Stretch:
+    """`run` takes the `imports` and then an array for each of `given`, and returns the exports.
+
+    `exports` maps each root that is needed later to the shape that it is wanted in. `given` are
+    roots that are written into the caller's arrays.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        units: Sequence[Unit],
+        exports: Mapping[Value, Shape],
+        given: Collection[Value],
+    ) -> None:
+        self._schedule, self._places = schedule, schedule.places
+        self._program = program = Program()
+        made = {x for unit in units for node in unit.nodes for x in node.outputs}
+        self._stored = {*exports, *given}  # the roots that something outside their own unit reads
+        for unit in units:
+            roots = [self._places[x].root for node in unit.nodes for x in schedule.reads(node)]
+            self._stored.update(root for root in roots if root.node not in unit.nodes)
+        reads = (x for unit in units for node in unit.nodes for x in schedule.reads(node))
+        roots = [*dict.fromkeys(self._places[x].root for x in reads)]
+        self.imports = [root for root in roots if root not in made]
+
+        self._roots = {x: program.input(self._places[x].layout) for x in self.imports}
+        for x in given:
+            self._roots[x] = program.input(contiguous(x.layout.shape, x.layout.dtype))
+        for x, shape in exports.items():
+            self._roots[x] = program.output(shape, x.layout.dtype)
+        self._last_reader = {
+            self._places[x].root: unit
+            for unit in units
+            for node in unit.nodes
+            for x in schedule.reads(node)
+        }
+        self._kept = {*self._roots}
+        for unit in units:
+            program.label = unit.nodes[0]
+            if unit.space is not None:
+                self._lower_group(unit.nodes, unit.space)
+            else:
+                self._lower_node(unit)
+        self.run: Callable[..., Any] = program.finish()
+
+    def _ref(self, x: Value) -> Ref:
+        root, offset, layout = self._places[x]
+        if root not in self._roots:
+            self._roots[root] = self._program.scratch(root.layout.shape, root.layout.dtype)
+        return Ref(self._roots[root].buffer, offset, layout)
+
+    def _lower_node(self, unit: Unit) -> None:
+        (node,) = unit.nodes
+        outputs, extra = node.outputs, {}
+        if node.op.updates_first(node.attrs):
+            self._take_over(node.inputs[0], unit)
+        for x, other in zip(node.inputs, node.inputs[::-1]):
+            if x in self._schedule.inlined:  # a product, which does this addition as well
+                assert x.node
+                self._take_over(other, unit)
+                node, extra = x.node, {"addend": self._ref(other)}
+        assert node.op.lower
+        refs = map(self._ref, (*node.inputs, *outputs))
+        node.op.lower(self._program, *refs, **node.attrs, **extra)
+
+    def _take_over(self, old: Value, unit: Unit) -> None:
+        """Lets a node's output use the memory of a value that dies here, and so skip a copy."""
+        (node,), place = unit.nodes, self._places[old]
+        (new,), root = node.outputs, place.root
+        readings = sum(self._places[x].root is root for x in self._schedule.reads(node))
+        dies = self._last_reader[root] is unit and readings == 1 and not {root, new} & self._kept
+        if dies and place.is_whole and place.layout is self._places[new].layout:
+            self._roots[new] = self._ref(old)
+
+    def _lower_group(self, nodes: list[Node], space: Shape) -> None:
+        builder = FormulaBuilder()
+        terms: dict[Value, int] = {}
+        inputs: list[Value] = []
+
+        def term(x: Value) -> int:
+            if x not in terms:
+                if x.node and (x.node in nodes or x in self._schedule.inlined):
+                    terms[x] = computed(x.node)
+                else:
+                    terms[x] = builder.input(x.layout.dtype)
+                    inputs.append(x)
+            return terms[x]
+
+        def computed(node: Node) -> int:
+            args = [*map(term, node.inputs)]
+            if isinstance(node.op, Reduction):
+                return node.op.term(builder, args[0], node.outputs[0].layout.dtype)
+            assert isinstance(node.op, Elementwise)
+            dtypes = node.op.typing(*(x.layout for x in node.inputs), **node.attrs)
+            return node.op.term(builder, args, dtypes)
+
+        outputs = [node.outputs[0] for node in nodes if node.outputs[0] in self._stored]
+        formula = builder.finish(*map(term, outputs))
+        loops.run_formula(
+            self._program, formula, space, [*map(self._ref, inputs)], [*map(self._ref, outputs)]
+        )

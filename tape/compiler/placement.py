@@ -1,0 +1,61 @@
+"""Finds where each value lies. A view is no work: it is a place in the memory of its root."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from tape.compiler.graph import Graph, Node, Value
+from tape.core.families import View
+from tape.core.location import current_site
+from tape.kernels.runtime.layout import Kind, Layout, contiguous, layout, layout_of
+from tape.ops.basic.casts import ASTYPE
+
+
+class Place(NamedTuple):
+    root: Value
+    offset: int
+    layout: Layout
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of a contiguous root, in order."""
+        return self.layout.contiguous and self.layout.size == self.root.layout.size
+
+
+class Places(dict[Value, Place]):
+    def __missing__(self, x: Value) -> Place:
+        """A constant, or a node's own result."""
+        if x.constant is None:
+            self[x] = Place(x, 0, contiguous(x.layout.shape, x.layout.dtype))
+        else:
+            self[x] = Place(x, 0, layout_of(x.constant, x.layout.kind))
+        return self[x]
+
+    def is_native(self, node: Node) -> bool:
+        inputs = tuple([self[x].layout for x in node.inputs])
+        return node.op.is_native(inputs, tuple([self[x].layout for x in node.outputs]), node.attrs)
+
+
+def place(graph: Graph, layouts: Sequence[Layout], dense: Collection[int]) -> tuple[Graph, Places]:
+    """The graph with only the nodes that do work, and every value's place.
+
+    An output is copied if it lies in borrowed memory, or is listed in `dense` and is not.
+    """
+    places = Places({x: Place(x, 0, like) for x, like in zip(graph.inputs, layouts)})
+    nodes = []
+    for node in graph.nodes:
+        source = places[node.inputs[0]] if isinstance(node.op, View) else None
+        if source and (view := node.op.restride(source.layout, node.attrs)):  # type: ignore[attr-defined]
+            (x,), (shape, strides, offset) = node.outputs, view
+            kind = Kind.BORROWED if source.layout.kind is Kind.BORROWED else x.layout.kind
+            like = layout(shape, x.layout.dtype, strides, kind)
+            places[x] = Place(source.root, source.offset + offset, like)
+        else:
+            nodes.append(node)
+
+    outputs = list(graph.outputs)
+    for index, x in enumerate(outputs):
+        if places[x].layout.kind is Kind.BORROWED or (index in dense and not places[x].is_whole):
+            site = x.node.site if x.node else current_site()
+            nodes.append(Node(ASTYPE, [x], {"dtype": x.layout.dtype}, [x.layout], site, None))
+            outputs[index] = nodes[-1].outputs[0]
+    return Graph(graph.inputs, nodes, outputs), places

@@ -1,0 +1,219 @@
+"""Runs a Python function on placeholders, and notes its ops, reads, writes and branches.
+
+Nothing is computed unless Python asks for a value. Then the ops so far run eagerly, and the
+answer becomes a guard.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+from tape.compiler.graph import Builder, Node, Value, evaluate
+from tape.compiler.guards import GUARD, ShapeGuard
+from tape.compiler.reach import Body
+from tape.core.context import ROOT, entered, local
+from tape.core.definition import Plan
+from tape.core.device import OnDevice
+from tape.core.errors import TraceError
+from tape.core.execute import apply_all
+from tape.core.location import INTERNAL, Site, Visit, current_site
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Foreign, Tensor, Variable, next_id, wrap
+from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout_of
+
+MAX_NODES = 1 << 20
+
+
+class Untraceable(BaseException):
+    """The function must run eagerly. No `except Exception` in it may swallow this."""
+
+
+class Trace(Builder):
+    """The tracer of one call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Value] = []  # the arguments, then the captured values
+        self.captured: list[Tensor] = []  # tensors and arrays from outside, which are read live
+        self.proxies: dict[int, Tensor] = {}  # the function's own handle for each argument's
+        self.shared: dict[int, Tensor] = {}  # the arguments that it also reached by other ways
+        self.writes: dict[int, Tensor] = {}  # the new values of captured tensors, by handle
+        self.decisions: list[object] = []  # what each guard expects
+        self.conditions: list[tuple[Callable[[], object], object]] = []
+        self.bodies: dict[int, Body] = {}  # the user's code that ran ops
+        self.spoiled = False
+        self.self_contained = True  # whether the graph alone says how to differentiate the call
+        self.known: dict[Value, Tensor] = {}
+        self._computed = 0  # how many nodes `known` covers
+        self._outside: dict[int, Value] = {}
+        self._arrays: dict[tuple[int, Layout], tuple[Array, Value]] = {}
+        self._guarded: set[Value] = set()
+        self._first_id = next_id()
+        self._entry: FrameType | None = None
+
+    def argument(self, like: Layout, actual: Tensor | None = None) -> Value:
+        value = Value(like, self)
+        self.inputs.append(value)
+        if actual is not None:
+            self.known[value] = actual
+        return value
+
+    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._entry, origin = sys._getframe(), local.origin
+        local.origin = None
+        try:
+            with entered(self.scope()):
+                return function(*args, **kwargs)
+        finally:
+            self._entry, local.origin = None, origin
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        data = tensor._data
+        if local.scope.rules:
+            self.self_contained = False
+        if isinstance(data, Foreign) and type(data) is not OnDevice:
+            if type(data) is Value and data.owner is not self:
+                data.refuse()
+            return tensor
+        if id(tensor) in self.proxies:
+            self.shared[id(tensor)] = tensor
+            return self.proxies[id(tensor)]
+        if id(tensor) in self.writes:
+            self.self_contained &= tensor.dtype.kind not in "fc"
+            return self.writes[id(tensor)]
+        if id(tensor) in self._outside:
+            value = self._outside[id(tensor)]
+        elif tensor._layout.kind is Kind.BORROWED:
+            value = self._array(data)
+        elif self._is_outside(tensor):
+            value = self._outside[id(tensor)] = self.argument(tensor._layout, _frozen(tensor))
+            self.captured.append(tensor)
+        else:
+            value = self.constant(data, tensor._layout.kind)
+        return value.tensor(tensor._id)
+
+    def execute(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if len(self.nodes) >= MAX_NODES:
+            advice = "Compile the body of the loop, and leave the loop itself to Python."
+            raise TraceError(f"the trace is longer than {MAX_NODES:,} ops", advice)
+        if not plan.op.follows_device and "device" in plan.attrs:
+            self.abandon("it moves a tensor between devices")
+        values = [x._data if type(x._data) is Value else x._data.refuse() for x in inputs]
+        if plan.outputs:
+            node = Node(plan.op, values, plan.attrs, plan.outputs, self.site(), self)
+            self.nodes.append(node)
+        else:
+            node = self._run_to_learn_shapes(plan, values)
+        self.self_contained &= "rule" not in plan.attrs
+        return [value.tensor() for value in node.outputs]
+
+    def read(self, value: Value) -> Array:
+        with entered(ROOT):
+            array = self.compute(value)._read()
+        if value.constant is None and value not in self._guarded:
+            self._guarded.add(value)
+            expected, attrs = self.constant(array.copy()), {"number": len(self.decisions)}
+            self.decisions.append(contents(array))
+            plan = GUARD.plan((value.layout, expected.layout), attrs)
+            self.execute(plan, [value.tensor(), expected.tensor()])
+            self.self_contained &= value.layout.kind is Kind.WEAK or array.dtype.kind not in "fc"
+        return array
+
+    def compute(self, value: Value) -> Tensor:
+        """The value in this call."""
+        if value.node and value not in self.known:
+            with entered(ROOT):
+                evaluate(self.nodes[self._computed :], self.known)
+            self._computed = len(self.nodes)
+        return self.known[value] if value in self.known else value.constant_tensor()
+
+    def assign(self, tensor: Tensor, value: Tensor) -> bool:
+        data = self.adopt(value)._data
+        if type(data) is not Value:  # batched, which only a handle of the function's own may be
+            if not isinstance(tensor, Variable) and (
+                self.made(tensor) or not self._is_outside(tensor)
+            ):
+                return False
+            data.refuse()
+        if id(tensor) in self.proxies:
+            tensor = self.adopt(tensor)
+        value = data.tensor(tensor._id if isinstance(tensor, Variable) else value._id)
+        if self.made(tensor) or not self._is_outside(tensor):
+            tensor._take(value)
+        else:
+            self.adopt(tensor)
+            self.writes[id(tensor)] = value
+        return True
+
+    def made(self, x: object) -> bool:
+        """Whether this is a tensor of this trace."""
+        return isinstance(x, Tensor) and type(x._data) is Value and x._data.owner is self
+
+    def depend(self, read: Callable[[], object]) -> None:
+        self.conditions.append((read, read()))
+
+    def site(self) -> Site:
+        code, offset, origin = current_site()
+        path, frame = [origin], sys._getframe(1)
+        while frame is not self._entry and frame.f_back:
+            if not INTERNAL[frame.f_code.co_filename]:
+                path += frame.f_code.co_firstlineno, frame.f_lasti
+                if id(frame.f_code) not in self.bodies:
+                    self.bodies[id(frame.f_code)] = Body(frame.f_code, frame.f_globals)
+            frame = frame.f_back
+        return code, offset, Visit(hash(tuple(path)), local.origin is not None)
+
+    def spoil(self) -> None:
+        self.spoiled = True
+
+    def abandon(self, reason: str) -> NoReturn:
+        raise Untraceable(reason)
+
+    def settle_arrays(self) -> None:
+        """Once the function has returned: an array that only the trace still holds is a constant,
+        and so is one that the function itself changed. The rest are read live."""
+        while self._arrays:
+            array, value = self._arrays.pop(next(iter(self._arrays)))
+            seen = self.known[value]._data
+            if array.base is None:
+                survivor = weakref.ref(array)
+                del array
+                array = survivor()  # type: ignore[assignment]
+            if array is None or contents(array) != contents(seen):
+                value.constant = seen
+            else:  # a view of our own, whose shape nobody can change
+                self.inputs.append(value)
+                self.captured.append(wrap(array.view(), layout_of(array, Kind.BORROWED)))
+
+    def _is_outside(self, tensor: Tensor) -> bool:
+        is_older = tensor._id < self._first_id and tensor._layout.kind is not Kind.WEAK
+        return is_older or isinstance(tensor, Variable)
+
+    def _array(self, array: Array) -> Value:
+        key = array.ctypes.data, layout_of(array)
+        if key in self._arrays:
+            _, value = self._arrays[key]
+            if contents(array) == contents(self.known[value]._data):
+                return value
+            value.constant = self.known[value]._data
+        value, seen = Value(key[1], self), array.copy()
+        self.known[value] = wrap(seen, layout_of(seen))
+        self._arrays[key] = array, value
+        return value
+
+    def _run_to_learn_shapes(self, plan: Plan, values: list[Value]) -> Node:
+        results = apply_all(plan.op, [self.compute(value) for value in values], plan.attrs)
+        specs = [TensorSpec(x.shape, x.dtype) for x in results]
+        op = ShapeGuard(plan.op, specs, len(self.decisions))
+        self.decisions.append(specs)
+        node = Node(op, values, plan.attrs, [x._layout for x in results], self.site(), self)
+        self._computed += self._computed == len(self.nodes)
+        self.nodes.append(node)
+        self.known.update(zip(node.outputs, results))
+        return node
+
+
+def _frozen(tensor: Tensor) -> Tensor:
+    return wrap(tensor._data, tensor._layout)

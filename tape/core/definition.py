@@ -1,0 +1,259 @@
+"""An op's one declaration, and the plan that runs it on inputs of given layouts."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import numpy as np
+
+from tape.core.context import local
+from tape.core.errors import ArgumentError, DTypeError, RegistryError
+from tape.core.spec import TensorSpec, require_possible
+from tape.core.tensor import Foreign
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout, contiguous, layout
+from tape.kernels.runtime.program import KernelFailure, Program
+
+Attrs: TypeAlias = Mapping[str, Any]
+Layouts: TypeAlias = tuple[Layout, ...]
+# What a gradient rule reads. A slice picks inputs by position. A function is told which inputs
+# are tracked, and says for each input and output whether it is read.
+Reads: TypeAlias = (
+    Literal["inputs", "outputs", "all", "nothing"] | slice | Callable[..., list[bool]]
+)
+
+OPS: dict[str, OpDef] = {}
+replacements: list[str] = []  # the ops, rules and settings that have changed, which outdates traces
+
+_MAX_PLANS = 4096  # for each op
+_MAX_PLANNED_INPUTS = 128  # a call with more is unlikely to recur, and NumPy is quicker than a plan
+
+
+class Plan:
+    """An op with its attrs, made ready for inputs of certain layouts."""
+
+    __slots__ = ("attrs", "inputs", "keepers", "op", "output", "outputs", "run")
+
+    def __init__(
+        self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Layouts, run: Callable[..., Any]
+    ) -> None:
+        self.op, self.attrs, self.inputs = op, attrs, inputs
+        self.outputs = outputs  # empty if only running the op can tell
+        self.output: Any = outputs[0] if len(outputs) == 1 else None
+        self.run = run  # from arrays to an array, or to a tuple of several
+        self.keepers: dict[Any, Any] = {}  # see `recording.keeper`
+
+    def describing(self, layouts: Sequence[Layout]) -> Plan:
+        """The same op, as a record shows it whose inputs and outputs have these layouts."""
+        count = len(self.inputs)
+        return Plan(self.op, self.attrs, tuple(layouts[:count]), tuple(layouts[count:]), _refuse)
+
+
+class OpDef:
+    """An op. Eager mode, the compiler, batching and shape inference all work from this.
+
+    `infer(*layouts, **attrs)` checks the inputs and gives a `TensorSpec`, or a tuple of them;
+    its keyword parameters declare the attrs. It gives None if the shapes depend on the data.
+    `kernel(*arrays, **attrs)` computes with NumPy. `lower(program, *inputs, *outputs, **attrs)`
+    adds native launches instead, for the dtypes that they support. If one of them fails,
+    `explain_failure` raises the error.
+    """
+
+    cacheable = True  # whether attrs that compare equal mean the same
+    takes_strings = False
+    follows_device = True  # or else it only hands values on, and makes its own plans for that
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Any],
+        kernel: Callable[..., Any],
+        lower: Callable[..., None] | None = None,
+        *,
+        can_fail: bool = False,
+        register: bool = True,
+    ) -> None:
+        self.name, self.infer, self.kernel, self.lower = name, infer, kernel, lower
+        self.label = name  # for messages
+        self.can_fail = can_fail  # whether some values are errors, so a compiler must keep the op
+        self.defaults: Attrs = getattr(infer, "__kwdefaults__", None) or {}
+        self.plans: dict[Any, Plan] = {}
+        # Whether, given its attrs, its output starts as a copy of its first input.
+        self.updates_first: Callable[[Attrs], bool] = lambda attrs: False
+        self.gradient: Callable[..., Any] | None = None
+        self.tangents: Callable[..., Any] | None = None  # a forward rule, for an op made of others
+        # Whether the rule is a fixed series of ops, fit to compile. That may depend on the plan.
+        self.fuses_gradient: bool | Callable[[Plan], bool] = False
+        self.differentiable = True
+        self.symmetric = False  # whether its first input is taken to be a Hermitian matrix
+        self.reads: Reads = "all"
+        self.batch: Callable[..., Any] | None = None  # its own rule for `vmap`, if it has one
+        if register:
+            claim(name, replace=False)
+            OPS[name] = self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> Any:
+        return lookup, (self.name,)
+
+    def check_call(self, input_count: int, attrs: Attrs) -> None:
+        """Raises unless the op takes so many inputs and these attrs."""
+        self._bind(inspect.signature(self.infer), input_count, attrs)
+
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        """Whether `lower` can serve."""
+        return self.lower is not None and all(x.dtype in NATIVE_DTYPES for x in inputs + outputs)
+
+    def explain_failure(self, with_numpy: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+        """Raises the error in full, after a launch has failed."""
+        return with_numpy(*arrays)
+
+    def plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        if not self.cacheable or len(inputs) > _MAX_PLANNED_INPUTS:
+            return self._new_plan(inputs, attrs)
+        key = (*inputs, *attrs.items()) if attrs else inputs
+        try:
+            return self.plans[key]
+        except KeyError:
+            pass
+        except TypeError:
+            raise ArgumentError(f"{self.name} cannot take the attrs {dict(attrs)}") from None
+        if len(self.plans) >= _MAX_PLANS:
+            self.plans.clear()
+        plan = self.plans[key] = self._new_plan(inputs, attrs)
+        return plan
+
+    def specs(self, inputs: Layouts, attrs: Attrs) -> Sequence[TensorSpec]:
+        """One for each output, or none if only running the op can tell."""
+        if not self.takes_strings and any(x.dtype.kind == "T" for x in inputs):
+            raise DTypeError(f"{self.name} is not defined for strings")
+        try:
+            inferred = self.infer(*inputs, **attrs) or ()
+        except (TypeError, ValueError) as error:
+            self._blame(f"{[*inputs]} with the attrs {attrs}", error)
+        specs = [inferred] if isinstance(inferred, TensorSpec) else inferred
+        for spec in specs:
+            require_possible(self.name, spec)
+        return specs
+
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        attrs = {**self.defaults, **attrs}
+        if device := next((x.device for x in inputs if x.device), None):
+            plan: Plan = device._plan(self, attrs, inputs)
+            return plan
+        specs = self.specs(inputs, attrs)
+        if any(x.strides is None for x in inputs):
+            outputs = tuple(layout(spec.shape, spec.dtype, None) for spec in specs)
+            return Plan(self, attrs, inputs, outputs, _refuse)
+        return self._host_plan(inputs, tuple(contiguous(s.shape, s.dtype) for s in specs), attrs)
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        run = self.with_numpy(inputs, outputs, attrs)
+        if len(inputs) <= _MAX_PLANNED_INPUTS and self.is_native(inputs, outputs, attrs):
+            native = self._natively(inputs, outputs, attrs)
+            run = (
+                _explained(native, functools.partial(self.explain_failure, run))
+                if self.can_fail
+                else native
+            )
+        return Plan(self, attrs, inputs, outputs, run)
+
+    def _natively(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
+        assert self.lower
+        program = Program()
+        refs = [program.input(x) for x in inputs]
+        refs += [program.output(x.shape, x.dtype) for x in outputs]
+        self.lower(program, *refs, **attrs)
+        return program.finish()
+
+    def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
+        """The kernel, as a plan's `run`."""
+        weak = [x.kind is Kind.WEAK for x in inputs]
+        borrows = any(x.kind is Kind.BORROWED for x in inputs)
+
+        def run(*arrays: Array) -> Any:
+            operands = [array.item() if w else array for array, w in zip(arrays, weak)]
+            try:
+                with np.errstate(all="ignore"):  # as quiet as the native kernels
+                    results = self.kernel(*operands, **attrs)
+            except (OverflowError, ValueError) as error:
+                self._blame("these values", error)
+            results = results if isinstance(results, tuple) else (results,)
+            results = [np.asarray(result, order="C") for result in results]
+            if outputs:
+                results = [
+                    _as_promised(result, x) for result, x in zip(results, outputs, strict=True)
+                ]
+            if borrows:
+                results = [_apart_from(arrays, result) for result in results]
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+    def _blame(self, arguments: str, error: Exception) -> NoReturn:
+        """Raises a bare error of Python's or NumPy's as our own, and any other as it is."""
+        if type(error) not in (OverflowError, TypeError, ValueError):
+            raise error
+        raise ArgumentError(f"{self.name} cannot take {arguments}: {error}") from error
+
+    def _bind(self, signature: inspect.Signature, input_count: int, attrs: Attrs) -> None:
+        try:
+            signature.bind(*range(input_count), **attrs)
+        except TypeError as error:
+            bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+            advice = f"It takes ({str(inspect.Signature(bare))[1:-1]})."
+            raise ArgumentError(f"{self.name} was called wrongly: {error}", advice) from None
+
+
+def claim(name: str, replace: bool) -> None:
+    """Makes sure that a name is free."""
+    if name in OPS or name in local.context._functions:
+        if not replace:
+            advice = "Pass replace=True to register it again."
+            raise RegistryError(f"there is already an op named {name!r}", advice)
+        OPS.pop(name, None)
+        local.context._functions.pop(name, None)
+        replacements.append(name)
+
+
+def lookup(name: str) -> OpDef:
+    if name not in OPS:
+        import difflib
+
+        by_case = {known.lower(): known for known in OPS}
+        close = difflib.get_close_matches(str(name).lower(), by_case, n=1)
+        advice = f"Did you mean {by_case[close[0]]!r}?" if close else "See tape.register_op."
+        raise RegistryError(f"there is no op named {name!r}", advice)
+    return OPS[name]
+
+
+def _refuse(*values: Any) -> NoReturn:
+    next(value for value in values if isinstance(value, Foreign)).refuse()
+
+
+def _explained(native: Callable[..., Any], explain: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arrays: Array) -> Any:
+        try:
+            return native(*arrays)
+        except KernelFailure:
+            pass
+        return explain(arrays)
+
+    return run
+
+
+def _as_promised(result: Array, x: Layout) -> Array:
+    """Native kernels will trust the layout, so a result of another size must not get through."""
+    return (result if result.shape == x.shape else result.reshape(x.shape)).astype(
+        x.dtype, copy=False
+    )
+
+
+def _apart_from(arrays: Sequence[Array], result: Array) -> Array:
+    shared = any(np.may_share_memory(result, array) for array in arrays)
+    return buffers.copy_of(result) if shared else result

@@ -1,0 +1,186 @@
+"""The one door: find the op's plan, run it, and tell the tapes.
+
+`apply_all` is the whole story. `apply_unary` and `binary` tell it again for the commonest calls,
+without loops or further calls, because on small arrays those cost more than the kernel does.
+"""
+
+import copy
+import operator
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.core import trees
+from tape.core.context import Scope, local
+from tape.core.definition import Attrs, OpDef, Plan, lookup
+from tape.core.location import INTERNAL, current_site, user_site
+from tape.core.recording import DROPPED, keeper, keeper_of_all
+from tape.core.tensor import Tensor, TensorLike, from_array, new_handle, next_id, operand, wrap
+from tape.kernels.runtime.layout import Layout, layout_of
+
+_data, _layout, _id = map(operator.attrgetter, ("_data", "_layout", "_id"))
+_NO_ATTRS: Attrs = {}
+
+
+def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
+    """Runs the op of this name. Gives a tensor, or a tuple if the op has several outputs."""
+    if function := local.context._functions.get(name):
+        return function(*map(Tensor._asarray, inputs), **attrs)
+    return call(lookup(name), inputs, attrs)
+
+
+def call(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> Tensor | tuple[Tensor, ...]:
+    """Runs an op on a user's behalf: its attrs are checked and copied."""
+    op.check_call(len(inputs), attrs)
+    outputs = apply_all(op, inputs, _frozen(attrs) if op.cacheable else _copied(op, attrs))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def apply(op: OpDef, /, *operands: Any, **attrs: Any) -> Tensor:
+    """Runs an op of one output, with attrs that are already valid and cannot change."""
+    if len(operands) == 1:
+        return apply_unary(op, operands[0], attrs)
+    return apply_all(op, operands, attrs)[0]
+
+
+def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tensor]:
+    """Runs any op, and gives all its outputs."""
+    scope = local.scope
+    inputs = [*map(operand, operands)]
+    if scope.tracer:
+        inputs = [*map(scope.tracer.adopt, inputs)]
+    if scope.device and op.follows_device and not scope.interpreter:
+        plan = scope.device._plan(op, {**op.defaults, **attrs}, (*map(_layout, inputs),))
+    else:
+        plan = op.plan((*map(_layout, inputs),), attrs)
+    if scope.interpreter:
+        local.scope = scope.outside()
+        try:
+            outputs = scope.interpreter.execute(plan, inputs)
+        finally:
+            local.scope = scope
+    elif plan.output and not scope.profiler:
+        outputs = (wrap(plan.run(*map(_data, inputs)), plan.output),)
+    else:
+        start = time.perf_counter_ns()
+        results = plan.run(*map(_data, inputs))
+        results = results if isinstance(results, tuple) else (results,)
+        outputs = [*map(wrap, results, plan.outputs or map(_layout_of, results))]
+        if scope.profiler and op.name != "Call":  # a compiled call reports its own kernels
+            nbytes = sum(x._layout.nbytes for x in outputs)
+            scope.profiler(op.name, current_site(), local.origin is not None, start, nbytes)
+    if scope.rules is not None and local.monitor:
+        local.monitor.observe(plan, inputs, outputs)
+    if scope.tapes:
+        _record(scope, plan, inputs, outputs)
+    return outputs
+
+
+def _layout_of(value: Any) -> Layout:
+    return layout_of(value) if isinstance(value, np.ndarray) else value.layout
+
+
+def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    tensors, site = (*inputs, *outputs), None
+    for tape in scope.tapes:
+        tracked = (*map(tape.tracks, inputs),)
+        if True not in tracked:
+            continue
+        if outputs[0]._layout is not plan.output and (*map(_layout, outputs),) != plan.outputs:
+            plan = plan.describing([*map(_layout, tensors)])
+        if scope.rules is None:
+            kept = plan.keepers.get(tracked) or keeper(plan, tracked)
+        else:
+            kept = keeper_of_all(plan, tracked, scope.rules.get(plan.op.name))
+        site = site or (scope.tracer.site() if scope.tracer else current_site())
+        values = kept.keep((*map(_data, tensors), DROPPED))
+        tape.records.append((kept, (*map(_id, tensors),), values, site))
+        for output, continues in zip(outputs, kept.continues):
+            if continues:
+                tape.tracked.add(output._id)
+
+
+def apply_unary(op: OpDef, x: Any, attrs: Attrs) -> Tensor:
+    """`apply` for an op of one input."""
+    scope = local.scope
+    if not scope.plain or not isinstance(x, Tensor):
+        return apply_all(op, (x,), attrs)[0]
+    plan = op.plan((x._layout,), attrs) if attrs else op.plans.get((x._layout,))
+    if not plan or not plan.output:
+        return apply_all(op, (x,), attrs)[0]
+    out = new_handle(Tensor)
+    out._data, out._layout, out._id = plan.run(x._data), plan.output, next_id()
+    out._aliases = None
+    site = local.origin
+    for tape in scope.tapes:
+        if x._id in tape.tracked or (x._id < 0 and tape.tracks(x)):
+            kept = plan.keepers.get((True,)) or keeper(plan, (True,))
+            site = site or user_site(sys._getframe(2))
+            values = kept.keep((x._data, out._data, DROPPED))
+            tape.records.append((kept, (x._id, out._id), values, site))
+            if kept.continues[0]:
+                tape.tracked.add(out._id)
+    return out
+
+
+def unary(op: OpDef) -> Callable[[TensorLike], Tensor]:
+    """The function for an op of one input and no attrs."""
+    return lambda x, /: apply_unary(op, x, _NO_ATTRS)
+
+
+def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLike], Tensor]:
+    """`apply` for an op of two inputs and one output."""
+    plans = op.plans
+
+    def run(a: Any, b: Any, /) -> Tensor:
+        if reflected:
+            a, b = b, a
+        if not isinstance(a, Tensor):
+            a = operand(a)
+        if not isinstance(b, Tensor):
+            b = operand(b)
+        scope = local.scope
+        if not scope.plain or not (plan := plans.get((a._layout, b._layout))):
+            return apply(op, a, b)
+        out = new_handle(Tensor)
+        out._data, out._layout, out._id = plan.run(a._data, b._data), plan.output, next_id()
+        out._aliases = None
+        for tape in scope.tapes:
+            first = a._id in tape.tracked or (a._id < 0 and tape.tracks(a))
+            second = b._id in tape.tracked or (b._id < 0 and tape.tracks(b))
+            if first or second:
+                kept = plan.keepers.get((first, second)) or keeper(plan, (first, second))
+                caller = sys._getframe(1)
+                if INTERNAL[caller.f_code.co_filename]:
+                    site = local.origin or user_site(caller)
+                else:
+                    site = caller.f_code, caller.f_lasti, 0
+                values = kept.keep((a._data, b._data, out._data, DROPPED))
+                tape.records.append((kept, (a._id, b._id, out._id), values, site))
+                if kept.continues[0]:
+                    tape.tracked.add(out._id)
+        return out
+
+    return run
+
+
+def _frozen(value: Any) -> Any:
+    """Attrs with their lists as tuples, so that they can be compared and cannot change."""
+    if isinstance(value, dict):
+        return {name: _frozen(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return _frozen(value.tolist()) if hasattr(type(value), "tolist") else value
+
+
+def _copied(op: OpDef, attrs: Attrs) -> Attrs:
+    """Attrs of any kind, out of their owner's reach. No gradient flows to a tensor among them."""
+    if not attrs:
+        return attrs
+    advice = "Pass it as an input, or else use .numpy()"
+    tensors = [x for x in trees.flatten(attrs)[0] if isinstance(x, Tensor)]
+    constants = {id(x): from_array(x._convert(f"an attr of {op.name}", advice)) for x in tensors}
+    return copy.deepcopy(attrs, constants)

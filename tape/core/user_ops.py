@@ -1,0 +1,135 @@
+"""Ops that run a user's own kernel."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.core.arrays import as_array
+from tape.core.context import ROOT, entered
+from tape.core.definition import Attrs, Layouts, OpDef, claim
+from tape.core.errors import ArgumentError, DTypeError, ShapeError
+from tape.core.execute import call
+from tape.core.location import current_site, locate
+from tape.core.spec import TensorSpec, promoted
+from tape.core.tensor import Tensor
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Array, Kind, Layout
+
+
+class UserOp(OpDef):
+    """Its kernel gets copies and its results are copied, so it cannot change what a tape holds."""
+
+    cacheable, takes_strings = False, True
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        infer: Callable[..., Any] | None,
+        elementwise: bool = False,
+        register: bool = True,
+    ) -> None:
+        checked = functools.partial(_infer, name, infer)  # a method would make a reference cycle
+        super().__init__(name, checked, kernel, can_fail=True, register=register)
+        self.user_infer, self.elementwise = infer, elementwise
+        self.signature: inspect.Signature | None = None
+        with contextlib.suppress(ValueError):  # a built-in need not have one
+            self.signature = inspect.signature(getattr(kernel, "py_func", kernel))
+
+    def __reduce__(self) -> Any:
+        rule = {name: getattr(self, name) for name in ("gradient", "differentiable", "reads")}
+        return UserOp, (self.name, self.kernel, self.user_infer, self.elementwise, False), rule
+
+    def check_call(self, input_count: int, attrs: Attrs) -> None:
+        if self.signature:
+            self._bind(self.signature, input_count, attrs)
+
+    def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
+        dtypes = _dtypes(inputs)
+
+        def run(*arrays: Array) -> Any:
+            copies = [buffers.copy_of(x.astype(t, copy=False)) for x, t in zip(arrays, dtypes)]
+            try:
+                with entered(ROOT):
+                    results = self.kernel(*copies, **attrs)
+            except Exception as error:
+                error.add_note(f"in the kernel of {self.name} ({locate(current_site())})")
+                raise
+            results = results if isinstance(results, tuple | list) else [results]
+            results = self._checked(results, outputs)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+    def _checked(self, results: Sequence[Any], promised: Layouts) -> list[Array]:
+        try:
+            arrays = [buffers.copy_of(as_array(result)) for result in results or [None]]
+        except DTypeError as error:
+            raise DTypeError(
+                f"the kernel of {self.name} must return an array or several"
+            ) from error
+        made = [TensorSpec(x.shape, x.dtype) for x in arrays]
+        if promised and made != (expected := [TensorSpec(x.shape, x.dtype) for x in promised]):
+            raise ShapeError(f"{self.name} gave {made}, but its infer function said {expected}")
+        return arrays
+
+
+def _infer(
+    name: str, infer: Callable[..., Any] | None, /, *inputs: Layout, **attrs: Any
+) -> list[TensorSpec] | None:
+    if not infer:
+        return None
+    dtypes = _dtypes(inputs)
+    result = infer(*map(TensorSpec, (x.shape for x in inputs), dtypes), **attrs)
+    try:
+        is_one = isinstance(result, TensorSpec) or _is_pair(result)
+        specs = [result] if is_one else result
+        return [spec if isinstance(spec, TensorSpec) else TensorSpec(*spec) for spec in specs]
+    except TypeError:
+        problem = f"the infer function of {name} must give a TensorSpec for each output"
+        raise ArgumentError(f"{problem}, not {result!r}") from None
+
+
+def _is_pair(result: Any) -> bool:
+    """Whether this is (shape, dtype), and not two specs."""
+    return len(result) == 2 and not isinstance(result[1], TensorSpec | tuple | list)
+
+
+def _dtypes(inputs: Layouts) -> list[np.dtype[Any]]:
+    """A Python float takes the precision of the arrays beside it."""
+    common = promoted(*inputs) if inputs else np.dtype(float)
+    return [
+        common if x.kind is Kind.WEAK and x.dtype.kind == common.kind != "i" else x.dtype
+        for x in inputs
+    ]
+
+
+def register_op(
+    name: str,
+    kernel: Callable[..., Any],
+    infer: Callable[..., Any] | None = None,
+    elementwise: bool = False,
+    replace: bool = False,
+) -> Callable[..., Any]:
+    """Makes an op of `kernel(*arrays, **attrs)`, which returns an array or a tuple of them.
+
+    Returns the function that runs it on tensors. `infer(*specs, **attrs)` gives each output's
+    `TensorSpec`; without it, shapes are learnt by running the kernel. `elementwise` promises
+    that the kernel broadcasts and treats each element alike, so a batch needs only one call.
+    """
+    if not isinstance(name, str) or not name or not callable(kernel):
+        raise ArgumentError(f"register_op needs a name and a kernel, not {name!r} and {kernel!r}")
+    if infer is not None and not callable(infer):
+        raise ArgumentError(f"infer must be a function of the inputs' specs, not {infer!r}")
+    claim(name, replace)
+    op = UserOp(name, kernel, infer, elementwise)
+
+    def function(*inputs: Any, **attrs: Any) -> Tensor | tuple[Tensor, ...]:
+        return call(op, inputs, attrs)
+
+    function.__name__, function.__doc__ = name, kernel.__doc__
+    return function

@@ -1,0 +1,1 @@
+"""`function`: finds or makes the trace that fits a call, and replays it."""

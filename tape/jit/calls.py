@@ -1,0 +1,149 @@
+"""A compiled call as one op: for a tape to record, or for a device to run."""
+
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tape.autodiff.forward import jvp
+from tape.autodiff.reverse import vjp
+from tape.compiler.graph import Graph, Node, Value
+from tape.compiler.portable import Portable
+from tape.compiler.simplify import simplify
+from tape.core.context import local
+from tape.core.definition import Attrs, Layouts, Plan
+from tape.core.execute import apply_all
+from tape.core.families import Composite
+from tape.core.recording import Cut, ForwardOp
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Tensor, next_id, wrap
+from tape.gradients.registry import BUILT_IN, Gradients
+from tape.jit.path import Path
+from tape.ops.basic.transfers import device_of, to_device
+
+
+class GraphOp(Composite):
+    """The op that evaluates a graph."""
+
+    takes_strings = True
+
+    def __init__(self, graph: Graph) -> None:
+        specs = [TensorSpec(x.layout.shape, x.layout.dtype) for x in graph.outputs]
+        super().__init__("Call", lambda *_: specs, lambda *x: graph.evaluate(x), register=False)
+        self.graph = graph
+
+    def __reduce__(self) -> Any:
+        return _received, self.shipment
+
+    @functools.cached_property
+    def shipment(self) -> tuple[str, Portable]:
+        return uuid.uuid4().hex, Portable(simplify(self.graph))
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        run, layouts = Composite.fuse(self.expand, inputs)
+        return Plan(self, attrs, inputs, layouts, run)
+
+
+class CallOp(GraphOp):
+    """A path as an op. Its gradient is another compiled function."""
+
+    def __init__(self, path: Path, name: str, compile: Callable[..., Any]) -> None:
+        super().__init__(path.graph)
+        self.path, self.label = path, name
+        self.gradient, self.tangents, self.reads = _call_gradient, self._tangents, "inputs"
+        self.results = Graph(
+            self.graph.inputs, self.graph.nodes, self.graph.outputs[: path.result_count]
+        )
+        self.pull_back = compile(self._pull_back)
+        self._push = compile(self._push_forward)
+        self._connected, self._stops = _connected(self.results), _stops(self.results)
+
+    def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Computes and commits."""
+        path, pairs = self.path, zip(inputs, self._connected)
+        visible = [x if connected else wrap(x._data, x._layout) for x, connected in pairs]
+        time = next_id()
+        with path.lock:
+            outputs = [*apply_all(self, visible, {})]
+            for index, source in enumerate(path.assigned, path.result_count):
+                outputs[index] = to_device(outputs[index], device_of(inputs[source]))
+            path.commit(inputs, outputs)
+        for x, connected, stop in zip(inputs, self._connected, self._stops):
+            if stop and not connected:  # so that tapes can explain the missing gradient
+                how, heirs = f"{stop.op.name} in {self.label}", tuple([y._id for y in outputs])
+                for tape in local.scope.tapes:
+                    if tape.tracks(x):
+                        tape.cuts.append(Cut(x._id, how, stop.site, time, heirs, is_op=True))
+        return outputs
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        if inputs != self.path.layouts:
+            return super()._host_plan(inputs, outputs, attrs)
+        return Plan(self, attrs, inputs, self.path.executable.layouts, self.path.compute)
+
+    def _pull_back(self, inputs: list[Tensor], grads: list[Tensor], wanted: tuple[int, ...]) -> Any:
+        """Runs the graph again under a tape. The compiler drops what the gradients do not need."""
+        return vjp(self._varying(inputs, wanted), *[inputs[index] for index in wanted])[1](grads)
+
+    def _tangents(self, op: ForwardOp, tangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        given = {index: x for index, x in enumerate(tangents) if x is not None}
+        return [*self._push([*op.inputs], given)]
+
+    def _push_forward(self, inputs: list[Tensor], tangents: dict[int, Tensor]) -> Any:
+        sources = [inputs[index] for index in tangents]
+        return jvp(self._varying(inputs, (*tangents,)), sources, [*tangents.values()])[1]
+
+    def _varying(self, inputs: list[Tensor], places: tuple[int, ...]) -> Callable[..., Any]:
+        """The results, as a function of some of the inputs."""
+
+        def forward(*sources: Tensor) -> list[Tensor]:
+            chosen = dict(zip(places, sources))
+            return self.results.evaluate([chosen.get(i, x) for i, x in enumerate(inputs)])
+
+        return forward
+
+
+def _connected(graph: Graph) -> list[bool]:
+    """For each input, whether a gradient can reach it."""
+    reached = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        carries = any(x in reached and x.layout.dtype.kind in "fc" for x in node.outputs)
+        if carries and node.op.differentiable:
+            reached.update(node.inputs)
+    return [x in reached for x in graph.inputs]
+
+
+def _stops(graph: Graph) -> list[Node | None]:
+    """For each input, the first op on some way to the outputs through which no gradient passes."""
+    ways: dict[Value, Node | None] = dict.fromkeys(graph.outputs)
+    for node in reversed(graph.nodes):
+        for x in filter(ways.__contains__, node.outputs):
+            passes = node.op.differentiable and x.layout.dtype.kind in "fc"
+            ways.update(dict.fromkeys(node.inputs, ways[x] if passes else node))
+    return [*map(ways.get, graph.inputs)]
+
+
+def _call_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
+    call, inputs = op._plan.op, op.inputs
+    assert isinstance(call, CallOp)
+    wanted = tuple(filter(op.needs_gradient, range(len(inputs))))
+    results = call.pull_back([*inputs], [*grads[: call.path.result_count]], wanted)
+    by_index = dict(zip(wanted, results))
+    return [by_index.get(index) for index in range(len(inputs))]
+
+
+BUILT_IN.add(_call_gradient)
+
+
+@functools.lru_cache(maxsize=256)
+def _slot(token: str) -> list[GraphOp]:
+    return []
+
+
+def _received(token: str, graph: Portable) -> GraphOp:
+    """The op in another process, which compiles it once however often it is sent."""
+    if not (slot := _slot(token)):
+        op = GraphOp(graph.graph())
+        op.shipment = token, graph
+        slot.append(op)
+    return slot[0]

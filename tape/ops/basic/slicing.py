@@ -1,0 +1,159 @@
+"""Basic indexing, which gives views, and the ops that put such pieces back."""
+
+import operator
+from collections.abc import Callable
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tape.core.definition import Attrs, Layouts, OpDef
+from tape.core.errors import ArgumentError, IndexingError, ShapeError
+from tape.core.families import View
+from tape.core.spec import TensorSpec, Unknown, promoted, shapes_differ
+from tape.kernels.plan import loops
+from tape.kernels.runtime.layout import Array, Layout, Shape
+from tape.kernels.runtime.program import Program, Ref
+
+# A basic index, with each slice as (start, stop, step) so that it can be hashed.
+Bounds: TypeAlias = tuple[int | None, int | None, int | None]
+Key: TypeAlias = tuple[int | Bounds | EllipsisType | None, ...]
+
+EVERYTHING: Bounds = (None, None, None)
+
+
+def spelt_out(key: Key, ndim: int) -> Key:
+    """The key with an entry for every axis, and no ellipsis."""
+    used = sum(item is not None and item is not ... for item in key)
+    if used > ndim:
+        raise IndexingError(f"{used} indices are too many for an array of {ndim} dimensions")
+    if key.count(...) > 1:
+        raise IndexingError("an index can have only one ellipsis")
+    at = key.index(...) if ... in key else len(key)
+    return (*key[:at], *[EVERYTHING] * (ndim - used), *key[at + 1 :])
+
+
+def sliced_shape(shape: Shape, key: Key) -> Shape:
+    result, axes = [], enumerate(shape)
+    for item in spelt_out(key, len(shape)):
+        if item is None:
+            result.append(1)
+            continue
+        axis, size = next(axes)
+        if isinstance(item, tuple):
+            result.append(_length(item, size))
+        elif type(item) is not int:
+            raise IndexingError(f"{item!r} is no basic index")
+        elif item >= size or -item > size:
+            raise IndexingError(f"index {item} is out of range for axis {axis} of size {size}")
+    return tuple(result)
+
+
+def _length(bounds: Bounds, size: int) -> int:
+    if isinstance(size, Unknown):
+        return size if bounds[:2] == (None, None) and bounds[2] in (None, 1, -1) else size + 0
+    try:
+        return len(range(size)[slice(*bounds)])
+    except (TypeError, ValueError) as error:
+        raise IndexingError(f"{slice(*bounds)} is no valid index: {error}") from None
+
+
+def _sliced(x: Layout, *, key: Key) -> TensorSpec:
+    return TensorSpec(sliced_shape(x.shape, key), x.dtype)
+
+
+def _slicer(*, key: Key) -> Callable[[Array], Array]:
+    index = [slice(*item) if isinstance(item, tuple) else item for item in key]
+    # The ellipsis makes NumPy give a 0-d view where it would give a scalar.
+    return operator.itemgetter(tuple(index) if ... in key else (*index, ...))
+
+
+SLICE = View("Slice", _sliced, _slicer)
+
+
+def _assembled(*pieces: Layout, shape: Shape, keys: tuple[Key, ...]) -> TensorSpec:
+    if not pieces or len(pieces) != len(keys):
+        raise ShapeError(f"Assemble has {len(keys)} keys for {len(pieces)} pieces")
+    for piece, key in zip(pieces, keys):
+        if shapes_differ(piece.shape, place := sliced_shape(shape, key)):
+            raise ShapeError(f"Assemble cannot put {piece.shape} in a place of shape {place}")
+    return TensorSpec(shape, promoted(*set(pieces)))
+
+
+def _assemble(*pieces: Array, shape: Shape, keys: tuple[Key, ...]) -> Array:
+    result = np.zeros(shape, np.result_type(*{np.result_type(piece) for piece in pieces}))
+    for piece, key in zip(pieces, keys):
+        _slicer(key=key)(result)[...] += piece
+    return result
+
+
+def _lower_assemble(program: Program, *refs: Ref, shape: Shape, keys: tuple[Key, ...]) -> None:
+    *pieces, out = refs
+    if sum(piece.layout.size for piece in pieces) == out.layout.size and _cover(shape, keys):
+        copied = len(pieces)
+    else:
+        copied = 1
+        if pieces[0].layout.size < out.layout.size:
+            loops.fill(program, 0, out)
+    for index, (piece, key) in enumerate(zip(pieces, keys)):
+        (loops.copy if index < copied else loops.add_into)(program, piece, _place(out, key))
+
+
+def _place(x: Ref, key: Key) -> Ref:
+    view = SLICE.restride(x.layout, {"key": key})
+    assert view
+    return x.view(*view)
+
+
+def _cover(shape: Shape, keys: tuple[Key, ...]) -> bool:
+    """Whether some key selects each element."""
+    selected = np.zeros(shape, bool)
+    for key in keys:
+        _slicer(key=key)(selected)[...] = True
+    return bool(selected.all())
+
+
+# Zeros, with each piece added at its key.
+ASSEMBLE = OpDef("Assemble", _assembled, _assemble, _lower_assemble)
+ASSEMBLE.updates_first = lambda attrs: attrs["keys"][0] == ()
+
+
+class Update(OpDef):
+    """An op that gives its first input with a part replaced.
+
+    With `reuse`, the caller vouches that nothing can see that input again, and it is overwritten.
+    """
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.updates_first = lambda attrs: True
+
+    def check_call(self, input_count: int, attrs: Attrs) -> None:
+        if attrs.get("reuse"):
+            raise ArgumentError(f"{self.name} decides for itself whether to reuse a buffer")
+        super().check_call(input_count, attrs)
+
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        return not attrs["reuse"] and super().is_native(inputs, outputs, attrs)
+
+
+def _updated(base: Layout, piece: Layout, *, key: Key, reuse: bool = False) -> TensorSpec:
+    if shapes_differ(piece.shape, place := sliced_shape(base.shape, key)):
+        raise ShapeError(f"SetSlice cannot put {piece.shape} in a place of shape {place}")
+    return TensorSpec(base.shape, base.dtype)
+
+
+def _set_slice(base: Array, piece: Array, *, key: Key, reuse: bool) -> Array:
+    result = base if reuse else np.array(base, order="C")
+    _slicer(key=key)(result)[...] = piece
+    return result
+
+
+def _lower_set_slice(
+    program: Program, base: Ref, piece: Ref, out: Ref, *, key: Key, reuse: bool
+) -> None:
+    loops.copy(program, base, out)
+    loops.copy(program, piece, _place(out, key))
+
+
+SET_SLICE = Update("SetSlice", _updated, _set_slice, _lower_set_slice)

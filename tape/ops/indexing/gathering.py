@@ -1,0 +1,94 @@
+"""The ops behind indexing by arrays. The index arrays apply to adjacent axes, from `axis` on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.core.definition import OpDef
+from tape.core.errors import IndexingError, ShapeError
+from tape.core.spec import TensorSpec, broadcast_shapes, shapes_differ
+from tape.kernels.plan import gather, loops
+from tape.kernels.runtime.layout import Array, Layout, Shape
+from tape.kernels.runtime.program import Program, Ref
+from tape.ops.basic.slicing import Update
+
+
+def selected_shape(shape: Shape, indices: Sequence[Layout], axis: int) -> Shape:
+    if not indices or not 0 <= axis <= len(shape) - len(indices):
+        raise IndexingError(f"{len(indices)} index arrays do not fit {shape} from axis {axis} on")
+    for index in indices:
+        if index.dtype.kind not in "iu":
+            raise IndexingError(f"an index array must hold integers or bools, not {index.dtype}")
+    try:
+        common = broadcast_shapes("indexing", *(index.shape for index in indices))
+    except ShapeError as error:
+        raise IndexingError(error.args[0]) from None
+    return (*shape[:axis], *common, *shape[axis + len(indices) :])
+
+
+def checked_key(shape: Shape, indices: Sequence[Array], axis: int) -> tuple[Any, ...]:
+    """The indices as NumPy takes them, or an error that names the first bad one."""
+    selects = all(map(np.size, indices))  # if not, NumPy checks only plain integers
+    for index, size in zip(indices, shape[axis:]):
+        stray = np.extract((index < -size) | (index >= size), index)
+        if stray.size and (selects or not np.ndim(index)):
+            raise IndexingError(f"index {stray[0]} is out of range for an axis of size {size}")
+    return (*[slice(None)] * axis, *indices)
+
+
+def _gathered(x: Layout, *indices: Layout, axis: int = 0) -> TensorSpec:
+    return TensorSpec(selected_shape(x.shape, indices, axis), x.dtype)
+
+
+def _gather(x: Array, *indices: Array, axis: int) -> Any:
+    return x[checked_key(x.shape, indices, axis)]
+
+
+def _lower_gather(program: Program, x: Ref, *refs: Ref, axis: int) -> None:
+    gather.gather(program, x, refs[:-1], axis, refs[-1])
+
+
+def _scattered(base: Layout, updates: Layout, *indices: Layout, axis: int = 0) -> TensorSpec:
+    if shapes_differ(updates.shape, selected := selected_shape(base.shape, indices, axis)):
+        raise ShapeError(f"the indices select {selected}, but the updates are {updates.shape}")
+    return TensorSpec(base.shape, base.dtype)
+
+
+def _scatter_add(base: Array, updates: Array, *indices: Array, axis: int) -> Array:
+    result = base.copy()
+    np.add.at(result, checked_key(base.shape, indices, axis), updates)
+    return result
+
+
+def _lower_scatter_add(program: Program, base: Ref, updates: Ref, *refs: Ref, axis: int) -> None:
+    *indices, out = refs
+    loops.copy(program, base, out)
+    gather.scatter(program, "add", out, indices, axis, updates)
+
+
+def _overwritten(base: Layout, *rest: Layout, axis: int = 0, reuse: bool = False) -> TensorSpec:
+    return _scattered(base, *rest, axis=axis)
+
+
+def _scatter(base: Array, updates: Array, *indices: Array, axis: int, reuse: bool) -> Array:
+    result = base if reuse else base.copy()
+    result[checked_key(base.shape, indices, axis)] = updates
+    return result
+
+
+def _lower_scatter(
+    program: Program, base: Ref, updates: Ref, *refs: Ref, axis: int, reuse: bool
+) -> None:
+    *indices, out = refs
+    loops.copy(program, base, out)
+    gather.scatter(program, "put", out, indices, axis, updates)
+
+
+GATHER = OpDef("Gather", _gathered, _gather, _lower_gather, can_fail=True)
+SCATTER_ADD = OpDef("ScatterAdd", _scattered, _scatter_add, _lower_scatter_add, can_fail=True)
+SCATTER_ADD.updates_first = lambda attrs: True
+SCATTER = Update(
+    "Scatter", _overwritten, _scatter, _lower_scatter, can_fail=True
+)  # the last write wins
+NONZERO = OpDef("NonZero", lambda mask: None, np.nonzero)

@@ -1,0 +1,128 @@
+"""`x[key]`: takes any of NumPy's indices apart into a view and a gather."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tape.core.errors import DTypeError, IndexingError
+from tape.core.execute import apply, apply_all, apply_unary
+from tape.core.spec import shapes_differ
+from tape.core.tensor import Tensor, from_array, operand
+from tape.kernels.runtime.layout import Shape
+from tape.ops.basic import aliases
+from tape.ops.basic.casts import COPY
+from tape.ops.basic.shapes import permute_dims
+from tape.ops.basic.slicing import EVERYTHING, SLICE, Key
+from tape.ops.indexing.gathering import GATHER, NONZERO
+
+_PLAIN_BOUND = frozenset((int, type(None)))
+
+
+def getitem(x: Tensor, key: Any) -> Tensor:
+    items = key if type(key) is tuple else (key,)
+    if (basic := basic_key(items)) is not None:
+        attrs = {"key": basic}
+        result = apply_unary(SLICE, x, attrs)
+        if aliases.was_written(x):  # a record that kept a view would force each write to copy all
+            result = apply(COPY, result)
+        is_scalar = not result._layout.shape and ... not in basic
+        return result if is_scalar else aliases.link(result, x, SLICE, attrs)
+    selection = select(x.shape, items)
+    if any(item is not EVERYTHING for item in selection.key):
+        x = apply(SLICE, x, key=selection.key)
+    if selection.order:
+        x = permute_dims(x, selection.order)
+    return apply(GATHER, x, *selection.indices, axis=selection.axis)
+
+
+def basic_key(items: tuple[Any, ...]) -> Key | None:
+    """The items as a `Key`, or None if one of them is an array or a bool."""
+    key: list[Any] = []
+    for item in items:
+        if type(item) is slice:
+            bounds = item.start, item.stop, item.step
+            key.append(bounds if _PLAIN_BOUND.issuperset(map(type, bounds)) else _bounds(bounds))
+        elif type(item) is int or item is None or item is ...:
+            key.append(item)
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            key.append(int(item))
+        else:
+            return None
+    return tuple(key)
+
+
+def _bounds(bounds: tuple[Any, ...]) -> tuple[int | None, ...]:
+    try:
+        return tuple([None if bound is None else operator.index(bound) for bound in bounds])
+    except TypeError:
+        raise IndexingError(f"the bounds of a slice must be integers, not {bounds}") from None
+
+
+class Selection(NamedTuple):
+    """An advanced index, in steps: view by `key`, transpose to `order`, gather along `axis`."""
+
+    key: Key
+    order: Shape  # empty if the indexed axes are adjacent already
+    indices: list[Tensor]
+    axis: int
+
+
+def select(shape: Shape, items: tuple[Any, ...]) -> Selection:
+    entries = [_entry(item) for item in items]
+    used = sum(map(_axes_used, entries))
+    if used > len(shape):
+        raise IndexingError(f"{used} indices are too many for an array of {len(shape)} dimensions")
+    if sum(entry is ... for entry in entries) > 1:
+        raise IndexingError("an index can have only one ellipsis")
+
+    key: list[Any] = []
+    indices: dict[int, Tensor] = {}  # by axis of the view
+    axis = 0
+    for entry in entries:
+        count = len(shape) - used if entry is ... else _axes_used(entry)
+        if isinstance(entry, Tensor):
+            indices.update(enumerate(_positions(entry, shape[axis : axis + count]), len(key)))
+            key += [EVERYTHING] * count or [None]  # a 0-d mask indexes a new axis
+        else:
+            key += [EVERYTHING] * count if entry is ... else [entry]
+        axis += count
+
+    # NumPy puts the indices' shape in their place, or first if anything stands between them.
+    places = [place for place, entry in enumerate(entries) if isinstance(entry, Tensor)]
+    if places[-1] - places[0] < len(places):
+        return Selection(tuple(key), (), [*indices.values()], min(indices))
+    ndim = len(key) + len(shape) - axis
+    order = (*indices, *(axis for axis in range(ndim) if axis not in indices))
+    return Selection(tuple(key), order, [*indices.values()], 0)
+
+
+def _entry(item: Any) -> Any:
+    """One item of an advanced index, in which an integer counts as an array."""
+    if item is None or item is ...:
+        return item
+    if type(item) is slice:
+        bounds = _bounds((item.start, item.stop, item.step))
+        return EVERYTHING if bounds == EVERYTHING else bounds
+    try:
+        index = operand(item)
+    except DTypeError:
+        raise IndexingError(f"a {type(item).__name__} cannot be an index") from None
+    if isinstance(item, list | tuple) and not index.size:
+        return from_array(np.empty(index.shape, np.int64))
+    return index
+
+
+def _axes_used(entry: Any) -> int:
+    if isinstance(entry, Tensor) and entry.dtype.kind == "b":
+        return entry.ndim
+    return entry is not None and entry is not ...
+
+
+def _positions(index: Tensor, sizes: Shape) -> list[Tensor]:
+    """An array of integers as it is, and a mask as the positions at which it holds."""
+    if index.dtype.kind != "b":
+        return [index]
+    if shapes_differ(index.shape, sizes):
+        raise IndexingError(f"a mask of shape {index.shape} cannot index axes of sizes {sizes}")
+    return [*apply_all(NONZERO, [index if index.ndim else index[None]], {})]

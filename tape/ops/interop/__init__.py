@@ -1,0 +1,1 @@
+"""How Python, NumPy and the Array API reach the ops."""

@@ -1,0 +1,1 @@
+"""Products, solvers, decompositions and norms."""

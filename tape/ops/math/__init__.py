@@ -1,0 +1,1 @@
+"""Activations, moments, scans, Fourier transforms and special functions."""

@@ -1,0 +1,75 @@
+"""Smooth activations. Each is one pass over its input, and a tape keeps only that input."""
+
+import math
+
+from tape.core.errors import ArgumentError, DTypeError
+from tape.core.execute import apply
+from tape.core.families import Composite
+from tape.core.spec import TensorSpec, inexact, promoted
+from tape.core.tensor import Tensor, TensorLike, operand
+from tape.kernels.runtime.layout import DType, Layout
+from tape.ops.basic.casts import astype
+from tape.ops.basic.elementwise import chain, erf, logaddexp, sigmoid
+
+# (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its digits in the left tail. These are of 2 u.
+LINEAR = 2 * math.sqrt(2 / math.pi)
+CUBIC = 0.044715 * LINEAR
+
+
+def real_result(name: str, *inputs: Layout) -> DType:
+    """The float dtype of an op that is not defined for complex numbers."""
+    dtype = inexact(promoted(*inputs))
+    if dtype.kind == "c":
+        raise DTypeError(f"{name} is not defined for {dtype}")
+    return dtype
+
+
+def as_floats(x: Tensor) -> Tensor:
+    return astype(x, inexact(x.dtype), copy=False)
+
+
+def gelu_gate(x: Tensor, approximate: str) -> Tensor:
+    """The normal distribution function, or its approximation."""
+    if approximate == "tanh":
+        return sigmoid(x * (LINEAR + CUBIC * (x * x)))
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+def _gelu(x: Tensor, *, approximate: str) -> Tensor:
+    x = as_floats(x)
+    return chain(x, gelu_gate(x, approximate))
+
+
+def _gelu_result(x: Layout, *, approximate: str = "none") -> TensorSpec:
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    return TensorSpec(x.shape, real_result("Gelu", x))
+
+
+def _silu(x: Tensor) -> Tensor:
+    x = as_floats(x)
+    return chain(x, sigmoid(x))
+
+
+GELU = Composite("Gelu", _gelu_result, _gelu)
+SILU = Composite("Silu", lambda x: TensorSpec(x.shape, real_result("Silu", x)), _silu)
+
+
+def gelu(x: TensorLike, /, approximate: str = "none") -> Tensor:
+    """x times the normal distribution function at x. GPT-2 uses `approximate="tanh"`."""
+    return apply(GELU, x, approximate=approximate)
+
+
+def silu(x: TensorLike, /) -> Tensor:
+    """x * sigmoid(x)"""
+    return apply(SILU, x)
+
+
+def softplus(x: TensorLike, /) -> Tensor:
+    """log(1 + exp(x)), without overflow."""
+    return logaddexp(x, 0.0)
+
+
+def log_sigmoid(x: TensorLike, /) -> Tensor:
+    """log(sigmoid(x)), without underflow."""
+    return -softplus(-as_floats(operand(x)))

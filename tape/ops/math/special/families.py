@@ -1,0 +1,80 @@
+"""The ways to declare a special function. Each takes real numbers and gives floats."""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.core.errors import DTypeError, MissingExtraError
+from tape.core.families import Composite, Elementwise
+from tape.core.spec import TensorSpec, broadcast_shapes, inexact, promoted
+from tape.core.tensor import Tensor
+from tape.kernels.runtime.layout import Array, DType, Layout
+from tape.ops.basic.batching import broadcasting
+from tape.ops.basic.casts import astype
+
+
+def _result_dtype(name: str, inputs: Sequence[Layout]) -> DType:
+    dtype = inexact(promoted(*inputs))
+    if dtype.kind == "c":
+        raise DTypeError(f"{name} is not defined for {dtype}")
+    return dtype
+
+
+def double(x: Tensor) -> Tensor:
+    return astype(x, np.float64, copy=False)
+
+
+def from_libm(name: str, body: str, scalar: Callable[[float], float]) -> Elementwise:
+    """A function that the C library has. `scalar` serves the dtypes that have no kernels."""
+    kernel = np.vectorize(scalar, "d")
+    return Elementwise(name, body, kernel, lambda x: [_result_dtype(name, [x])] * 2, arity=1)
+
+
+def from_formula(name: str, formula: Callable[..., Tensor]) -> Composite:
+    """A function of other ops. They run in float64, so float32 loses no digits."""
+
+    @functools.wraps(formula)  # its signature declares the inputs and the attrs
+    def infer(*inputs: Layout, **attrs: Any) -> TensorSpec:
+        shape = broadcast_shapes(name, *(x.shape for x in inputs))
+        return TensorSpec(shape, _result_dtype(name, inputs))
+
+    def expand(*inputs: Tensor, **attrs: Any) -> Tensor:
+        dtype = _result_dtype(name, [x._layout for x in inputs])
+        return astype(formula(*map(double, inputs), **attrs), dtype, copy=False)
+
+    op = Composite(name, infer, expand)
+    op.batch = broadcasting
+    return op
+
+
+def from_scipy(name: str, arity: int, function: Callable[..., Array]) -> Elementwise:
+    """A function of float64 arrays that calls `scipy_special`."""
+
+    @functools.wraps(function)
+    def typing(*inputs: Layout, **attrs: Any) -> list[DType]:
+        scipy_special(name)
+        return [_result_dtype(name, inputs)] * (arity + 1)
+
+    def kernel(*arrays: Array, **attrs: Any) -> Array:
+        return function(*(np.asarray(x, np.float64) for x in arrays), **attrs)
+
+    return Elementwise(name, None, kernel, typing, arity)
+
+
+def scipy_special(user: str = "this function") -> Any:
+    try:
+        return importlib.import_module("scipy.special")
+    except ImportError as error:
+        advice = 'Install the extra: pip install "numba-tape[scipy]".'
+        raise MissingExtraError(f"{user} needs SciPy", advice) from error
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """By Horner's rule. There are at least two coefficients, and the constant is the first."""
+    result = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        result = (result + coefficient) * x
+    return result + coefficients[0]

@@ -1,0 +1,1 @@
+"""The ops of neural networks: convolution, pooling, normalisation and random draws."""
