@@ -21,11 +21,6 @@ def _silu_slope(x: Tensor) -> Tensor:
 by_input("Silu", _silu_slope)
 
 
-@built_in("SumOfSquares", "inputs")
-def sum_of_squares_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    return [chain(2.0 * grad, op.inputs[0])]
-
-
 @built_in("Gelu", "inputs")
 def gelu_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     (x,), approximate = op.inputs, op.attrs["approximate"]

@@ -5,7 +5,7 @@ from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
 from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
-from tape.ops.basic.casts import conj
+from tape.ops.basic.casts import conj, widened
 from tape.ops.basic.creation import ones_like
 from tape.ops.basic.elementwise import chain
 from tape.ops.basic.shapes import concat, swapaxes
@@ -31,11 +31,12 @@ def cumprod_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     axis = op.attrs["axis"]
     x, y, grad = (swapaxes(t, 0, axis) for t in (*op.inputs, *op.outputs, grad))
     before = concat([ones_like(y[:1]), y[:-1]])
-    return [swapaxes(times(_carried_back(grad, x[1:]), before), 0, axis)]
+    return [swapaxes(times(_carried_back(grad, widened(x[1:], float)), before), 0, axis)]
 
 
 def _carried_back(total: Tensor, links: Tensor) -> Tensor:
-    """Solves s[i] = total[i] + links[i] * s[i + 1], reaching twice as far with each step."""
+    """Solves s[i] = total[i] + links[i] * s[i + 1], reaching twice as far with each step.
+    Products of links can exceed the range of the running products, so they need a wide dtype."""
     reach = 1
     while reach < total.shape[0]:
         total = concat([total[:-reach] + times(total[reach:], links), total[-reach:]])

@@ -23,7 +23,7 @@ from tape.core.tensor import Tensor, Variable, operand
 from tape.jit.function import function
 from tape.ops.basic.casts import asarray, astype, widened
 from tape.ops.basic.elementwise import add, maximum, sqrt
-from tape.ops.nn.normalization import squared, sum_of_squares
+from tape.ops.math.moments import squared_magnitude, sum_of_squares
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_by_global_norm"]
 
@@ -162,7 +162,7 @@ class RMSprop(Optimizer):
         self, value: Tensor, grad: Tensor, rates: Sequence[Tensor], slots: Sequence[Variable]
     ) -> Tensor:
         grad = self._penalized(value, grad)
-        direction = grad / (sqrt(_blend(slots[0], squared(grad), self.alpha)) + self.eps)
+        direction = grad / (sqrt(_blend(slots[0], squared_magnitude(grad), self.alpha)) + self.eps)
         if self.momentum:
             direction = slots[1].assign(self.momentum * slots[1] + direction)
         return value - rates[0] * direction
@@ -198,7 +198,7 @@ class Adam(Optimizer):
 
     def _change(self, grad: Tensor, rates: Sequence[Tensor], slots: Sequence[Variable]) -> Tensor:
         mean = _blend(slots[0], grad, self.betas[0])
-        mean_square = _blend(slots[1], squared(grad), self.betas[1])
+        mean_square = _blend(slots[1], squared_magnitude(grad), self.betas[1])
         return rates[0] * mean / (sqrt(mean_square) * rates[1] + self.eps)
 
 

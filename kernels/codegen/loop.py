@@ -92,7 +92,7 @@ class _RowEmitter:
         for stage in range(max(self.stages) + 1):
             self._scalars(stage)
             totals = {
-                place: Cell(_constant(accumulator(term), self.width))
+                place: Cell(_constant(accumulator(term), 1 if term.body == "prod" else self.width))
                 for place, term in enumerate(self.terms)
                 if term.body in REDUCTIONS and self.stages[place] == stage + 1
                 if place not in by_column
@@ -152,8 +152,12 @@ class _RowEmitter:
                 row.store(value(place), index, None)
         for place, total in totals.items():
             term, old = self.terms[place], total.value
-            new = _combiner(term)(old, value(term.args[0]).astype(old.dtype))
-            total.value = new if mask is None else select(mask, new, old)
+            x = value(term.args[0]).astype(old.dtype)
+            if mask is not None:
+                x = select(mask, x, _constant(accumulator(term), self.width))
+            if term.body == "prod":  # in order: a lane of only large factors could overflow
+                x = fold(x, bodies.multiply)
+            total.value = _combiner(term)(old, x)
         for place, row, accumulates in self.outputs:
             term = self.terms[place]
             if row.walk is Walk.FIXED or self.stages[place] != stage + accumulates:

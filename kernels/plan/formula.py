@@ -113,11 +113,12 @@ def passes(formula: Formula, walks: Sequence[Walk]) -> Passes:
 
 
 def accumulator(reduction: Term) -> Term:
-    """The constant that a reduction starts from. Sums run in float64, and so stay accurate."""
+    """The constant that a reduction starts from. Sums and products run in float64, for its
+    digits and its range."""
     dtype = reduction.dtype
     if reduction.body in ("sum", "prod"):
-        wide = reduction.body == "sum" and dtype.kind == "f"
-        return Term("constant", np.dtype(float) if wide else dtype, value=reduction.body == "prod")
+        wide = np.dtype(float) if dtype.kind == "f" else dtype
+        return Term("constant", wide, value=reduction.body == "prod")
     if dtype.kind in "iu":
         limits: tuple[float, float] = np.iinfo(dtype).min, np.iinfo(dtype).max
     else:

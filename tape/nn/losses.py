@@ -6,14 +6,14 @@ from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import chain, clip
 from tape.ops.math.activations import as_floats, softplus
+from tape.ops.math.moments import squared_magnitude
 from tape.ops.math.softmax import reduced
-from tape.ops.nn.normalization import squared
 
 
 def mse_loss(predictions: TensorLike, targets: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The mean squared error."""
     predictions, targets = _paired("mse_loss", predictions, targets)
-    return reduced(squared(predictions - targets), reduction)
+    return reduced(squared_magnitude(predictions - targets), reduction)
 
 
 def huber_loss(

@@ -58,6 +58,7 @@ ROWS = [
     reduction("Sum", tape.sum, np.sum, WIDENED),
     reduction("Prod", tape.prod, np.prod, WIDENED, low=-2, high=2),
     reduction("Mean", tape.mean, np.mean, WIDENED),
+    reduction("Norm", tape.linalg.vector_norm, np.linalg.vector_norm, axes=[(0, 2)]),
     reduction("Max", tape.max, np.max),
     reduction("Min", tape.min, np.min),
     reduction("ArgMax", tape.argmax, np.argmax, axes=[1]),

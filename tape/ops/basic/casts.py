@@ -106,9 +106,9 @@ def numbers(name: str, x: TensorLike) -> Tensor:
     return x
 
 
-def widened(x: Tensor) -> Tensor:
-    """In floats of at least 32 bits, since sums, counts and squares soon overflow float16."""
-    return astype(x, np.promote_types(inexact(x.dtype), np.float32), copy=False)
+def widened(x: Tensor, least: DTypeLike = np.float32) -> Tensor:
+    """In floats at least so wide, since sums, counts and squares soon overflow narrow ones."""
+    return astype(x, np.promote_types(inexact(x.dtype), least), copy=False)
 
 
 def identity(x: TensorLike, /) -> Tensor:

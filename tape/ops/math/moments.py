@@ -1,12 +1,19 @@
-"""The variance and the standard deviation."""
+"""Sums of squares: the Euclidean norm, the variance and the standard deviation."""
 
 import math
 
-from tape.core.spec import Axes, normalize_axes
+import numpy as np
+
+from tape.core.execute import apply, apply_unary
+from tape.core.families import Composite
+from tape.core.spec import Axes, TensorSpec, inexact, normalize_axes, reduced_shape
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.ops.basic.casts import imag, real
-from tape.ops.basic.elementwise import sqrt, square
-from tape.ops.basic.reductions import mean
+from tape.kernels.runtime.layout import Layout, Shape
+from tape.ops.basic.batching import along_axis
+from tape.ops.basic.casts import astype, imag, real, widened
+from tape.ops.basic.elementwise import abs, sqrt, square, where
+from tape.ops.basic.reductions import as_axes, mean
+from tape.ops.basic.shapes import reshape
 
 __all__ = ["std", "var"]
 
@@ -14,6 +21,58 @@ __all__ = ["std", "var"]
 def squared_magnitude(x: Tensor) -> Tensor:
     """abs(x) ** 2, in a form that is smooth at 0."""
     return square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
+
+
+def divisor(shape: Shape, axes: Shape, correction: float | None) -> float:
+    """What `Norm` divides its sum by: the count less the correction, or 1 if there is none."""
+    if correction is None:
+        return 1.0
+    return max(math.prod(shape[axis] for axis in axes) - correction, 0.0)
+
+
+def _norm_spec(
+    x: Layout, *, axis: Axes = None, keepdims: bool = False, correction: float | None = None
+) -> TensorSpec:
+    shape = reduced_shape(x.shape, normalize_axes("Norm", axis, x.ndim), keepdims)
+    return TensorSpec(shape, np.finfo(inexact(x.dtype)).dtype)
+
+
+def _norm(x: Tensor, *, axis: Axes, keepdims: bool, correction: float | None) -> Tensor:
+    """Float64 holds the square of any float32. Float64 itself is first brought into range by a
+    power of two, which changes no digit."""
+    axes, spec = normalize_axes("Norm", axis, x.ndim), _norm_spec(x._layout, axis=axis)
+    wide = widened(x, np.float64)
+    scale: Tensor | float = 1.0
+    if wide.dtype == x.dtype and x.size:
+        largest = abs(x).max(axes, keepdims=True)
+        scale = where(largest > 2.0**400, 2.0**-600, where(largest < 2.0**-400, 2.0**600, 1.0))
+        wide = wide * scale
+    total = squared_magnitude(wide).sum(axes, keepdims=True)
+    root = sqrt(total if correction is None else total / divisor(x.shape, axes, correction))
+    return reshape(astype(root / scale, spec.dtype), reduced_shape(x.shape, axes, keepdims))
+
+
+NORM = Composite("Norm", _norm_spec, _norm)
+NORM.batch = along_axis
+SUM_OF_SQUARES = Composite(
+    "SumOfSquares",
+    lambda x: TensorSpec((), float),
+    lambda x: astype(squared_magnitude(widened(x, np.float64)).sum(), float),
+)
+
+
+def euclidean_norm(
+    x: TensorLike, axis: Axes = None, keepdims: bool = False, correction: float | None = None
+) -> Tensor:
+    """The root of the sum of squares, none of which overflows or underflows. With a `correction`,
+    the sum is first divided as the variance's is."""
+    attrs = {"axis": as_axes(axis), "keepdims": keepdims, "correction": correction}
+    return apply_unary(NORM, x, attrs)
+
+
+def sum_of_squares(x: TensorLike) -> Tensor:
+    """In float64, where no float32 overflows, and in one pass with no array between."""
+    return apply(SUM_OF_SQUARES, x)
 
 
 def var(
@@ -32,4 +91,5 @@ def std(
     x: TensorLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient."""
-    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+    x = operand(x)
+    return euclidean_norm(x - mean(x, axis, keepdims=True), axis, keepdims, float(correction))

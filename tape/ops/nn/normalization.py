@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeGuard
 
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
@@ -19,14 +19,9 @@ from tape.core.spec import (
 )
 from tape.core.tensor import Tensor, TensorLike, Variable, operand
 from tape.kernels.runtime.layout import Layout, Shape
-from tape.ops.basic.casts import astype, conj, real, stop_gradient, widened
+from tape.ops.basic.casts import astype, stop_gradient, widened
 from tape.ops.basic.elementwise import sqrt, square
 from tape.ops.math.activations import real_result
-
-
-def squared(x: Tensor) -> Tensor:
-    """abs(x) ** 2, which is smooth at 0."""
-    return real(x * conj(x)) if x.dtype.kind == "c" else square(x)
 
 
 def standardized(x: Tensor, *, axes: Shape, eps: float, centre: bool) -> tuple[Tensor, Tensor]:
@@ -34,7 +29,8 @@ def standardized(x: Tensor, *, axes: Shape, eps: float, centre: bool) -> tuple[T
     x = widened(x)
     if centre:
         x = x - x.mean(axes, keepdims=True)
-    factor = 1.0 / sqrt(square(x).mean(axes, keepdims=True) + eps)
+    mean_square = square(widened(x, float)).mean(axes, keepdims=True)  # no float32 overflows it
+    factor = astype(1.0 / sqrt(mean_square + eps), x.dtype, copy=False)
     return x * factor, factor
 
 
@@ -63,17 +59,7 @@ def _normalized(
     return TensorSpec(x.shape, real_result("Normalize", x, weight, bias))
 
 
-def _sum_of_squares(x: Tensor) -> Tensor:
-    return squared(astype(x, complex if x.dtype.kind == "c" else float, copy=False)).sum()
-
-
 NORMALIZE = Composite("Normalize", _normalized, _normalize)
-SUM_OF_SQUARES = Composite("SumOfSquares", lambda x: TensorSpec((), float), _sum_of_squares)
-
-
-def sum_of_squares(x: TensorLike) -> Tensor:
-    """In float64, where no float32 overflows, and in one pass with no array between."""
-    return apply(SUM_OF_SQUARES, x)
 
 
 def _along(x: Tensor, axes: Shape, name: str, value: TensorLike | None, default: float) -> Tensor:
@@ -162,9 +148,9 @@ def batch_norm(
     return result
 
 
-def _holds_floats(running: object) -> bool:
+def _holds_floats(running: object) -> TypeGuard[Variable]:
     return isinstance(running, Variable) and running.dtype.kind == "f"
 
 
-def _approach(running: Any, target: Tensor, fraction: float) -> None:
+def _approach(running: Variable, target: Tensor, fraction: float) -> None:
     running.assign_add(fraction * (target - stop_gradient(running)))

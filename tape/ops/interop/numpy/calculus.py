@@ -12,7 +12,7 @@ from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic.casts import asarray, astype, conj
 from tape.ops.basic.creation import arange, full, zeros, zeros_like
 from tape.ops.basic.dtypes import result_type
-from tape.ops.basic.elementwise import abs, chain, clip, isnan, sqrt, where
+from tape.ops.basic.elementwise import abs, chain, clip, isnan, where
 from tape.ops.basic.shapes import concat, expand_dims, moveaxis
 from tape.ops.indexing.rearranging import flip
 from tape.ops.indexing.selecting import along, part, take
@@ -22,7 +22,7 @@ from tape.ops.interop.numpy.shapes import at_least, ravel
 from tape.ops.interop.numpy.signatures import overrides, unsupported
 from tape.ops.linalg.solvers import lstsq
 from tape.ops.math.convolving import CONVOLVE
-from tape.ops.math.moments import squared_magnitude
+from tape.ops.math.moments import euclidean_norm
 from tape.ops.math.scans import cumulative_sum, diff
 
 overrides(np.diff)(diff)
@@ -177,7 +177,7 @@ def polyfit(
     powers, beside_y = vander(x, deg + 1), range(1, y.ndim)
     if w is not None:
         powers, y = powers * expand_dims(w, 1), y * expand_dims(w, beside_y)
-    scale = sqrt(squared_magnitude(powers).sum(0))  # columns of one length are better conditioned
+    scale = euclidean_norm(powers, 0)  # columns of one length are better conditioned
     rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
     coefficients: Tensor = lstsq(powers / scale, y, rcond)[0]
     return coefficients / expand_dims(scale, beside_y)

@@ -166,16 +166,23 @@ def mean(
     return astype(total / _count(a, where, axis, keepdims), dtype, copy=False)
 
 
-def _variance(
-    a: Tensor, axis: Axes, ddof: float, keepdims: bool, where: TensorLike, centre: TensorLike | None
+def _masked_spread(
+    a: Tensor,
+    axis: Axes,
+    ddof: float,
+    keepdims: bool,
+    where: TensorLike,
+    centre: TensorLike | None,
+    takes_root: bool,
 ) -> Tensor:
-    if where is True and centre is None:
-        return moments.var(a, axis, correction=ddof, keepdims=keepdims)
     centre = mean(a, axis, keepdims=True, where=where) if centre is None else centre
-    squares = moments.squared_magnitude(_masked(a - centre, where, 0))
+    deviations = _masked(a - centre, where, 0)
     freedom = maximum(_count(a, where, axis, keepdims) - ddof, 0)
-    total = sum(squares, axis, keepdims=keepdims)
-    return astype(total / freedom, inexact(squares.dtype), copy=False)
+    if takes_root:
+        total, freedom = moments.euclidean_norm(deviations, axis, keepdims), sqrt(freedom)
+    else:
+        total = sum(moments.squared_magnitude(deviations), axis, keepdims=keepdims)
+    return astype(total / freedom, inexact(total.dtype), copy=False)
 
 
 def _spread(takes_root: bool, skips_nan: bool) -> Callable[..., Tensor]:
@@ -197,10 +204,13 @@ def _spread(takes_root: bool, skips_nan: bool) -> Callable[..., Tensor]:
         ddof = ddof if correction is None else correction
         a = operand(a) if dtype is None else astype(a, dtype, copy=False)
         where = _numbers(a, where) if skips_nan else where
-        result = _variance(a, axis, ddof, keepdims, where, mean)
+        if where is True and mean is None:
+            plain = moments.std if takes_root else moments.var
+            return plain(a, axis, correction=ddof, keepdims=keepdims)
+        result = _masked_spread(a, axis, ddof, keepdims, where, mean, takes_root)
         if skips_nan:
             result = elementwise.where(_count(a, where, axis, keepdims) > ddof, result, math.nan)
-        return sqrt(result) if takes_root else result
+        return result
 
     return spread
 
