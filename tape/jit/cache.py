@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import threading
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from tape.compiler.trace import Trace
 from tape.core.definition import replacements
 from tape.core.location import current_site, locate
+from tape.core.updates import fork_safe_lock
 from tape.jit.keys import Call, difference
 from tape.jit.named import Names, Reading
 from tape.jit.path import Path
@@ -40,11 +40,11 @@ class TraceCache:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.captured: frozenset[int] = frozenset()  # the ids of the tensors that paths capture
         self.repeats: dict[Hashable, Repeat] = {}  # by signature
-        self.updating = threading.RLock()  # calls that assign take turns, whatever their paths
+        self.updating = fork_safe_lock()  # calls that assign take turns, whatever their paths
         self._function, self._name = function, name
         self._entries: collections.OrderedDict[tuple[Any, ...], Entry] = collections.OrderedDict()
         self._revision = len(replacements)
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._warned: set[str] = set()
         self._traces = 0
 

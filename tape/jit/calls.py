@@ -63,11 +63,11 @@ class CallOp(GraphOp):
         path, pairs = self.path, zip(inputs, self._connected)
         visible = [x if connected else wrap(x._data, x._layout) for x, connected in pairs]
         time = next_id()
-        with path.lock:
+        with path.replay.turn:
             outputs = [*apply_all(self, visible, {})]
             for index, source in enumerate(path.assigned, path.result_count):
                 outputs[index] = to_device(outputs[index], device_of(inputs[source]))
-            path.commit(inputs, outputs)
+            path.replay.commit(inputs, outputs)
         for x, connected, stop in zip(inputs, self._connected, self._stops):
             if stop and not connected:  # so that tapes can explain the missing gradient
                 how, heirs = f"{stop.op.name} in {self.label}", tuple([y._id for y in outputs])
@@ -79,7 +79,9 @@ class CallOp(GraphOp):
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
         if inputs != self.path.layouts:
             return super()._host_plan(inputs, outputs, attrs)
-        return Plan(self, attrs, inputs, self.path.executable.layouts, self.path.compute)
+        return Plan(
+            self, attrs, inputs, self.path.replay.executable.layouts, self.path.replay.compute
+        )
 
     def _pull_back(self, inputs: list[Tensor], grads: list[Tensor], wanted: tuple[int, ...]) -> Any:
         """Runs the graph again under a tape. The compiler drops what the gradients do not need."""

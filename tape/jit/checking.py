@@ -15,7 +15,7 @@ def check_against_eager(
     name: str, path: Path, inputs: Sequence[Tensor], eagerly: Callable[[], Any]
 ) -> Any:
     """Only the eager call changes variables, and its result is the one returned."""
-    outputs = path.outputs(path.compute(*[x._data for x in inputs]))
+    outputs = path.replay.outputs(path.replay.compute(*[x._data for x in inputs]))
     compiled, structure = trees.flatten(path.result(inputs, outputs))
     result = eagerly()
     leaves, expected = trees.flatten(result)

@@ -59,7 +59,7 @@ class Function:
             if revision == len(replacements) and names.state() is state and path.fits():
                 counts["cache_hits"] += 1
                 inputs += path.captured
-                return path.result(inputs, path.replay(inputs), as_numpy)
+                return path.result(inputs, path.replay.run(inputs), as_numpy)
         return self._call(args, kwargs, known)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -84,7 +84,7 @@ class Function:
             path = Path(self.__wrapped__, take_apart(args, kwargs, ()), Trace())
         except Untraceable as reason:
             raise TraceError(f"{self.__name__} has no graph, because {reason}") from None
-        return describe(path.executable)
+        return describe(path.replay.executable)
 
     def register(self, name: str, replace: bool = False) -> None:
         """Makes the function callable as `tape.execute(name, ...)`."""
@@ -154,7 +154,7 @@ class Function:
             return check_against_eager(self.__name__, path, inputs, eagerly)
         is_recorded = scope.tapes and any(tape.tracks(x) for tape in scope.tapes for x in inputs)
         if is_here and not is_recorded:
-            return path.result(inputs, path.replay(inputs))
+            return path.result(inputs, path.replay.run(inputs))
         must_wait = path.decisions and not is_here  # a device may answer a guard too late
         if must_wait or (is_recorded and not path.self_contained) or not path.graph.outputs:
             return self._eagerly(*call.arguments())
@@ -169,7 +169,7 @@ class Function:
         except Untraceable as reason:
             cache.give_up(entry, call, str(reason))
             return self._eagerly(*call.arguments())
-        path.lock = cache.updating
+        path.replay.turn = cache.updating
         if path.lost_change is not None:
             cache.warn_of_copy(argument_name(self.__wrapped__, path.lost_change))
         if path.shared:

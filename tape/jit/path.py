@@ -1,32 +1,26 @@
-"""One way through a function: how it is traced, replayed and committed."""
+"""One way through a function: how it is traced, and what it returns."""
 
-import collections
-import contextlib
 import functools
-import itertools
 import operator
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tape.autodiff.arguments import to_numpy
-from tape.compiler.compile import Executable, explained
 from tape.compiler.floats import TracedFloat
 from tape.compiler.graph import Graph, Value, evaluate
 from tape.compiler.trace import Trace
 from tape.core import trees
-from tape.core.context import local
-from tape.core.tensor import Tensor, Variable, is_unshared, recast, snapshot, wrap
+from tape.core.tensor import Tensor, Variable, recast, snapshot, wrap
 from tape.jit.keys import Call
+from tape.jit.replay import Replay
 from tape.kernels.runtime import buffers
-from tape.kernels.runtime.layout import Array, Kind, contiguous
+from tape.kernels.runtime.layout import Array, Kind
 from tape.ops.basic.aliases import has_aliases
 from tape.ops.basic.casts import asarray
 
-_data, _layout = operator.attrgetter("_data"), operator.attrgetter("_layout")
+_layout = operator.attrgetter("_layout")
 
 
 class Path:
@@ -62,7 +56,7 @@ class Path:
         self.self_contained = trace.self_contained
         self.shared = [*trace.shared.values()]
         self.as_op: Any = None  # see `calls.CallOp`
-        self.lock = threading.RLock()  # makes its updates atomic; a function's paths share one
+        self.replay = Replay(self.graph, self.layouts, self.assigned)
 
     def _take_result(self, trace: Trace, result: Any) -> list[Value]:
         leaves, self._structure = trees.flatten(result)
@@ -82,28 +76,6 @@ class Path:
         self._all_tensors = len(outputs) == len(leaves) and TracedFloat not in map(type, leaves)
         return outputs
 
-    @functools.cached_property
-    def executable(self) -> Executable:
-        updates = {self.result_count + i: source for i, source in enumerate(self.assigned)}
-        layouts = [contiguous(x.shape, x.dtype) if x.device else x for x in self.layouts]
-        return Executable(self.graph, tuple(layouts), updates)
-
-    @functools.cached_property
-    def _run_timed(self) -> Callable[..., Any]:
-        """The same kernels, each in a program of its own."""
-        timed = Executable(self.graph, self.layouts, self.executable.updates, timed=True)
-        return explained(timed.run, self.graph, self.layouts)
-
-    @functools.cached_property
-    def _run(self) -> Callable[..., Any]:
-        return explained(self.executable.run, self.graph, self.layouts)
-
-    @functools.cached_property
-    def _in_place(self) -> list[tuple[int, Callable[[], Array]]]:
-        sources = [self.assigned[output - self.result_count] for output in self.executable.in_place]
-        layouts = [self.executable.layouts[output] for output in self.executable.in_place]
-        return [*zip(sources, map(buffers.allocator, layouts))]
-
     def fits(self) -> bool:
         """Whether what the function captured is still as the trace assumed."""
         if self.captured and (*map(_layout, self.captured),) != self._captured_layouts:
@@ -114,42 +86,6 @@ class Path:
         """Whether it assigns to a tensor that is or has a view, which replay would not update."""
         targets = (inputs[source] for source in self.assigned)
         return any(type(x) is Tensor and has_aliases(x) for x in targets)
-
-    def compute(self, *arrays: Array) -> Any:
-        """The outputs for the inputs' arrays, which it leaves as they are."""
-        if local.scope.profiler:
-            return self._run_timed(*arrays)
-        return self._run(*arrays, *[allocate() for _, allocate in self._in_place])
-
-    def outputs(self, arrays: Any) -> list[Tensor]:
-        layouts = self.executable.layouts
-        return [wrap(arrays, layouts[0])] if len(layouts) == 1 else [*map(wrap, arrays, layouts)]
-
-    def replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Computes and commits."""
-        if local.scope.profiler:
-            with self.lock:
-                self.commit(inputs, outputs := self.outputs(self.compute(*map(_data, inputs))))
-            return outputs
-        if not self.assigned:
-            return self.outputs(self._run(*map(_data, inputs)))
-        with self.lock, _deferred_interrupt() if self._in_place else contextlib.nullcontext():
-            spares = [
-                inputs[i]._data if is_unshared(inputs[i]) else new() for i, new in self._in_place
-            ]
-            outputs = self.outputs(self._run(*map(_data, inputs), *spares))
-            self.commit(inputs, outputs)
-        return outputs
-
-    def commit(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        changes: list[tuple[Tensor, str, Any]] = []
-        for source, new in zip(self.assigned, outputs[self.result_count :]):
-            target = inputs[source]
-            changes += (target, "_data", new._data), (target, "_layout", new._layout)
-            if not isinstance(target, Variable):
-                changes.append((target, "_id", new._id))
-        # One call into C, in which Python cannot raise KeyboardInterrupt.
-        collections.deque(itertools.starmap(setattr, changes), maxlen=0)
 
     def finish_eagerly(self, trace: Trace, call: Call, leaked: Sequence[Tensor]) -> Any:
         """Completes the traced call op by op, and gives real values to tensors that it kept."""
@@ -163,7 +99,7 @@ class Path:
         outputs = [*map(real, self.graph.outputs)]
         for tensor, value in [(x, real(x._data)) for x in leaked]:
             tensor._take(value)
-        self.commit(inputs, outputs)
+        self.replay.commit(inputs, outputs)
         return self.result(inputs, outputs)
 
     def result(
@@ -215,20 +151,3 @@ def _to_float(index: int, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -
 
 def _static(leaf: Any, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-
-@contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[None]:
-    """Holds Ctrl-C back until the block is over."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or not callable(handler := signal.getsignal(signal.SIGINT)):
-        yield
-        return
-    arrived: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *details: arrived.append(details))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])

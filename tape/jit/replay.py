@@ -1,0 +1,110 @@
+"""Runs a traced graph natively, and commits what it assigns."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from tape.compiler.compile import Executable, explained
+from tape.compiler.graph import Graph
+from tape.core import updates
+from tape.core.context import local
+from tape.core.definition import Layouts
+from tape.core.tensor import Tensor, Variable, wrap
+from tape.core.user_ops import UserOp
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Array, contiguous
+
+Results: TypeAlias = Array | tuple[Array, ...]  # a lone output is not in a tuple
+
+_data = operator.attrgetter("_data")
+
+
+class Replay:
+    """A graph for inputs of these layouts, compiled when it first runs.
+
+    Its last outputs are new values for the inputs whose places are `assigned`. Calls that assign
+    take turns by holding `turn`, which the replays of one function share.
+    """
+
+    def __init__(self, graph: Graph, layouts: Layouts, assigned: Sequence[int]) -> None:
+        self.turn = updates.fork_safe_lock()
+        self._graph, self._layouts = graph, layouts
+        self._updates = dict(enumerate(assigned, len(graph.outputs) - len(assigned)))
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        layouts = [contiguous(x.shape, x.dtype) if x.device else x for x in self._layouts]
+        return Executable(self._graph, tuple(layouts), self._updates)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Computes and commits. It gives all the graph's outputs."""
+        if not self._updates:
+            run, lazily = self.compute if local.scope.profiler else self._run, map(_data, inputs)
+            arrays = updates.read_together(inputs) if updates.overwriting else [*lazily]
+            return self.outputs(run(*arrays))
+        with self.turn:
+            if self._overwritable and not local.scope.profiler:
+                return self._run_in_place(inputs)
+            outputs = self.outputs(self.compute(*updates.read_together(inputs)))
+            self.commit(inputs, outputs)
+            return outputs
+
+    def compute(self, *arrays: Array) -> Results:
+        """The outputs for the inputs' arrays, which it leaves as they are."""
+        if local.scope.profiler:
+            return self._run_timed(*arrays)
+        return self._run(*arrays, *[allocate() for _, allocate in self._destinations])
+
+    def outputs(self, results: Results) -> list[Tensor]:
+        layouts = self.executable.layouts
+        return [wrap(results, layouts[0])] if len(layouts) == 1 else [*map(wrap, results, layouts)]
+
+    def commit(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Gives all the assigned inputs their new values at once."""
+        old = [inputs[place]._data for place in self._updates.values()]
+        updates.commit(self._changes(inputs, outputs))
+        del old
+
+    def _run_in_place(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        outputs: list[Tensor] = []
+
+        def update(arrays: list[Array], writable: set[int]) -> list[updates.Change]:
+            destinations = [arrays[i] if i in writable else new() for i, new in self._destinations]
+            outputs.extend(self.outputs(self._run(*arrays, *destinations)))
+            return self._changes(inputs, outputs)
+
+        updates.overwrite(inputs, self._overwritable, update)
+        return outputs
+
+    def _changes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[updates.Change]:
+        changes: list[updates.Change] = []
+        for output, place in self._updates.items():
+            target, new = inputs[place], outputs[output]
+            changes += (target, "_data", new._data), (target, "_layout", new._layout)
+            if not isinstance(target, Variable):
+                changes.append((target, "_id", new._id))
+        return changes
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., Results]:
+        return explained(self.executable.run, self._graph, self._layouts)
+
+    @functools.cached_property
+    def _run_timed(self) -> Callable[..., Results]:
+        """The same kernels, each in a program of its own."""
+        timed = Executable(self._graph, self._layouts, self._updates, timed=True)
+        return explained(timed.run, self._graph, self._layouts)
+
+    @functools.cached_property
+    def _destinations(self) -> list[tuple[int, Callable[[], Array]]]:
+        """For each output that is written to a given array: its input's place, and an allocator."""
+        outputs, layouts = self.executable.in_place, self.executable.layouts
+        return [(self._updates[i], buffers.allocator(layouts[i])) for i in outputs]
+
+    @functools.cached_property
+    def _overwritable(self) -> list[int]:
+        """The inputs to update in place. A user's kernel may read them, or wait for who does."""
+        ops = (getattr(node.op, "op", node.op) for node in self._graph.nodes)  # see `ShapeGuard`
+        is_ours = not any(isinstance(op, UserOp) for op in ops)
+        return [place for place, _ in self._destinations if is_ours]
