@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tape.compiler.simplify import REWRITES
 from tape.core import trees
 from tape.core.context import entered, local
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
@@ -64,6 +65,7 @@ def _custom_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
 
 CUSTOM_GRADIENT = _CustomGradient("CustomGradient", _passed, lambda *x, rule: x[: rule.outputs])
 CUSTOM_GRADIENT.gradient, CUSTOM_GRADIENT.reads = _custom_gradient, "inputs"
+REWRITES[CUSTOM_GRADIENT] = lambda graph, plan, *inputs: inputs[: len(plan.outputs)]
 
 
 def attach(rule: Closure, values: Sequence[Tensor], sources: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
-from tape.core.families import Composite
+from tape.compiler.compile import fuse
 from tape.core.recording import Keeper, Record
 from tape.core.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
@@ -95,5 +95,5 @@ def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _P
         return [*map(densify, pending.values())]
 
     values = [x for keeper, *_ in run for x in keeper.plan.inputs + keeper.plan.outputs]
-    program, layouts = Composite.fuse(walk, (*[x for _, x in totals], *values))
+    program, layouts = fuse(walk, (*[x for _, x in totals], *values))
     return program, (*zip(reached, layouts),)

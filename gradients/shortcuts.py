@@ -7,7 +7,7 @@ gradient so far. So there is no second, hand-fused copy of any rule to keep righ
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tape.core.families import Composite
+from tape.compiler.compile import fuse
 from tape.core.recording import DROPPED, Keeper, Record
 from tape.core.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
@@ -62,7 +62,7 @@ def _compile_step(step: _Step, blank: Record, given: Sequence[Layout | None]) ->
         return step(with_values(blank, [*rest]), own)
 
     plan = blank[0].plan
-    return Composite.fuse(traced, (*filter(None, given), *plan.inputs, *plan.outputs))
+    return fuse(traced, (*filter(None, given), *plan.inputs, *plan.outputs))
 
 
 def fused_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
@@ -98,5 +98,5 @@ def compile_rule(
         wanted = [(index, plan.inputs[index]) for index in ends + others]
         return [densify(pending[i]) if i in pending else zeros(x.shape, x.dtype) for i, x in wanted]
 
-    run, layouts = Composite.fuse(step, (grad, first, last, *plan.inputs, *plan.outputs))
+    run, layouts = fuse(step, (grad, first, last, *plan.inputs, *plan.outputs))
     return Shortcut(run, layouts, others)

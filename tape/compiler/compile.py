@@ -1,7 +1,7 @@
 """From a graph to a function of arrays.
 
-Runs of native units become programs. A generated Python function calls them in turn, with any
-Python kernels between; for most graphs it is a single call.
+A stage is a program, made of consecutive units that the backend supports, or else one op in
+Python. A generated function calls the stages in turn. Most graphs have only one.
 """
 
 import itertools
@@ -10,17 +10,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from tape.compiler.backend import CPU_BACKEND, Backend
 from tape.compiler.fusion import Schedule, Unit
-from tape.compiler.graph import Graph, Node, Value
+from tape.compiler.graph import Graph, Node, Value, graph_of
 from tape.compiler.guards import GUARD, GuardFailure
-from tape.compiler.lowering import Stretch
+from tape.compiler.lowering import Lowering
 from tape.compiler.placement import place
 from tape.compiler.simplify import simplify
-from tape.compiler.trace import Trace
 from tape.core.context import ROOT, entered, local
-from tape.core.definition import Layouts
+from tape.core.definition import Layouts, Run
 from tape.core.families import Reduction, View
-from tape.core.tensor import Tensor, wrap
+from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.buffers import POOLED_FROM
 from tape.kernels.runtime.layout import Array
 from tape.kernels.runtime.program import KernelFailure
@@ -35,13 +35,18 @@ class Executable:
     """
 
     def __init__(
-        self, graph: Graph, layouts: Layouts, updates: Mapping[int, int] = {}, timed: bool = False
+        self,
+        graph: Graph,
+        layouts: Layouts,
+        updates: Mapping[int, int] = {},
+        timed: bool = False,
+        backend: Backend = CPU_BACKEND,
     ) -> None:
         self.graph, self.updates, self._timed = simplify(graph), updates, timed
         work, self._places = place(self.graph, layouts, dense=updates)
-        self._schedule = schedule = Schedule(work, self._places)
+        self._schedule = schedule = Schedule(work, self._places, backend)
         self.units = schedule.units
-        self.layouts = tuple([self._places[x].layout for x in work.outputs])
+        self.layouts = self._places.layouts(work.outputs)
         stages: list[tuple[bool, list[Unit]]] = []
         for native, run in itertools.groupby(self.units, self._is_native):
             units = [*run]
@@ -61,11 +66,11 @@ class Executable:
         results = ", ".join(map(self._name, work.outputs))
         source = "\n ".join([f"def run({parameters}):", *self._lines, f"return ({results})"])
         exec(compile(source, __file__, "exec"), self._globals)  # it holds no text of the user's
-        self.run: Callable[..., Any] = self._globals["run"]
+        self.run: Run = self._globals["run"]
         del self._names, self._lines, self._schedule, self._places
 
     def _is_native(self, unit: Unit) -> bool:
-        return unit.is_group or self._places.is_native(unit.nodes[0])
+        return unit.is_group or self._schedule.is_native(unit.nodes[0])
 
     def _reads(self, units: Iterable[Unit]) -> list[Value]:
         return [x for unit in units for node in unit.nodes for x in self._schedule.reads(node)]
@@ -73,6 +78,8 @@ class Executable:
     def _find_in_place(
         self, work: Graph, updates: Mapping[int, int], last: list[Unit]
     ) -> list[int]:
+        """The updates that can overwrite their input: a loop of the last stage makes the new value
+        element by element, after the old one's last use and after every op that can fail."""
         tail = [*itertools.takewhile(lambda unit: not unit.nodes[0].op.can_fail, reversed(last))]
         makers = {node.outputs[0]: unit for unit in tail if unit.is_group for node in unit.nodes}
         last_reader = {
@@ -101,7 +108,7 @@ class Executable:
     def _write_stages(
         self, stages: list[tuple[bool, list[Unit]]], outputs: list[Value], given: list[Value]
     ) -> None:
-        # The forms in which each root is wanted after its own stage, and the last stage to want it.
+        # For each root, the views of it that later stages read, and the last stage to read one.
         wanted: defaultdict[Value, set[Value]] = defaultdict(set)
         last_use: dict[Value, int] = {}
         stage_of = {
@@ -122,10 +129,10 @@ class Executable:
                 results = [self._exported(root, wanted[root]) for root in roots]
                 exports = {root: x.layout.shape for root, x in zip(roots, results)}
                 is_last = index == len(stages) - 1
-                stretch = Stretch(self._schedule, units, exports, given if is_last else [])
+                program = Lowering(self._schedule, units, exports, given if is_last else [])
                 self._call(
-                    self._timing(stretch.run, units),
-                    [*stretch.imports, *(given if is_last else [])],
+                    self._timing(program.run, units),
+                    [*program.imports, *(given if is_last else [])],
                     results,
                 )
             else:
@@ -141,16 +148,15 @@ class Executable:
                 self._lines.append(f"del {', '.join(dead)}")
 
     def _exported(self, root: Value, forms: set[Value]) -> Value:
-        """A root that is wanted only reshaped is allocated that way, which saves making a view."""
+        """A root that is read only through one reshape is allocated so, which saves the view."""
         only = next(iter(forms))
         return only if len(forms) == 1 and self._places[only].is_whole else root
 
-    def _python_step(self, node: Node) -> Callable[..., Any]:
-        layouts = tuple([self._places[x].layout for x in node.inputs])
-        outputs = tuple([self._places[x].layout for x in node.outputs])
-        run, site = node.op.with_numpy(layouts, outputs, node.attrs), node.site
+    def _python_step(self, node: Node) -> Run:
+        inputs, outputs = self._places.layouts(node.inputs), self._places.layouts(node.outputs)
+        run, site = self._schedule.backend.fallback(node.op, inputs, outputs, node.attrs), node.site
 
-        def step(*arrays: Array) -> Any:
+        def step(*arrays: Array) -> object:
             origin, local.origin = local.origin, site
             try:
                 return run(*arrays)
@@ -159,7 +165,7 @@ class Executable:
 
         return step
 
-    def _timing(self, run: Callable[..., Any], units: list[Unit]) -> Callable[..., Any]:
+    def _timing(self, run: Run, units: list[Unit]) -> Run:
         if not self._timed:
             return run
         last = units[0].nodes[-1]
@@ -169,7 +175,7 @@ class Executable:
         name = "+".join(dict.fromkeys(node.op.name for node in (*inlined, *units[0].nodes) if node))
         backward = bool(last.site[2] and last.site[2].backward)
 
-        def timed(*arrays: Array) -> Any:
+        def timed(*arrays: Array) -> object:
             start, results = time.perf_counter_ns(), run(*arrays)
             nbytes = sum(x.nbytes for x in (results if isinstance(results, tuple) else [results]))
             if profiler := local.scope.profiler:
@@ -178,7 +184,7 @@ class Executable:
 
         return timed
 
-    def _call(self, function: Any, inputs: Sequence[Value], results: Sequence[Value]) -> None:
+    def _call(self, function: Run, inputs: Sequence[Value], results: Sequence[Value]) -> None:
         call = f"{self._global(function)}({', '.join(map(self._name, inputs))})"
         self._lines.append(f"{self._bind(results)} = {call}" if results else call)
 
@@ -195,8 +201,8 @@ class Executable:
         """An expression for a value. A view is made afresh for each use, and so dies with it."""
         if x in self._names:
             return self._names[x]
-        if x.node is None:
-            self._names[x] = self._global(x.constant)
+        if x.constant is not None:
+            self._names[x] = self._global(self._schedule.backend.constant(x.constant))
             return self._names[x]
         viewers = []
         while x not in self._names and x.node:
@@ -217,14 +223,14 @@ def _composed(functions: list[Callable[[Array], Array]]) -> Callable[[Array], Ar
 
 
 def explained(
-    run: Callable[..., Any],
+    run: Run,
     graph: Graph,
     layouts: Layouts,
-    rerun: Callable[[list[Tensor]], Any] | None = None,
-) -> Callable[..., Any]:
+    rerun: Callable[[list[Tensor]], object] | None = None,
+) -> Run:
     """`run`, but if a kernel fails, the graph (or `rerun`) goes op by op to raise the error."""
 
-    def checked(*arrays: Array) -> Any:
+    def checked(*arrays: Array) -> object:
         try:
             return run(*arrays)
         except KernelFailure as failure:
@@ -238,18 +244,9 @@ def explained(
     return checked if any(node.op.can_fail for node in graph.nodes) else run
 
 
-def fuse(function: Callable[..., Any], layouts: Layouts) -> tuple[Callable[..., Any], Layouts]:
+def fuse(function: Callable[..., Tensor | Tensors], layouts: Layouts) -> tuple[Run, Layouts]:
     """Compiles a fixed series of ops for these input layouts, and gives the output layouts."""
-    trace = Trace()
-
-    def outputs() -> list[Value]:
-        results = function(*[trace.argument(x).tensor() for x in layouts])
-        results = results if isinstance(results, tuple | list) else [results]
-        return [trace.adopt(x)._data for x in results]
-
-    values = trace.run(outputs)
-    trace.settle_arrays()
-    executable = Executable(Graph(trace.inputs, trace.nodes, values), layouts)
+    executable = Executable(graph_of(function, layouts), layouts)
     # The graph holds the line of the first call, and an error must name that of its own.
     run = explained(executable.run, executable.graph, layouts, lambda inputs: function(*inputs))
     return run, executable.layouts

@@ -11,14 +11,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from tape.compiler.backend import Backend
 from tape.compiler.graph import Graph, Node, Value
 from tape.compiler.placement import Places
 from tape.core.families import Elementwise, Reduction
-from tape.core.location import Visit
+from tape.core.location import turn_lengths
 from tape.kernels.plan.nesting import CHEAP
 from tape.kernels.runtime import threads
 from tape.kernels.runtime.layout import Shape
-from tape.ops.linalg.products import MATMUL
 
 FUSED_FROM = 256  # elements; a smaller op replays in nanoseconds, and is not worth compiling for
 _REPEATED = 8  # turns of a loop, from which its ops are worth compiling for however small
@@ -35,11 +35,11 @@ class Unit:
 
     nodes: list[Node]
     space: Shape | None = None  # of a group
-    # Sets of nodes as bits, within a turn: its own, and those that must run before and after it.
+    # Sets of the nodes of a turn, as bits: the unit's own, and those that run before and after it.
     members: int = 0
     before: int = 0
     after: int = 0
-    apart: int = 0  # those whose results it reads in another order than a loop makes them
+    apart: int = 0  # those that cannot share its loop, since it reads their results out of order
     reduces: bool = False
     folds_rows: bool = False  # whether one of its reductions gives a result after each row
 
@@ -48,12 +48,16 @@ class Unit:
         return self.space is not None
 
 
+def _body(node: Node) -> str | None:
+    return node.op.body if isinstance(node.op, Elementwise) else None
+
+
 def _row(space: Shape) -> Shape:
     return (*space[:-1], 1)
 
 
 def _takes_as_rows(a: Unit, b: Unit) -> bool:
-    """Whether `b` works on what `a` gives after each row."""
+    """Whether `b` is elementwise on the results of a reduction of rows in `a`."""
     return a.folds_rows and not b.reduces and b.space == _row(a.space or ())
 
 
@@ -69,8 +73,8 @@ def _can_merge(a: Unit, b: Unit) -> bool:
 class Schedule:
     """The units in the order in which they run."""
 
-    def __init__(self, graph: Graph, places: Places) -> None:
-        self.places = places
+    def __init__(self, graph: Graph, places: Places, backend: Backend) -> None:
+        self.places, self.backend = places, backend
         self._outputs = {places[x].root for x in graph.outputs}
         self._users: defaultdict[Value, list[Node]] = defaultdict(list)
         for node in graph.nodes:
@@ -84,17 +88,24 @@ class Schedule:
         fallible = [node for node in graph.nodes if node.op.can_fail]
         self._follows = dict(zip(fallible[1:], fallible))  # a guard may protect what comes next
 
-        self.inlined: dict[Value, int] = {}  # their users compute these themselves; the costs
+        # The values that are not stored, because their users compute them, and in how many ops.
+        self.inlined: dict[Value, int] = {}
         for node in graph.nodes:
             self._join_product(node)
         for node in graph.nodes:
             self._consider_recomputing(node)
         nodes = [node for node in graph.nodes if node.outputs[0] not in self.inlined]
         self._units = {node: Unit([node], self._spaces.get(node)) for node in nodes}
-        for turn in self._turns(nodes):
-            self._merge_within(turn)
+        lines, rest = (n.site[2] if n in self._spaces else None for n in nodes), iter(nodes)
+        for length in turn_lengths(lines, _MAX_TURN):
+            self._merge_within([*itertools.islice(rest, length)])
         is_fused = any(unit.nodes[1:] for unit in self._units.values())
         self.units = self._sorted(nodes) if is_fused else [*self._units.values()]
+
+    def is_native(self, node: Node) -> bool:
+        """Whether the backend can make a node part of a program."""
+        inputs, outputs = self.places.layouts(node.inputs), self.places.layouts(node.outputs)
+        return self.backend.supports(node.op, inputs, outputs, node.attrs)
 
     def reads(self, node: Node) -> Sequence[Value]:
         """A node's inputs, with those that it computes itself replaced by their own."""
@@ -109,18 +120,18 @@ class Schedule:
         extent = (node.inputs if isinstance(node.op, Reduction) else node.outputs)[0].layout
         per_row = extent.shape[-1:] == (1,) and any(x.node in self._spaces for x in node.inputs)
         repays = extent.size >= FUSED_FROM or is_repeated or per_row
-        if repays and extent.size and self.places.is_native(node):
+        if repays and extent.size and self.is_native(node):
             self._spaces[node] = extent.shape
 
     def _join_product(self, node: Node) -> None:
-        """A product adds to something as it writes its result, for free."""
-        if node not in self._spaces or getattr(node.op, "body", None) != "add":
+        """Moves an addition into the product that makes one of its terms, where it is free."""
+        if node not in self._spaces or _body(node) != "add":
             return
         out = node.outputs[0].layout
         for x, other in sorted(itertools.permutations(node.inputs), key=self._latest):
             is_private = len(self._users[x]) == 1 and x not in self._outputs
             fits = is_private and x.layout is out and other.layout.dtype == out.dtype
-            if fits and x.node and x.node.op is MATMUL and self.places.is_native(x.node):
+            if fits and x.node and x.node.op.takes_addend and self.is_native(x.node):
                 del self._spaces[node]
                 self.inlined[x] = 1
                 return
@@ -129,9 +140,9 @@ class Schedule:
         return -self._order.get(pair[0].node, -1)  # type: ignore[arg-type]
 
     def _consider_recomputing(self, node: Node) -> None:
-        """Cheap arithmetic that spreads small inputs wide costs less to redo than to store."""
+        """Cheap arithmetic on inputs that it broadcasts costs less to redo than to store."""
         x = node.outputs[0]
-        if node not in self._spaces or getattr(node.op, "body", None) not in CHEAP:
+        if node not in self._spaces or _body(node) not in CHEAP:
             return
         cost = 1 + sum(self.inlined.get(y, 0) for y in node.inputs)
         spreads = all(y in self.inlined or 4 * y.layout.size <= x.layout.size for y in node.inputs)
@@ -142,21 +153,6 @@ class Schedule:
         )
         if spreads and stays_in_loops and cost <= _MAX_RECOMPUTED:
             self.inlined[x] = cost
-
-    def _turns(self, nodes: list[Node]) -> Iterator[list[Node]]:
-        """Stretches of the trace, cut wherever it comes back to a line that it had left."""
-        turn: list[Node] = []
-        visited: set[Visit] = set()
-        current = None
-        for node in nodes:
-            line = node.site[2] if node in self._spaces else current
-            if (line != current and line in visited) or len(turn) == _MAX_TURN:
-                yield turn
-                turn, visited = [], set()
-            turn.append(node)
-            if line is not None:
-                visited.add(current := line)
-        yield turn
 
     def _makers(self, node: Node) -> list[Node]:
         """The nodes that must have run before this one."""

@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NoReturn
 
-from tape.core.context import ROOT, Scope, local
-from tape.core.definition import Attrs, OpDef
+from tape.core.context import ROOT, Scope, entered, local
+from tape.core.definition import Attrs, OpDef, Plan
 from tape.core.errors import TraceError
 from tape.core.execute import apply_all
-from tape.core.location import Site
-from tape.core.tensor import Foreign, Tensor, wrap
+from tape.core.location import Site, current_site
+from tape.core.tensor import Foreign, Tensor, Tensors, wrap
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout, layout_of
 
 
@@ -65,8 +65,10 @@ class Node:
         self.outputs = [Value(x, owner, self) for x in layouts]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class Graph:
+    """A function as a list of ops. It may be an attr of a node, such as the body of a loop."""
+
     inputs: list[Value]
     nodes: list[Node]  # each after those that it uses
     outputs: list[Value]
@@ -112,11 +114,12 @@ def collector_paused() -> Iterator[None]:
 
 
 class Builder:
-    """What all graph builders share: a list of nodes, and one value for each small constant."""
+    """The plainest tracer: each op becomes a node, and each tensor from outside a constant."""
 
     _SHARED_BYTES = 1024
 
     def __init__(self) -> None:
+        self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self._constants: dict[object, Value] = {}
 
@@ -124,10 +127,53 @@ class Builder:
         """The scope in which ops come to this builder."""
         return Scope(interpreter=self, outer=ROOT, tracer=self)  # type: ignore[arg-type]
 
+    def argument(self, like: Layout) -> Value:
+        """The graph's next input."""
+        self.inputs.append(Value(like, self))
+        return self.inputs[-1]
+
+    def call(
+        self, function: Callable[..., Tensor | Tensors], inputs: Iterable[Value], attrs: Attrs
+    ) -> list[Value]:
+        """Adds the ops that a function runs, and gives its results."""
+        with entered(self.scope()):
+            results = function(*[x.tensor() for x in inputs], **attrs)
+        return [
+            self.adopt(x)._data for x in ([results] if isinstance(results, Tensor) else results)
+        ]
+
+    def emit(self, op: OpDef, inputs: Sequence[Value], attrs: Attrs) -> Sequence[Value]:
+        """Adds an op, and gives its outputs."""
+        plan = op.plan(tuple([x.layout for x in inputs]), attrs)
+        self.nodes.append(Node(op, inputs, plan.attrs, plan.outputs, self.site(), self))
+        return self.nodes[-1].outputs
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor._data, Foreign):
+            return tensor
+        return self.constant(tensor._data, tensor._layout.kind).tensor(tensor._id)
+
+    def execute(self, plan: Plan, inputs: Tensors) -> Tensors:
+        return [x.tensor() for x in self.emit(plan.op, [x._data for x in inputs], plan.attrs)]
+
+    def assign(self, tensor: Tensor, value: Tensor) -> bool:
+        return False
+
+    def site(self) -> Site:
+        return current_site()
+
     def constant(self, array: Array, kind: Kind = Kind.OWNED) -> Value:
+        """The value for an array. Small arrays that are equal share one."""
         like = layout_of(array, kind)
         key = (like, contents(array)) if array.nbytes <= self._SHARED_BYTES else id(array)
         if key not in self._constants:
             value = self._constants[key] = Value(like, self)
             value.constant = array
         return self._constants[key]
+
+
+def graph_of(function: Callable[..., Tensor | Tensors], layouts: Iterable[Layout]) -> Graph:
+    """The ops that a function runs on inputs of these layouts. It must not read their values."""
+    builder = Builder()
+    outputs = builder.call(function, [*map(builder.argument, layouts)], {})
+    return Graph(builder.inputs, builder.nodes, outputs)

@@ -1,18 +1,17 @@
-"""Turns a stretch of units into one native program."""
+"""Turns consecutive units into one program of the backend."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 from tape.compiler.fusion import Schedule, Unit
 from tape.compiler.graph import Node, Value
+from tape.core.definition import Run
 from tape.core.families import Elementwise, Reduction
-from tape.kernels.plan import loops
 from tape.kernels.plan.formula import FormulaBuilder
 from tape.kernels.runtime.layout import Shape, contiguous
-from tape.kernels.runtime.program import Program, Ref
+from tape.kernels.runtime.program import Ref
 
 
-class Stretch:
+class Lowering:
     """`run` takes the `imports` and then an array for each of `given`, and returns the exports.
 
     `exports` maps each root that is needed later to the shape that it is wanted in. `given` are
@@ -27,27 +26,22 @@ class Stretch:
         given: Collection[Value],
     ) -> None:
         self._schedule, self._places = schedule, schedule.places
-        self._program = program = Program()
-        made = {x for unit in units for node in unit.nodes for x in node.outputs}
+        self._backend = schedule.backend
+        self._program = program = self._backend.program()
         self._stored = {*exports, *given}  # the roots that something outside their own unit reads
+        self._last_reader: dict[Value, Unit] = {}
         for unit in units:
             roots = [self._places[x].root for node in unit.nodes for x in schedule.reads(node)]
             self._stored.update(root for root in roots if root.node not in unit.nodes)
-        reads = (x for unit in units for node in unit.nodes for x in schedule.reads(node))
-        roots = [*dict.fromkeys(self._places[x].root for x in reads)]
-        self.imports = [root for root in roots if root not in made]
+            self._last_reader.update(dict.fromkeys(roots, unit))
+        made = {x for unit in units for node in unit.nodes for x in node.outputs}
+        self.imports = [root for root in self._last_reader if root not in made]
 
         self._roots = {x: program.input(self._places[x].layout) for x in self.imports}
         for x in given:
             self._roots[x] = program.input(contiguous(x.layout.shape, x.layout.dtype))
         for x, shape in exports.items():
             self._roots[x] = program.output(shape, x.layout.dtype)
-        self._last_reader = {
-            self._places[x].root: unit
-            for unit in units
-            for node in unit.nodes
-            for x in schedule.reads(node)
-        }
         self._kept = {*self._roots}
         for unit in units:
             program.label = unit.nodes[0]
@@ -55,7 +49,7 @@ class Stretch:
                 self._lower_group(unit.nodes, unit.space)
             else:
                 self._lower_node(unit)
-        self.run: Callable[..., Any] = program.finish()
+        self.run: Run = program.finish()
 
     def _ref(self, x: Value) -> Ref:
         root, offset, layout = self._places[x]
@@ -67,17 +61,16 @@ class Stretch:
         (node,) = unit.nodes
         outputs, extra = node.outputs, {}
         if node.op.updates_first(node.attrs):
-            self._take_over(node.inputs[0], unit)
+            self._reuse_memory(node.inputs[0], unit)
         for x, other in zip(node.inputs, node.inputs[::-1]):
             if x in self._schedule.inlined:  # a product, which does this addition as well
                 assert x.node
-                self._take_over(other, unit)
+                self._reuse_memory(other, unit)
                 node, extra = x.node, {"addend": self._ref(other)}
-        assert node.op.lower
-        refs = map(self._ref, (*node.inputs, *outputs))
-        node.op.lower(self._program, *refs, **node.attrs, **extra)
+        refs = [*map(self._ref, (*node.inputs, *outputs))]
+        self._backend.lower_op(self._program, node.op, refs, {**node.attrs, **extra})
 
-    def _take_over(self, old: Value, unit: Unit) -> None:
+    def _reuse_memory(self, old: Value, unit: Unit) -> None:
         """Lets a node's output use the memory of a value that dies here, and so skip a copy."""
         (node,), place = unit.nodes, self._places[old]
         (new,), root = node.outputs, place.root
@@ -110,6 +103,6 @@ class Stretch:
 
         outputs = [node.outputs[0] for node in nodes if node.outputs[0] in self._stored]
         formula = builder.finish(*map(term, outputs))
-        loops.run_formula(
+        self._backend.lower_loop(
             self._program, formula, space, [*map(self._ref, inputs)], [*map(self._ref, outputs)]
         )

@@ -1,13 +1,18 @@
-"""Finds where each value lies. A view is no work: it is a place in the memory of its root."""
+"""Finds where each value lies. A view is no work: it is a place in the memory of its root,
+which is an input, a constant or the result of an op that does work."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tape.compiler.graph import Graph, Node, Value
-from tape.core.families import View
+from tape.core.definition import Layouts
+from tape.core.families import Elementwise, View
 from tape.core.location import current_site
 from tape.kernels.runtime.layout import Kind, Layout, contiguous, layout, layout_of
-from tape.ops.basic.casts import ASTYPE
+
+_COPY = Elementwise("Copy", "cast", np.array, lambda x: (x.dtype, x.dtype), 1, register=False)
 
 
 class Place(NamedTuple):
@@ -30,9 +35,8 @@ class Places(dict[Value, Place]):
             self[x] = Place(x, 0, layout_of(x.constant, x.layout.kind))
         return self[x]
 
-    def is_native(self, node: Node) -> bool:
-        inputs = tuple([self[x].layout for x in node.inputs])
-        return node.op.is_native(inputs, tuple([self[x].layout for x in node.outputs]), node.attrs)
+    def layouts(self, values: Iterable[Value]) -> Layouts:
+        return tuple([self[x].layout for x in values])
 
 
 def place(graph: Graph, layouts: Sequence[Layout], dense: Collection[int]) -> tuple[Graph, Places]:
@@ -43,9 +47,11 @@ def place(graph: Graph, layouts: Sequence[Layout], dense: Collection[int]) -> tu
     places = Places({x: Place(x, 0, like) for x, like in zip(graph.inputs, layouts)})
     nodes = []
     for node in graph.nodes:
-        source = places[node.inputs[0]] if isinstance(node.op, View) else None
-        if source and (view := node.op.restride(source.layout, node.attrs)):  # type: ignore[attr-defined]
-            (x,), (shape, strides, offset) = node.outputs, view
+        op = node.op
+        if isinstance(op, View) and (
+            view := op.restride(places[node.inputs[0]].layout, node.attrs)
+        ):
+            (x,), source, (shape, strides, offset) = node.outputs, places[node.inputs[0]], view
             kind = Kind.BORROWED if source.layout.kind is Kind.BORROWED else x.layout.kind
             like = layout(shape, x.layout.dtype, strides, kind)
             places[x] = Place(source.root, source.offset + offset, like)
@@ -56,6 +62,6 @@ def place(graph: Graph, layouts: Sequence[Layout], dense: Collection[int]) -> tu
     for index, x in enumerate(outputs):
         if places[x].layout.kind is Kind.BORROWED or (index in dense and not places[x].is_whole):
             site = x.node.site if x.node else current_site()
-            nodes.append(Node(ASTYPE, [x], {"dtype": x.layout.dtype}, [x.layout], site, None))
+            nodes.append(Node(_COPY, [x], {}, [x.layout], site, None))
             outputs[index] = nodes[-1].outputs[0]
     return Graph(graph.inputs, nodes, outputs), places

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from tape.core.context import local
 from tape.core.errors import ArgumentError, DTypeError, RegistryError
 from tape.core.spec import TensorSpec, require_possible
-from tape.core.tensor import Foreign
+from tape.core.tensor import Foreign, Tensor, Tensors
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout, contiguous, layout
 from tape.kernels.runtime.program import KernelFailure, Program
 
 Attrs: TypeAlias = Mapping[str, Any]
 Layouts: TypeAlias = tuple[Layout, ...]
+Infer: TypeAlias = Callable[..., TensorSpec | Sequence[TensorSpec] | None]
+Kernel: TypeAlias = Callable[..., Any]  # from arrays and attrs to an array, or a tuple of several
+Run: TypeAlias = Callable[..., Any]  # the same, with the attrs bound and the layouts known
 # What a gradient rule reads. A slice picks inputs by position. A function is told which inputs
 # are tracked, and says for each input and output whether it is read.
 Reads: TypeAlias = (
@@ -27,6 +31,8 @@ Reads: TypeAlias = (
 
 OPS: dict[str, OpDef] = {}
 replacements: list[str] = []  # the ops, rules and settings that have changed, which outdates traces
+
+_Entry = TypeVar("_Entry")
 
 _MAX_PLANS = 4096  # for each op
 _MAX_PLANNED_INPUTS = 128  # a call with more is unlikely to recur, and NumPy is quicker than a plan
@@ -38,12 +44,12 @@ class Plan:
     __slots__ = ("attrs", "inputs", "keepers", "op", "output", "outputs", "run")
 
     def __init__(
-        self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Layouts, run: Callable[..., Any]
+        self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Layouts, run: Run
     ) -> None:
         self.op, self.attrs, self.inputs = op, attrs, inputs
         self.outputs = outputs  # empty if only running the op can tell
         self.output: Any = outputs[0] if len(outputs) == 1 else None
-        self.run = run  # from arrays to an array, or to a tuple of several
+        self.run = run
         self.keepers: dict[Any, Any] = {}  # see `recording.keeper`
 
     def describing(self, layouts: Sequence[Layout]) -> Plan:
@@ -64,13 +70,15 @@ class OpDef:
 
     cacheable = True  # whether attrs that compare equal mean the same
     takes_strings = False
+    takes_addend = False  # whether `lower` can add an `addend` to the result as it writes that
+    expand: Callable[..., Tensor | Tensors] | None = None  # the ops that a composite is made of
     follows_device = True  # or else it only hands values on, and makes its own plans for that
 
     def __init__(
         self,
         name: str,
-        infer: Callable[..., Any],
-        kernel: Callable[..., Any],
+        infer: Infer,
+        kernel: Kernel,
         lower: Callable[..., None] | None = None,
         *,
         can_fail: bool = False,
@@ -109,7 +117,7 @@ class OpDef:
         """Whether `lower` can serve."""
         return self.lower is not None and all(x.dtype in NATIVE_DTYPES for x in inputs + outputs)
 
-    def explain_failure(self, with_numpy: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+    def explain_failure(self, with_numpy: Run, arrays: Sequence[Array]) -> Any:
         """Raises the error in full, after a launch has failed."""
         return with_numpy(*arrays)
 
@@ -163,7 +171,7 @@ class OpDef:
             )
         return Plan(self, attrs, inputs, outputs, run)
 
-    def _natively(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
+    def _natively(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
         assert self.lower
         program = Program()
         refs = [program.input(x) for x in inputs]
@@ -171,7 +179,7 @@ class OpDef:
         self.lower(program, *refs, **attrs)
         return program.finish()
 
-    def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
+    def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
         """The kernel, as a plan's `run`."""
         weak = [x.kind is Kind.WEAK for x in inputs]
         borrows = any(x.kind is Kind.BORROWED for x in inputs)
@@ -210,6 +218,26 @@ class OpDef:
             raise ArgumentError(f"{self.name} was called wrongly: {error}", advice) from None
 
 
+class Table(weakref.WeakKeyDictionary[OpDef | type, _Entry]):
+    """What one transform does with each op. A class's entry serves its ops that have none."""
+
+    def find(self, op: OpDef) -> _Entry | None:
+        keys: list[OpDef | type] = [op, *type(op).__mro__]
+        for key in keys:
+            if (entry := self.get(key)) is not None:
+                return entry
+        return None
+
+    def register(self, *ops: OpDef | type[OpDef]) -> Callable[[_Entry], _Entry]:
+        """A decorator that makes a function the entry of these ops."""
+
+        def add(entry: _Entry) -> _Entry:
+            self.update(dict.fromkeys(ops, entry))
+            return entry
+
+        return add
+
+
 def claim(name: str, replace: bool) -> None:
     """Makes sure that a name is free."""
     if name in OPS or name in local.context._functions:
@@ -236,7 +264,7 @@ def _refuse(*values: Any) -> NoReturn:
     next(value for value in values if isinstance(value, Foreign)).refuse()
 
 
-def _explained(native: Callable[..., Any], explain: Callable[..., Any]) -> Callable[..., Any]:
+def _explained(native: Run, explain: Run) -> Run:
     def run(*arrays: Array) -> Any:
         try:
             return native(*arrays)

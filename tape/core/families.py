@@ -3,12 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tape.core.definition import Attrs, Layouts, OpDef, Plan
+from tape.core.definition import Attrs, Kernel, Layouts, OpDef, Plan
 from tape.core.errors import ArgumentError, DTypeError, ShapeError
 from tape.core.spec import (
     Axes,
@@ -44,12 +44,15 @@ class Elementwise(OpDef):
         self,
         name: str,
         body: str | None,
-        kernel: Callable[..., Any],
+        kernel: Kernel,
         typing: Typing | None = None,
         arity: int | None = None,
         native_kinds: str = "biuf",
+        register: bool = True,
     ) -> None:
-        super().__init__(name, self._infer, kernel, self._lower if body else None)
+        super().__init__(
+            name, self._infer, kernel, self._lower if body else None, register=register
+        )
         ufunc: Any = kernel
         self.body, self.native_kinds = body, native_kinds
         self.typing, self.arity = typing or typed_as(ufunc), arity or ufunc.nin
@@ -78,7 +81,7 @@ class Elementwise(OpDef):
         uniform = len(set(dtypes[-2:])) == 1  # NumPy compares int64 with uint64 as they are
         return supported and uniform and not narrowed and super().is_native(inputs, outputs, attrs)
 
-    def _infer(self, *inputs: Layout, **attrs: Any) -> TensorSpec:
+    def _infer(self, *inputs: Layout, **attrs: object) -> TensorSpec:
         try:
             *_, dtype = self.typing(*inputs, **attrs)
         except TypeError:
@@ -86,13 +89,13 @@ class Elementwise(OpDef):
             raise DTypeError(f"{self.name} is not defined for {dtypes}") from None
         return TensorSpec(broadcast_shapes(self.name, *(x.shape for x in inputs)), dtype)
 
-    def _lower(self, program: Program, *refs: Ref, **attrs: Any) -> None:
+    def _lower(self, program: Program, *refs: Ref, **attrs: object) -> None:
         *inputs, out = refs
         formula = self._formula(*[x.layout for x in inputs], **attrs)
         loops.run_formula(program, formula, out.layout.shape, inputs, [out])
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019  (ops live for ever)
-    def _formula(self, *inputs: Layout, **attrs: Any) -> Formula:
+    def _formula(self, *inputs: Layout, **attrs: object) -> Formula:
         builder = FormulaBuilder()
         places = [builder.input(x.dtype) for x in inputs]
         return builder.finish(self.term(builder, places, self.typing(*inputs, **attrs)))
@@ -143,7 +146,7 @@ class View(OpDef):
         return self._restride(x, **attrs)
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019  (ops live for ever)
-    def _restride(self, x: Layout, **attrs: Any) -> tuple[Shape, Shape, int] | None:
+    def _restride(self, x: Layout, **attrs: object) -> tuple[Shape, Shape, int] | None:
         # NumPy works them out, on an array whose memory is never touched.
         phantom = as_strided(np.empty(1, f"V{x.dtype.itemsize}"), x.shape, x.strides)
         try:
@@ -160,38 +163,11 @@ class View(OpDef):
         shape, strides, _ = view
         return Plan(self, attrs, inputs, (layout(shape, x.dtype, strides),), self.viewer(**attrs))
 
-    def _copy(self, x: Array, **attrs: Any) -> Array:
+    def _copy(self, x: Array, **attrs: object) -> Array:
         return self.viewer(**attrs)(np.asarray(x, order="C"))
 
-    def _lower(self, program: Program, x: Ref, out: Ref, **attrs: Any) -> None:
+    def _lower(self, program: Program, x: Ref, out: Ref, **attrs: object) -> None:
         if view := self.restride(x.layout, attrs):
             loops.copy(program, x.view(*view), out)
         else:
             loops.copy(program, x, out.reshape(x.layout.shape))
-
-
-class Composite(OpDef):
-    """An op that is defined by other ops, `expand(*tensors, **attrs)`, and runs them fused.
-
-    It is one record, with a gradient rule of its own, and needs no kernel.
-    """
-
-    # `fuse(function, layouts)` gives a function of arrays. The compiler installs it.
-    fuse: ClassVar[Any]
-
-    def __init__(
-        self,
-        name: str,
-        infer: Callable[..., Any],
-        expand: Callable[..., Any],
-        *,
-        can_fail: bool = False,
-        register: bool = True,
-    ) -> None:
-        super().__init__(name, infer, expand, can_fail=can_fail, register=register)
-        self.expand = expand
-
-    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
-        run, layouts = Composite.fuse(lambda *tensors: self.expand(*tensors, **attrs), inputs)
-        assert layouts == outputs, f"{self.name} gives {layouts}, and its rule says {outputs}"
-        return Plan(self, attrs, inputs, outputs, run)

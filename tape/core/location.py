@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import sys
+from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -73,3 +74,19 @@ def locate(site: Site) -> Location:
     code, offset, _ = site
     lines = (line for start, end, line in code.co_lines() if start <= offset < end and line)
     return Location(code.co_filename, next(lines, code.co_firstlineno))
+
+
+def turn_lengths(places: Iterable[Hashable], longest: int) -> Iterator[int]:
+    """Finds loops: cuts a series of places in the code wherever it returns to one that it had left.
+
+    Gives the length of each piece, which is at most `longest`. None continues the place before it.
+    """
+    length, visited, current = 0, set[Hashable](), None
+    for place in places:
+        place = current if place is None else place
+        if (place != current and place in visited) or length == longest:
+            yield length
+            length, visited = 0, set()
+        visited.add(current := place)
+        length += 1
+    yield length

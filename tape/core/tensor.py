@@ -10,7 +10,7 @@ import itertools
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar, Union
 
 import numpy as np
@@ -24,6 +24,7 @@ from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout, Shape, layout_of
 
 TensorLike: TypeAlias = Union["Tensor", ArrayLike]
+Tensors: TypeAlias = Sequence["Tensor"]
 _Method: TypeAlias = "Callable[..., Tensor]"
 _T = TypeVar("_T", bound="Tensor")
 

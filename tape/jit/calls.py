@@ -7,13 +7,14 @@ from typing import Any
 
 from tape.autodiff.forward import jvp
 from tape.autodiff.reverse import vjp
+from tape.compiler.compile import fuse
+from tape.compiler.composite import Composite
 from tape.compiler.graph import Graph, Node, Value
 from tape.compiler.portable import Portable
 from tape.compiler.simplify import simplify
 from tape.core.context import local
 from tape.core.definition import Attrs, Layouts, Plan
 from tape.core.execute import apply_all
-from tape.core.families import Composite
 from tape.core.recording import Cut, ForwardOp
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, next_id, wrap
@@ -40,7 +41,7 @@ class GraphOp(Composite):
         return uuid.uuid4().hex, Portable(simplify(self.graph))
 
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
-        run, layouts = Composite.fuse(self.expand, inputs)
+        run, layouts = fuse(self.expand, inputs)
         return Plan(self, attrs, inputs, layouts, run)
 
 

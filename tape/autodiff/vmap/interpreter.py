@@ -10,11 +10,12 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from tape.autodiff.vmap import rules  # noqa: F401  (it gives the core ops their rules)
+from tape.compiler.composite import Composite
 from tape.core.context import Scope, entered, local
-from tape.core.definition import Attrs, Layouts, OpDef, Plan, replacements
+from tape.core.definition import Attrs, OpDef, Plan, replacements
 from tape.core.errors import ConversionError, ShapeError
 from tape.core.execute import apply, apply_all
-from tape.core.families import Composite, Elementwise, Reduction
+from tape.core.families import Elementwise, Reduction
 from tape.core.location import current_site
 from tape.core.recording import Flags, ForwardOp, new_keeper
 from tape.core.spec import TensorSpec, broadcast_shapes, shapes_differ
@@ -195,11 +196,6 @@ class _MappedComposite(Composite):
         with batch.entered():
             results = self.op.expand(*examples, **attrs)
         return [*map(batch.whole, [results] if isinstance(results, Tensor) else results)]
-
-    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
-        """A batching rule may end in a view, so the outputs need not be contiguous."""
-        run, layouts = Composite.fuse(functools.partial(self._expand, **attrs), inputs)
-        return Plan(self, attrs, inputs, layouts, run)
 
 
 def _mapped_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:

@@ -48,7 +48,8 @@ def _binary(name: str, ufunc: np.ufunc, doc: str) -> Callable[[TensorLike, Tenso
     return _described(binary(op), op, doc)
 
 
-add = _binary("Add", np.add, "a + b")
+ADD = Elementwise("Add", "add", np.add)
+add = _described(binary(ADD), ADD, "a + b")
 subtract = _binary("Subtract", np.subtract, "a - b")
 multiply = _binary("Multiply", np.multiply, "a * b")
 divide = _binary("Divide", np.divide, "a / b")

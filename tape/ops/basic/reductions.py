@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.compiler.composite import Composite
 from tape.core.definition import OpDef
 from tape.core.errors import ShapeError
 from tape.core.execute import apply, apply_unary
-from tape.core.families import Composite, Reduction
+from tape.core.families import Reduction
 from tape.core.spec import Axes, TensorSpec, as_shape, inexact, normalize_axes, reduced_shape
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.plan import search

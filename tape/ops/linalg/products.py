@@ -74,6 +74,8 @@ def _lower(
 
 
 class _MatMul(OpDef):
+    takes_addend = True
+
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         return outputs[0].dtype.kind == "f" and super().is_native(inputs, outputs, attrs)
 

@@ -2,9 +2,9 @@
 
 import math
 
+from tape.compiler.composite import Composite
 from tape.core.errors import ArgumentError, DTypeError
 from tape.core.execute import apply
-from tape.core.families import Composite
 from tape.core.spec import TensorSpec, inexact, promoted
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import DType, Layout

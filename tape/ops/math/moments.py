@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from tape.compiler.composite import Composite
 from tape.core.execute import apply, apply_unary
-from tape.core.families import Composite
 from tape.core.spec import Axes, TensorSpec, inexact, normalize_axes, reduced_shape
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import Layout, Shape

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from tape.compiler.composite import Composite
 from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tape.core.execute import apply
-from tape.core.families import Composite
 from tape.core.spec import (
     Axes,
     TensorSpec,

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeGuard
 
+from tape.compiler.composite import Composite
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
-from tape.core.families import Composite
 from tape.core.spec import (
     TensorSpec,
     as_shape,

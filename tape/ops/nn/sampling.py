@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.compiler.composite import Composite
 from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, DTypeError, ShapeError
-from tape.core.families import Composite
 from tape.core.spec import TensorSpec, as_dtype, as_shape, broadcast_shapes
 from tape.core.tensor import Tensor
 from tape.kernels.plan import gather, philox

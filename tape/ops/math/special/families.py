@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tape.compiler.composite import Composite
 from tape.core.errors import DTypeError, MissingExtraError
-from tape.core.families import Composite, Elementwise
+from tape.core.families import Elementwise
 from tape.core.spec import TensorSpec, broadcast_shapes, inexact, promoted
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array, DType, Layout

@@ -1,0 +1,62 @@
+"""What the compiler needs of a machine, and the CPU as one such."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from tape.core.definition import Attrs, Layouts, OpDef, Run
+from tape.kernels.plan import loops
+from tape.kernels.plan.formula import Formula
+from tape.kernels.runtime.layout import Array, Shape
+from tape.kernels.runtime.program import Program, Ref
+
+
+class Backend(Protocol):
+    """Runs the units of a schedule. Consecutive units that it supports share one program."""
+
+    def supports(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        """Whether an op can be part of a program."""
+
+    def program(self) -> Program:
+        """An empty program."""
+
+    def lower_op(self, program: Program, op: OpDef, operands: Sequence[Ref], attrs: Attrs) -> None:
+        """Adds a supported op. The operands are its inputs and then its outputs."""
+
+    def lower_loop(
+        self, program: Program, formula: Formula, space: Shape, ins: list[Ref], outs: list[Ref]
+    ) -> None:
+        """Adds a fused group of elementwise ops and reductions."""
+
+    def fallback(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
+        """A Python function for an op that is not supported, which is called between programs."""
+
+    def constant(self, array: Array) -> object:
+        """A constant of the graph, in the form that programs take."""
+
+
+class CpuBackend(Backend):
+    """Programs are tables of Numba kernels, and NumPy computes the other ops."""
+
+    def supports(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        return op.is_native(inputs, outputs, attrs)
+
+    def program(self) -> Program:
+        return Program()
+
+    def lower_op(self, program: Program, op: OpDef, operands: Sequence[Ref], attrs: Attrs) -> None:
+        assert op.lower
+        op.lower(program, *operands, **attrs)
+
+    def lower_loop(
+        self, program: Program, formula: Formula, space: Shape, ins: list[Ref], outs: list[Ref]
+    ) -> None:
+        loops.run_formula(program, formula, space, ins, outs)
+
+    def fallback(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
+        return op.with_numpy(inputs, outputs, attrs)
+
+    def constant(self, array: Array) -> Array:
+        return array
+
+
+CPU_BACKEND = CpuBackend()
