@@ -87,7 +87,7 @@ def load(
         tensors = _read(copy, file)
     if like is None:
         return tensors
-    leaves, structure = state.by_name(like)
+    leaves, structure = state.by_name(like, stored=tensors)
     missing = [name for name in leaves if name not in tensors]
     state.check_names(file, missing, [name for name in tensors if name not in leaves])
     return structure.unflatten(_as(x, name, tensors[name], file) for name, x in leaves.items())

@@ -3,15 +3,17 @@
 import os
 import weakref
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tape.core import trees
 from tape.core.errors import ArgumentError, CheckpointError, DTypeError
-from tape.core.tensor import Tensor, Variable, operand, snapshot
+from tape.core.tensor import Tensor, Variable, operand, snapshot, wrap
 from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import isfinite, isinf
+
+_T = TypeVar("_T")
 
 _files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
 
@@ -26,9 +28,9 @@ def dotted(*parts: object) -> str:
     return ".".join(map(str, parts))
 
 
-def distinct(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def distinct(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
     """A dict, in which no value may hide another."""
-    result: dict[str, Any] = {}
+    result: dict[str, _T] = {}
     for name, value in pairs:
         if name in result:
             advice = "Keys are joined with dots, so rename one of them."
@@ -37,17 +39,28 @@ def distinct(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def by_name(tree: Any) -> tuple[dict[str, Any], trees.Structure]:
-    """The leaves of a tree, in which an object with a `state_dict` stands for what that gives."""
-    leaves, structure = trees.flatten(_expanded(tree))
+def by_name(
+    tree: object, stored: Collection[str] | None = None
+) -> tuple[dict[str, Any], trees.Structure]:
+    """The leaves of a tree, in which an object with a `state_dict` stands for what that gives.
+
+    A module's variables inside wrappers are left out if the `stored` names include none of them.
+    """
+    leaves, structure = trees.flatten(_expanded(tree, stored, ()))
     names = [dotted(*map(_key, path)) if path else "value" for path in structure.accessors()]
     return distinct(zip(names, leaves)), structure
 
 
-def _expanded(tree: Any) -> Any:
-    return trees.map_leaves(
-        lambda x: _expanded(x.state_dict()) if hasattr(x, "state_dict") else x, tree
-    )
+def _expanded(tree: object, stored: Collection[str] | None, prefix: tuple[object, ...]) -> object:
+    leaves, structure = trees.flatten(tree)
+    for index, (path, x) in enumerate(zip(structure.accessors(), leaves)):
+        if hasattr(x, "state_dict"):
+            values, place = x.state_dict(), (*prefix, *map(_key, path))
+            wrapped = x._wrapped_names() if hasattr(x, "_wrapped_names") else []
+            if wrapped and stored and not any(dotted(*place, name) in stored for name in wrapped):
+                values = {name: value for name, value in values.items() if name not in wrapped}
+            leaves[index] = _expanded(values, stored, place)
+    return structure.unflatten(leaves)
 
 
 def _key(step: Any) -> object:
@@ -55,7 +68,7 @@ def _key(step: Any) -> object:
     return getattr(step, "field", step.entry)
 
 
-def as_tensor(name: str, value: Any, source: str) -> Tensor:
+def as_tensor(name: str, value: object, source: str) -> Tensor:
     """Like `operand`, it may borrow. A Python int is kept whole or refused."""
     try:
         return operand(np.asarray(value) if type(value) in (int, float, complex) else value)
@@ -64,18 +77,18 @@ def as_tensor(name: str, value: Any, source: str) -> Tensor:
 
 
 def check_names(source: str, missing: Collection[str], extra: Collection[str]) -> None:
-    faults = [f"lacks {_listed(missing)}"] if missing else []
-    faults += [f"has the unexpected {_listed(extra)}"] if extra else []
+    faults = [f"lacks {listed(missing)}"] if missing else []
+    faults += [f"has the unexpected {listed(extra)}"] if extra else []
     if faults:
         raise CheckpointError(f"{source} {', and '.join(faults)}")
 
 
-def _listed(names: Collection[str], most: int = 5) -> str:
+def listed(names: Collection[str], most: int = 5) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, [*names][:most])) + rest
 
 
-def fitted(name: str, value: Any, like: Tensor, source: str) -> Tensor:
+def fitted(name: str, value: object, like: Tensor, source: str) -> Tensor:
     """A value in the dtype of `like`, whose shape it must have."""
     tensor = as_tensor(name, value, source)
     if tensor.shape != like.shape:
@@ -94,20 +107,23 @@ def fitted(name: str, value: Any, like: Tensor, source: str) -> Tensor:
 
 
 def current(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
-    """The values that variables have now, each under its first name. Nothing is copied."""
-    return {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
+    """The values that variables have now, as constants under their first names. None is copied."""
+    values = {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
+    return {name: wrap(x._data, x._layout) for name, x in values.items()}
 
 
-def restore(variables: Mapping[str, Variable], state: Any, optional: Collection[str] = ()) -> None:
+def restore(
+    variables: Mapping[str, Variable], state: object, optional: Iterable[Collection[str]] = ()
+) -> set[str]:
     """Assigns all the variables, or else none. One with several names needs only one of them.
 
-    The `optional` names may be absent, but only all together.
+    Each group of `optional` names may be absent, but only as a whole. It returns the absent names.
     """
     if isinstance(state, str | os.PathLike):
         raise ArgumentError("load_state_dict takes tensors, not a path", "Give it tape.load(path).")
     given, _ = by_name(state)
-    if given.keys().isdisjoint(optional):
-        variables = {name: x for name, x in variables.items() if name not in optional}
+    absent = {name for group in optional if given.keys().isdisjoint(group) for name in group}
+    variables = {name: x for name, x in variables.items() if name not in absent}
     files = sorted({_files[id(x)] for x in given.values() if id(x) in _files})
     source, aliases = " and ".join(files) or "the state", _aliases(variables)
     missing = [names[0] for names in aliases.values() if given.keys().isdisjoint(names)]
@@ -122,6 +138,7 @@ def restore(variables: Mapping[str, Variable], state: Any, optional: Collection[
                 raise CheckpointError(f"{first!r} and {name!r} differ in {source}, but are shared")
     for variable, value in zip(aliases, values):
         variable.assign(value)
+    return absent
 
 
 def _aliases(variables: Mapping[str, Variable]) -> dict[Variable, list[str]]:

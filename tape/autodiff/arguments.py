@@ -1,6 +1,5 @@
 """What goes into a transform and what comes out: nested arrays, floats and tensors."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from tape.core import trees
 from tape.core.context import local
-from tape.core.errors import ArgumentError, DTypeError, ShapeError
-from tape.core.location import current_site, locate
+from tape.core.errors import ArgumentError, ConversionError, DTypeError, ShapeError
 from tape.core.spec import shapes_differ
-from tape.core.tensor import Tensor, Variable, from_array, snapshot, wrap
+from tape.core.tensor import Tensor, from_array, snapshot, wrap
 from tape.gradients.sums import Pending, accumulate, densify
 from tape.ops.basic.casts import asarray, astype, identity
 from tape.ops.basic.creation import ones_like, zeros
@@ -112,16 +110,24 @@ def gradient_or_zeros(found: Pending, source: Tensor) -> Tensor:
     return announce(grad, "a gradient")
 
 
-def warn_of_unused_variables(arguments: Any) -> None:
-    """For a function that used none of its arguments, and so probably closes over them."""
-    leaves = trees.flatten(arguments)[0]
-    if leaves and all(isinstance(x, Variable) for x in leaves):
-        text = (
-            "the gradient is zero, because the function does not use the variables that it is "
-            "given. Those that it closes over are constants: use model.with_variables(argument), "
-            "or a GradientTape"
-        )
-        warnings.warn_explicit(text, UserWarning, *locate(current_site()))
+def unwrapped(results: object) -> Any:
+    """Converts the leaves that are another library's arrays. Call it while the tape is recording,
+    so that a tensor inside one, as xarray and pint hold them, cannot lose its gradient."""
+    if isinstance(results, Tensor):
+        return results
+    wrappers = [x for x in trees.each_leaf(results) if is_array(x) and type(x) is not np.ndarray]
+    try:
+        return arrays_as_tensors(results) if wrappers else results
+    except ConversionError:
+        problem = f"the result is a tensor inside a {type(wrappers[0]).__name__}"
+        advice = "Return the tensor itself: .data in xarray, and .magnitude in pint."
+        raise ConversionError(f"{problem}, where it would lose its gradient", advice) from None
+
+
+def raise_hidden_cause(error: BaseException | None) -> None:
+    """NumPy reports a refused `array[0] = tensor` as "setting an array element with a sequence"."""
+    if type(error) is ValueError and isinstance(error.__cause__, ConversionError):
+        raise error.__cause__.with_traceback(error.__traceback__) from None
 
 
 def announce(x: Tensor, role: str) -> Tensor:

@@ -7,9 +7,10 @@ records are the usual ones, so all that works on a tape works on these.
 
 import functools
 import threading
+import types
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from tape.gradients.shapes import identity_gradient
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Kind, Layout, layout_of
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
 # An identity that the compiler does not see through, or it would keep the first run's values.
 BARRIER = View(
     "Barrier", lambda x: TensorSpec(x.shape, x.dtype), lambda: np.asarray, register=False
@@ -34,30 +38,35 @@ BARRIER = View(
 BARRIER.cacheable, BARRIER.gradient, BARRIER.reads = False, identity_gradient, "nothing"
 
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(f: Callable[_P, _R]) -> Callable[_P, _R]:
     """The same function, but tapes keep only what goes into it. What it computes on the way is
     computed again for the backward pass, which trades time for memory."""
     require_callable("checkpoint", f)
+    wrapper: Callable[..., _R] = functools.partial(_call, f)  # copies and pickles with a module
+    if isinstance(f, types.FunctionType):  # only a function binds as a method
 
-    @functools.wraps(f, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        scope, as_numpy = local.scope, wants_numpy((args, kwargs))
-        args, kwargs = arrays_as_tensors((args, kwargs))
-        starts = [(tape, len(tape.records)) for tape in scope.all_tapes()]
-        if not starts:
-            if scope.tracer:  # a tape around the compiled call would keep all of the graph's values
-                scope.tracer.self_contained = False
-            result = f(*args, **kwargs)
-            return to_numpy(result) if as_numpy else result
-        segment = _Segment()
-        with entered(segment.beneath(scope)):
-            result = f(*args, **kwargs)
-        for tape, start in starts:
-            tape.records[start:] = map(segment.lightened, tape.records[start:])
-        segment.close()
-        return result
+        def wrapper(*args: object, **kwargs: object) -> Any:
+            return _call(f, *args, **kwargs)
 
-    return checkpointed
+    return functools.update_wrapper(wrapper, f, updated=())
+
+
+def _call(f: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
+    scope, as_numpy = local.scope, wants_numpy((args, kwargs))
+    args, kwargs = arrays_as_tensors((args, kwargs))
+    starts = [(tape, len(tape.records)) for tape in scope.all_tapes()]
+    if not starts:
+        if scope.tracer:  # a tape around the compiled call would keep all of the graph's values
+            scope.tracer.self_contained = False
+        result = f(*args, **kwargs)
+        return to_numpy(result) if as_numpy else result
+    segment = _Segment()
+    with entered(segment.beneath(scope)):
+        result = f(*args, **kwargs)
+    for tape, start in starts:
+        tape.records[start:] = map(segment.lightened, tape.records[start:])
+    segment.close()
+    return result
 
 
 class _Later(functools.partial[Any]):

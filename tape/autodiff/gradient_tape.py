@@ -6,7 +6,13 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal, Self
 
 from tape.autodiff import causes, overview, sweeps
-from tape.autodiff.arguments import cotangents, gradient_or_zeros, require_differentiable
+from tape.autodiff.arguments import (
+    cotangents,
+    gradient_or_zeros,
+    raise_hidden_cause,
+    require_differentiable,
+    unwrapped,
+)
 from tape.core import trees
 from tape.core.context import entered, local
 from tape.core.errors import ArgumentError, DTypeError, GradientError, ShapeError
@@ -42,10 +48,11 @@ class GradientTape:
         self._start()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._in_block = False
         self._note("closed")
         self._stop()
+        raise_hidden_cause(error)
 
     @property
     def records(self) -> list[ForwardOp]:
@@ -100,6 +107,7 @@ class GradientTape:
         `unconnected` says what a source gives if the target does not depend on it.
         """
         leaves, structure = self._accept(sources, unconnected)
+        target = self._unwrapped(target)
         with self._answering():
             seeds = cotangents("output_gradients", target, output_gradients, leaves)
             records, reached = self._take_records(target, seeds, leaves, structure, unconnected)
@@ -124,7 +132,7 @@ class GradientTape:
         """
         leaves, structure = self._accept(sources, unconnected)
         with self._answering():
-            targets, outer = sweeps.as_targets("target", target, leaves)
+            targets, outer = sweeps.as_targets("target", self._unwrapped(target), leaves)
             ids = {x._id for x in targets}
             records, reached = self._take_records(target, ids, leaves, structure, unconnected)
             shown = [x._id in reached or unconnected == "zero" for x in leaves]
@@ -142,7 +150,7 @@ class GradientTape:
         """
         leaves, structure = self._accept(source, unconnected)
         with self._answering():
-            targets, outer = sweeps.as_targets("target", target, leaves)
+            targets, outer = sweeps.as_targets("target", self._unwrapped(target), leaves)
             if not (outer.is_leaf() and structure.is_leaf()):
                 raise ArgumentError("batch_jacobian takes one target and one source, not nests")
             (y,), (x,) = targets, leaves
@@ -196,6 +204,12 @@ class GradientTape:
             raise GradientError("this tape has already given its gradient", advice)
         leaves, structure = _sources("sources", sources)
         return [*map(self._as_watched, leaves)], structure
+
+    def _unwrapped(self, target: object) -> object:
+        if isinstance(target, Tensor):
+            return target
+        with entered(local.scope.with_tapes((*local.scope.tapes, self._recorder))):
+            return unwrapped(target)
 
     def _answering(self) -> contextlib.AbstractContextManager[None]:
         """Only a persistent tape records its own backward pass."""

@@ -10,22 +10,51 @@ from tape.autodiff.arguments import (
     as_sources,
     cotangents,
     gradient_or_zeros,
+    raise_hidden_cause,
     require_callable,
     seed,
     to_numpy,
+    unwrapped,
     wants_numpy,
-    warn_of_unused_variables,
 )
 from tape.core import trees
 from tape.core.context import local
 from tape.core.errors import ArgumentError, DTypeError, ShapeError, UnconnectedError
+from tape.core.location import warn
 from tape.core.recording import Recorder
-from tape.core.tensor import Tensor, snapshot
+from tape.core.tensor import Tensor, Variable, snapshot
 from tape.gradients.sums import Pending
 from tape.gradients.walk import backward, upstream
 from tape.ops.basic.casts import asarray
 
 Argnums = int | Sequence[int]
+
+
+class _ClosureRecorder(Recorder):
+    """For a call whose differentiated arguments are variables. It warns if an op uses one of the
+    variables themselves, and not the stand-in that the function was given."""
+
+    def __init__(self, variables: set[int]) -> None:
+        super().__init__(watch_variables=False)
+        self.variables = variables
+
+    def tracks(self, tensor: Tensor) -> bool:
+        if tensor._id in self.variables:
+            self.variables = set()
+            warn(
+                "this uses a variable that the function is also given as an argument, and that "
+                "use gets no gradient. Write model.with_variables(argument), or use a "
+                "GradientTape. If a constant is meant, pass variable.copy() as the argument"
+            )
+        return super().tracks(tensor)
+
+    def note_cut(self, tensor: Tensor, how: str, heirs: tuple[int, ...] = ()) -> None:
+        if tensor._id not in self.variables:  # reading a variable, as for a log, is no mistake
+            super().note_cut(tensor, how, heirs)
+
+
+def _variable_ids(tree: object) -> set[int]:
+    return {x._id for x in trees.each_leaf(tree) if isinstance(x, Variable)}
 
 
 class Recording:
@@ -40,9 +69,12 @@ class Recording:
         has_aux: bool,
     ) -> None:
         places = _places(argnums, len(args))
-        self.sources, self.structure = as_sources("args", {place: args[place] for place in places})
+        differentiated = {place: args[place] for place in places}
+        self.sources, self.structure = as_sources("args", differentiated)
         self.places, self.single = places, not isinstance(argnums, Sequence)
-        self.recorder = Recorder(watch_variables=False)
+        if variables := _variable_ids(differentiated):  # one that is passed twice is meant so
+            variables -= _variable_ids([kwargs, [x for i, x in enumerate(args) if i not in places]])
+        self.recorder = _ClosureRecorder(variables) if variables else Recorder(False)
         self.recorder.tracked.update([x._id for x in self.sources])
         # The function gets handles of its own, which it may assign to.
         chosen = self.structure.unflatten(map(snapshot, self.sources))
@@ -50,12 +82,17 @@ class Recording:
         local.scope = scope.with_tapes((*scope.tapes, self.recorder))
         try:
             result = f(*[chosen.get(place, arg) for place, arg in enumerate(args)], **kwargs)
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise ArgumentError(
+                    "with has_aux=True the function must return a pair: (result, aux)"
+                )
+            self.result = unwrapped(result[0] if has_aux else result)
+            self.aux = result[1] if has_aux else None
+        except ValueError as error:
+            raise_hidden_cause(error)
+            raise
         finally:
             local.scope = scope
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise ArgumentError("with has_aux=True the function must return a pair: (result, aux)")
-        self.result: Any = result[0] if has_aux else result
-        self.aux: Any = result[1] if has_aux else None
 
     def pull_back(self, seeds: Pending, again: bool) -> Any:
         """The gradients, in the structure of the chosen arguments. Unless it may be asked
@@ -139,8 +176,6 @@ def _differentiated(
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         recording = Recording(f, args, kwargs, argnums, has_aux)
         value = announce(_scalar(recording.result), "the result")
-        if value._id not in recording.recorder.tracked and not recording.recorder.records:
-            warn_of_unused_variables([args[place] for place in recording.places])
         seeds = {value._id: seed(value, recording.sources)}
         results = report(value, recording.aux, recording.pull_back(seeds, False))
         return to_numpy(results) if wants_numpy((args, kwargs)) else results

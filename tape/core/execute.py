@@ -21,7 +21,7 @@ from tape.core.recording import DROPPED, keeper, keeper_of_all
 from tape.core.tensor import Tensor, TensorLike, from_array, new_handle, next_id, operand, wrap
 from tape.kernels.runtime.layout import Layout, layout_of
 
-_data, _layout, _id = map(operator.attrgetter, ("_data", "_layout", "_id"))
+_data, _layout, _id, _aliases = map(operator.attrgetter, ("_data", "_layout", "_id", "_aliases"))
 _NO_ATTRS: Attrs = {}
 
 
@@ -51,6 +51,9 @@ def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tens
     scope = local.scope
     inputs = [*map(operand, operands)]
     if scope.tracer:
+        for x in filter(_aliases, inputs):
+            for tape in scope.all_tapes():
+                tape.tracks(x)  # which warns of a kept view, before a placeholder hides it
         inputs = [*map(scope.tracer.adopt, inputs)]
     if scope.device and op.follows_device and not scope.interpreter:
         plan = scope.device._plan(op, {**op.defaults, **attrs}, (*map(_layout, inputs),))
@@ -116,7 +119,7 @@ def apply_unary(op: OpDef, x: Any, attrs: Attrs) -> Tensor:
     out._aliases = None
     site = local.origin
     for tape in scope.tapes:
-        if x._id in tape.tracked or (x._id < 0 and tape.tracks(x)):
+        if x._id in tape.tracked or ((x._id < 0 or x._aliases) and tape.tracks(x)):
             kept = plan.keepers.get((True,)) or keeper(plan, (True,))
             site = site or user_site(sys._getframe(2))
             values = kept.keep((x._data, out._data, DROPPED))
@@ -149,8 +152,12 @@ def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLi
         out._data, out._layout, out._id = plan.run(a._data, b._data), plan.output, next_id()
         out._aliases = None
         for tape in scope.tapes:
-            first = a._id in tape.tracked or (a._id < 0 and tape.tracks(a))
-            second = b._id in tape.tracked or (b._id < 0 and tape.tracks(b))
+            first = a._id in tape.tracked or (
+                (a._id < 0 or a._aliases is not None) and tape.tracks(a)
+            )
+            second = b._id in tape.tracked or (
+                (b._id < 0 or b._aliases is not None) and tape.tracks(b)
+            )
             if first or second:
                 kept = plan.keepers.get((first, second)) or keeper(plan, (first, second))
                 caller = sys._getframe(1)

@@ -6,6 +6,9 @@ import importlib.util
 import os
 import sys
 from collections.abc import Hashable, Iterable, Iterator
+
+
+import warnings
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -56,6 +59,7 @@ class _Internal(dict[str, bool]):
 
 
 INTERNAL = _Internal()
+_warned: dict[Any, Any] = {}  # the registry in which `warnings` notes what it has shown
 
 
 def user_site(frame: FrameType) -> Site:
@@ -90,3 +94,8 @@ def turn_lengths(places: Iterable[Hashable], longest: int) -> Iterator[int]:
         visited.add(current := place)
         length += 1
     yield length
+
+
+def warn(text: str) -> None:
+    """Warns at the user's line, once for each line."""
+    warnings.warn_explicit(text, UserWarning, *locate(current_site()), registry=_warned)

@@ -10,16 +10,26 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from tape.core.context import local
 from tape.core.definition import Attrs, Plan, Reads
 from tape.core.errors import GradientError
-from tape.core.location import Location, Site, current_site, locate
-from tape.core.tensor import Foreign, Tensor, Variable, next_id, wrap
+from tape.core.location import Location, Site, current_site, locate, warn
+from tape.core.tensor import VARIABLES, Foreign, Tensor, Variable, next_id, wrap
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Kind, Layout, contiguous, layout
 
 Flags: TypeAlias = tuple[bool, ...]
 
 DROPPED = np.empty(0)  # in place of a value that is not kept; an array, so that programs accept it
+
+_KEPT_VIEW = (
+    "this view of a variable was taken before the tape began, so it misses later assignments and "
+    "sends the variable no gradient. Take the view inside the tape, or .copy() it for a constant"
+)
+_OUTDATED = (
+    "this tensor has an earlier value of a variable, but its gradient goes to the variable. Use "
+    "the variable itself, or tape.stop_gradient(variable) for a constant"
+)
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -56,21 +66,29 @@ class Cut(NamedTuple):
 class Recorder:
     """The part of a tape that ops write to."""
 
-    __slots__ = ("cuts", "records", "tracked", "watch_variables")
+    __slots__ = ("cuts", "records", "started", "tracked", "watch_variables")
 
     def __init__(self, watch_variables: bool) -> None:
         self.records: list[Record] = []
         self.tracked: set[int] = set()
         self.cuts: list[Cut] = []
         self.watch_variables = watch_variables
+        self.started = next_id()  # values with smaller ids are older than the tape
 
     def clear(self) -> None:
         self.records, self.tracked, self.cuts = [], set(), []
 
     def tracks(self, tensor: Tensor) -> bool:
         if tensor._id < 0 and self.watch_variables:
+            if type(tensor) is Tensor and _is_outdated(tensor):
+                warn(_OUTDATED)
             return tensor._layout.dtype.kind in "fc"
-        return tensor._id in self.tracked
+        if tensor._id in self.tracked:
+            return True
+        root = getattr(tensor._aliases, "root", None)
+        if isinstance(root, Variable) and tensor._id < self.started and self.tracks(root):
+            warn(_KEPT_VIEW)
+        return False
 
     def note_cut(self, tensor: Tensor, how: str, heirs: tuple[int, ...] = ()) -> None:
         if self.tracks(tensor):
@@ -79,6 +97,13 @@ class Recorder:
     def note_assignment(self, variable: Variable, value: Tensor) -> None:
         """Called before a variable changes."""
         self.note_cut(value, "assignment to a variable", heirs=(variable._id,))
+
+
+def _is_outdated(handle: Tensor) -> bool:
+    """Whether it has a variable's id but an earlier value, outside a backward pass."""
+    if local.origin or not isinstance(handle._data, np.ndarray):
+        return False
+    return getattr(VARIABLES.get(handle._id), "_data", handle._data) is not handle._data
 
 
 def label(record: Record) -> str:

@@ -181,3 +181,49 @@ def test_vjp_pulls_back_many_times_at_the_values_it_was_given():
     for weight in 1.0, 2.0:
         for_a, for_b = pull_back({"product": np.full(2, weight), "same": np.ones(2), "at": None})
         assert (for_a.tolist(), for_b) == ([3 * weight + 1] * 2, 3 * weight)
+
+
+def labelled(x):
+    return pytest.importorskip("xarray").DataArray(x, dims="i").sum()
+
+
+def with_units(x):
+    return pytest.importorskip("pint").Quantity(x.sum(), "m")
+
+
+class Box:
+    def __init__(self, x):
+        self.data = x.sum()
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.data, dtype)
+
+
+def on_a_tape(f, x):
+    with tape.GradientTape() as t:
+        y = f(x := tape.Variable(x))
+    return t.gradient(y, x, unconnected="zero")
+
+
+@pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
+@pytest.mark.parametrize("wrap", [labelled, with_units, Box])
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        lambda f, x: tape.grad(f)(x),
+        lambda f, x: tape.vjp(lambda x: {"y": f(x)}, x),
+        lambda f, x: tape.jvp(f, [x], [x]),
+        lambda f, x: tape.jacobian(f)(x),
+        on_a_tape,
+    ],
+)
+def test_a_result_inside_another_library_s_array_is_refused(wrap, differentiate):
+    with pytest.raises(tape.ConversionError, match="Return the tensor itself"):
+        differentiate(lambda x: wrap(3 * x), np.ones(2))
+
+
+def test_a_result_that_is_taken_out_of_its_wrapper_has_its_gradient():
+    assert tape.grad(lambda x: labelled(3 * x).data + with_units(x).magnitude)(
+        np.ones(2)
+    ).tolist() == [4, 4]
+    assert tape.grad(lambda x: Box(np.ones(2)))(1.0) == 0

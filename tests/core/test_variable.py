@@ -3,6 +3,7 @@
 import copy
 import operator
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -91,3 +92,31 @@ def test_a_copy_is_another_variable(duplicate):
         y = w * other
     assert (other.name, len({w, other})) == ("weight", 2)
     assert t.gradient(y, [w, other]) == [3, 2]
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, tape.function])
+@pytest.mark.parametrize("use", [lambda v: np.ones(2) @ v, np.sin, lambda v: np.stack([v, v])])
+def test_a_tape_warns_of_a_kept_view(compile, use):
+    w = tape.Variable(np.eye(2))
+    kept = w.T
+
+    def gradient(view):
+        with tape.GradientTape() as t:
+            loss = (use(view()) @ w).sum()
+        return t.gradient(loss, w)
+
+    with pytest.warns(UserWarning, match="view of a variable was taken before") as caught:
+        compile(lambda: gradient(lambda: kept))()
+    assert caught[0].filename == __file__
+    constant = kept.copy()
+    with warnings.catch_warnings(action="error"):
+        compile(lambda: [gradient(lambda: w.T), gradient(lambda: constant)])()
+        use(kept)
+
+
+def test_a_tape_warns_of_an_outdated_handle():
+    w = tape.Variable(1.0)
+    anchor = tape.asarray(w)
+    w += 1
+    with pytest.warns(UserWarning, match="earlier value of a variable"), tape.GradientTape():
+        w - anchor

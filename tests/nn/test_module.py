@@ -1,7 +1,11 @@
 """`Module`: what it finds in its attributes, its state, and its mode."""
 
 import copy
+import dataclasses
+import functools
+import operator
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -132,3 +136,129 @@ def test_grad_warns_of_variables_that_are_only_closed_over():
 
 def test_a_slice_of_a_sequential_keeps_its_mode():
     assert not nn.Sequential(nn.relu, nn.relu).eval()[:1].training
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Holder:
+    block: object
+
+    def __call__(self, x):
+        return self.block(x)
+
+
+class Blocks(dict):
+    def __call__(self, x):
+        return self["block"](x)
+
+
+WRAPPERS = {
+    "checkpoint": (tape.checkpoint, "0."),
+    "function": (tape.function, "0."),
+    "vmap": (tape.vmap, "0."),
+    "partial": (functools.partial, "0."),
+    "argument of partial": (lambda block: functools.partial(operator.call, block), "0.args.0."),
+    "method": (lambda block: block.forward, "0."),
+    "dataclass": (Holder, "0.block."),
+    "dict subclass": (lambda block: Blocks(block=block), "0.block."),
+    "nested": (lambda block: tape.checkpoint(tape.function(Holder(block.forward))), "0.block."),
+}
+
+
+def wrapped_model(wrap, seed=0):
+    block = nn.Sequential(nn.Linear(2, 2, rng=seed), nn.Dropout(0.5, rng=seed))
+    return nn.Sequential(wrap(block), nn.Linear(2, 1, rng=seed)), block
+
+
+@pytest.mark.parametrize(("wrap", "prefix"), WRAPPERS.values(), ids=WRAPPERS)
+def test_a_wrapped_block_is_trained_saved_and_switched(wrap, prefix):
+    (model, block), (plain, _) = wrapped_model(wrap), wrapped_model(lambda block: block, seed=1)
+    assert not model.eval().training and not block.training and not block[1].training
+    names = [f"{prefix}0.weight", f"{prefix}0.bias", "1.weight", "1.bias"]
+    assert [*model.named_variables()] == names
+    model.load_state_dict(dict(zip(model.state_dict(), plain.state_dict().values(), strict=True)))
+
+    x = np.float32([[1, 2], [3, 5]])
+    with tape.GradientTape() as t:
+        loss = plain.eval()(x).sum()
+    actual = tape.grad(lambda values: model.with_variables(values)(x).sum())(model.variables())
+    for a, b in zip(actual, t.gradient(loss, plain.variables()), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("wrap", [tape.checkpoint, tape.function])
+def test_a_copy_has_its_own_wrapped_block(clone, wrap):
+    model, _ = wrapped_model(wrap)
+    other = clone(model.eval())
+    for variable in other.variables()[:2]:
+        variable.assign(0.0)
+    assert model.variables()[0].all()
+    assert other(np.ones(2, np.float32)) == other[1].bias
+
+
+def test_a_block_that_is_also_held_directly_keeps_that_name():
+    model, block = nn.Module(), nn.Linear(2, 2)
+    model.fast, model.block = tape.function(block), block
+    assert [*model.state_dict()] == ["block.weight", "block.bias"]
+    model.frozen = ["fast"]
+    assert model.variables() == []
+
+
+def test_a_checkpoint_without_the_wrapped_variables_opens_with_a_warning(tmp_path):
+    (model, block), last = wrapped_model(tape.checkpoint), nn.Linear(2, 1, rng=5)
+    tape.save(path := tmp_path / "old.safetensors", {"model": {"1": last}})
+    before = block[0].weight.numpy()
+    with pytest.warns(UserWarning, match=r"'0\.0\.weight', '0\.0\.bias' keep their present"):
+        model.load_state_dict(tape.load(path, like={"model": model})["model"])
+    np.testing.assert_array_equal(model[1].weight, last.weight)
+    np.testing.assert_array_equal(block[0].weight, before)
+    with pytest.raises(tape.CheckpointError, match=r"lacks '0\.0\.bias'"):
+        model.load_state_dict({k: x for k, x in model.state_dict().items() if k != "0.0.bias"})
+
+
+def test_a_module_that_only_a_closure_holds_is_reported():
+    block = nn.Linear(2, 1)
+    model = nn.Sequential(tape.checkpoint(lambda x: block(x)))
+    with pytest.warns(UserWarning, match="'0' closes over a Linear"):
+        model.variables()
+    model.block = block
+    with warnings.catch_warnings(action="error"):
+        gradient = tape.grad(lambda values: model.with_variables(values)(np.ones(2)).sum())
+        assert [x.tolist() for x in gradient(model.variables())] == [[[1, 1]], [1]]
+
+
+@pytest.mark.parametrize("name", ["embed", "head"])
+def test_a_tied_weight_is_frozen_by_either_name(name):
+    model = Tied()
+    model.frozen = [name]
+    assert not any(x is model.embed.weight for x in model.variables())
+    assert len(model.variables()) == 3
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, tape.function])
+def test_grad_warns_of_variables_that_are_partly_closed_over(compile):
+    model = nn.Linear(2, 1)
+
+    def loss(values):
+        return model(np.ones(2)).sum() + (values[0] ** 2).sum()
+
+    with pytest.warns(UserWarning, match="with_variables") as caught:
+        compile(lambda: tape.grad(loss)(model.variables()))()
+    assert caught[0].filename == __file__
+
+
+def test_grad_is_silent_where_a_constant_is_meant():
+    w = tape.Variable(2.0)
+    with warnings.catch_warnings(action="error"):
+        assert tape.grad(lambda p: p * w)(w.copy()) == 2
+        assert tape.grad(lambda p, q: p * q)(w, w) == 2
+        assert tape.grad(lambda p: p * w.item())(w) == 2
+
+
+def test_saved_state_is_a_constant_to_a_tape():
+    model = nn.Linear(1, 1, bias=False)
+    anchor = model.state_dict()["weight"]
+    model.weight += 1
+    with tape.GradientTape() as t:
+        penalty = ((model.weight - anchor) ** 2).sum()
+    np.testing.assert_allclose(t.gradient(penalty, model.weight), 2, rtol=1e-6)
