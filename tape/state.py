@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tape.core import trees
+from tape.core.context import local
 from tape.core.errors import ArgumentError, CheckpointError, DTypeError
 from tape.core.tensor import Tensor, Variable, operand, snapshot, wrap
 from tape.ops.basic.casts import astype
@@ -107,8 +108,13 @@ def fitted(name: str, value: object, like: Tensor, source: str) -> Tensor:
 
 
 def current(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
-    """The values that variables have now, as constants under their first names. None is copied."""
+    """The values that variables have now, under their first names, without a copy.
+
+    Gradients flow to the variables only from values that are taken while a tape is recording.
+    """
     values = {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
+    if local.scope.tapes:
+        return values
     return {name: wrap(x._data, x._layout) for name, x in values.items()}
 
 

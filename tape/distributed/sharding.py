@@ -15,11 +15,11 @@ from tape.autodiff.arguments import (
     require_callable,
     to_numpy,
     wants_numpy,
-    warn_of_unused_variables,
 )
 from tape.core import trees
 from tape.core.errors import ArgumentError
-from tape.core.tensor import Tensor, from_array
+from tape.core.location import warn
+from tape.core.tensor import Tensor, Variable, from_array
 from tape.distributed.cluster import Sealed, require_client, workers_threads
 from tape.jit.function import function
 from tape.kernels.runtime.layout import Array
@@ -56,8 +56,12 @@ def value_and_grad(
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
             parts = [client.submit(_total, group, pure=False) for group in groups]
         value, *gradients = map(from_array, _total(client.gather(parts)))
-        if not any(x._read().any() for x in gradients):
-            warn_of_unused_variables(params)
+        are_variables = all(isinstance(x, Variable) for x in trees.each_leaf(params))
+        if gradients and are_variables and not any(x._read().any() for x in gradients):
+            warn(
+                "the gradient is zero. Variables that the function closes over are constants, so "
+                "write model.with_variables(params)"
+            )
         results = value, structure.unflatten(gradients)
         return to_numpy(results) if wants_numpy(params) else results
 

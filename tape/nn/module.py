@@ -1,8 +1,9 @@
 """`Module`: a plain object whose attributes hold variables and other modules."""
 
 import copy
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast
 
 from tape import state
 from tape.autodiff.arguments import matching
@@ -14,6 +15,7 @@ from tape.core.tensor import Tensor, TensorLike, Variable
 from tape.nn import wrappers
 from tape.random import Generator
 
+_T = TypeVar("_T")
 _P = ParamSpec("_P")
 _R_co = TypeVar("_R_co", covariant=True)
 
@@ -94,16 +96,20 @@ class Module:
         variables, structure = trees.flatten(own)
         given = matching("values", values, variables, structure)
         new: dict[int, object] = {id(x): y for x, y in zip(variables, given) if y is not None}
-        to_copy = {id(self)}
+        to_copy: set[int] = set()
         for member in _walk(_Member(self)):
-            if isinstance(member.value, Module) or id(member.value) in new:
+            reached = [member.value, *wrappers.captured(member.value)]
+            if any(isinstance(x, Module) or id(x) in new for x in reached):
                 to_copy.update(member.holders, [id(member.value)])
 
-        def replace(tree: Any) -> Any:
-            return trees.map_leaves(stand_in, tree)
+        def replace(tree: _T) -> _T:
+            leaves, structure = trees.flatten(tree)
+            replaced = [*map(stand_in, leaves)]
+            is_same = all(map(operator.is_, leaves, replaced))
+            return tree if is_same else cast(_T, structure.unflatten(replaced))
 
         def stand_in(x: object) -> object:
-            if id(x) in new or to_copy.isdisjoint(map(id, [x, *wrappers.captured(x)])):
+            if id(x) in new or id(x) not in to_copy:
                 return new.get(id(x), x)
             if isinstance(x, Module):
                 twin = new[id(x)] = copy.copy(x)
@@ -113,8 +119,7 @@ class Module:
                 new[id(x)] = wrappers.rebuilt(x, replace)
             return new[id(x)]
 
-        twin: Self = replace(self)
-        return twin
+        return replace(self)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The value of every variable, by its dotted name. Later training does not change it."""

@@ -45,7 +45,10 @@ def rebuilt(x: Any, replace: Callable[[Any], Any]) -> object:
     if isinstance(x, partial):
         return partial(replace(x.func), *replace(x.args), **replace(x.keywords))
     if isinstance(x, FunctionType):
-        cells = tuple([CellType(replace(_cell_value(cell))) for cell in x.__closure__ or ()])
+        cells = tuple([
+            cell if (new := replace(_cell_value(cell))) is _cell_value(cell) else CellType(new)
+            for cell in x.__closure__ or ()
+        ])  # fmt: skip
         function = FunctionType(x.__code__, x.__globals__, x.__name__, x.__defaults__, cells)
         function.__kwdefaults__ = x.__kwdefaults__
         vars(function).update(replace(vars(x)))

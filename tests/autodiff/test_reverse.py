@@ -102,12 +102,14 @@ def test_an_inner_derivative_is_not_confused_with_an_outer_one():
 
 
 @pytest.mark.parametrize("make", [tape.asarray, tape.Variable])
+@pytest.mark.filterwarnings("ignore:this uses a variable")
 def test_other_uses_of_an_arguments_value_do_not_count(make):
     x = make(3.0)
     assert tape.grad(lambda a: a * x)(x) == 3
     assert tape.grad(lambda a, b: a * b * b, (0, 1))(x, x) == (9, 18)
 
 
+@pytest.mark.filterwarnings("ignore:this uses a variable")
 def test_a_tape_differentiates_a_transform_and_the_reverse():
     w = tape.Variable(2.0)
     with tape.GradientTape() as t:
@@ -191,7 +193,7 @@ def with_units(x):
     return pytest.importorskip("pint").Quantity(x.sum(), "m")
 
 
-class Box:
+class OtherArray:
     def __init__(self, x):
         self.data = x.sum()
 
@@ -206,7 +208,7 @@ def on_a_tape(f, x):
 
 
 @pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
-@pytest.mark.parametrize("wrap", [labelled, with_units, Box])
+@pytest.mark.parametrize("wrap", [labelled, with_units, OtherArray])
 @pytest.mark.parametrize(
     "differentiate",
     [
@@ -226,4 +228,4 @@ def test_a_result_that_is_taken_out_of_its_wrapper_has_its_gradient():
     assert tape.grad(lambda x: labelled(3 * x).data + with_units(x).magnitude)(
         np.ones(2)
     ).tolist() == [4, 4]
-    assert tape.grad(lambda x: Box(np.ones(2)))(1.0) == 0
+    assert tape.grad(lambda x: OtherArray(np.ones(2)))(1.0) == 0
