@@ -13,6 +13,7 @@ from tape.gradients import (  # noqa: F401
     reductions,
     sequences,
     shapes,
+    softmax,
     solvers,
     special,
     windows,

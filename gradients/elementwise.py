@@ -1,4 +1,7 @@
-"""Rules of the elementwise ops."""
+"""Rules of the elementwise ops.
+
+Rules are differentiated in turn, so each is written in a form whose own derivative does not cancel.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,7 +10,7 @@ from tape.core.definition import Reads
 from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
 from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
-from tape.ops.basic.casts import astype, conj, imag
+from tape.ops.basic.casts import astype, conj, imag, widened
 from tape.ops.basic.creation import zeros_like
 from tape.ops.basic.elementwise import (
     chain,
@@ -17,15 +20,19 @@ from tape.ops.basic.elementwise import (
     exp,
     floor_divide,
     hypot,
-    isinf,
+    isfinite,
     isnan,
     log,
     maximum,
     sigmoid,
+    sigmoid_slope,
     sign,
     sin,
     sinh,
     sqrt,
+    square,
+    tanh,
+    tanh_slope,
     where,
 )
 
@@ -77,26 +84,24 @@ by_input("Log2", lambda x: (1 / math.log(2)) / x)
 by_input("Log10", lambda x: (1 / math.log(10)) / x)
 by_input("Sin", cos)
 by_input("Cos", lambda x: -sin(x))
-by_input("Asin", lambda x: 1.0 / sqrt((1.0 - x) * (1.0 + x)))
-by_input("Acos", lambda x: -1.0 / sqrt((1.0 - x) * (1.0 + x)))
-by_input("Atan", lambda x: 1.0 / (1.0 + x * x))
+by_input("Asin", lambda x: 1.0 / sqrt(_one_minus_square(x)))
+by_input("Acos", lambda x: -1.0 / sqrt(_one_minus_square(x)))
+by_input("Atan", lambda x: 1.0 / (1.0 + square(widened(x, float))))
 by_input("Sinh", cosh)
 by_input("Cosh", sinh)
 by_input("Acosh", lambda x: 1.0 / (sqrt(x - 1.0) * sqrt(x + 1.0)))
-by_input("Atanh", lambda x: 1.0 / ((1.0 - x) * (1.0 + x)))
+by_input("Atanh", lambda x: 1.0 / _one_minus_square(x))
 by_input("Erf", lambda x: 2 / math.sqrt(math.pi) * exp(-(x * x)))
 by_output("Exp", lambda y: y)
 by_output("Sqrt", lambda y: 0.5 / y)
 by_output("Cbrt", lambda y: (1 / 3) / (y * y))
 by_output("Tan", lambda y: 1.0 + y * y)
-by_output("Tanh", lambda y: 1.0 - y * y)
 by_output("Asinh", lambda y: 1.0 / cosh(y))
-by_output("Sigmoid", lambda y: y * (1.0 - y))
 
-by_partials(
-    "Power", "all", lambda a, b, y: chain(b, a ** (b - 1.0)), lambda a, b, y: chain(y, log(a))
-)
-by_partials("Hypot", "all", lambda a, b, y: _cosine(a, b, y), lambda a, b, y: _cosine(b, a, y))
+by_partials("Tanh", "all", tanh_slope)
+by_partials("Sigmoid", "all", sigmoid_slope)
+by_partials("Power", "all", lambda a, b, y: _by_base(a, b, y), lambda a, b, y: chain(y, log(a)))
+by_partials("Hypot", "inputs", lambda a, b, _: _cosine(a, b), lambda a, b, _: _cosine(b, a))
 by_partials("LogAddExp", "inputs", lambda a, b, _: _share(a, b), lambda a, b, _: _share(b, a))
 by_partials("Atan2", "inputs", lambda a, b, _: _by_radius(b, a), lambda a, b, _: -_by_radius(a, b))
 by_partials(
@@ -107,20 +112,35 @@ by_partials(
 )
 
 
+def _one_minus_square(x: Tensor) -> Tensor:
+    """Factored near 1, where the value would cancel, but not near 0, where the slope would."""
+    return where(abs(x) < 0.5, 1.0 - x * x, (1.0 - x) * (1.0 + x))
+
+
+def _by_base(a: Tensor, b: Tensor, power: Tensor) -> Tensor:
+    """b * a ** (b - 1). A small `b` is multiplied in first, or the rest could overflow."""
+    is_small = (abs(b) < 0.5) & (a != 0) & isfinite(a)
+    return where(is_small, chain(b, power) / a, chain(b, a ** (b - 1.0)))
+
+
 def _share(a: Tensor, b: Tensor) -> Tensor:
     """exp(a) / (exp(a) + exp(b)), which is a half for equal infinities too."""
     gap = a - b
     return sigmoid(where(isnan(gap) & (a == b), 0.0, gap))
 
 
-def _cosine(a: Tensor, b: Tensor, radius: Tensor) -> Tensor:
-    """a / radius, with its limit at infinity, and 0 at the origin."""
-    limit = where(isinf(b), sign(a) * math.sqrt(0.5), sign(a))
-    return where(isinf(a) | (radius == 0), limit, a / radius)
+def _cosine(a: Tensor, b: Tensor) -> Tensor:
+    """a / hypot(a, b), with its limit at infinity, and 0 at the origin."""
+    a, b = widened(a, float), widened(b, float)
+    is_steep = abs(a) < abs(b)
+    ratio = where(is_steep, a, b) / where(is_steep, b, a)
+    cosine = where(is_steep, ratio * sign(b), sign(a)) / sqrt(1.0 + square(ratio))
+    return where(isnan(ratio) & (abs(a) == abs(b)), sign(a) * math.sqrt(0.5), cosine)
 
 
 def _by_radius(a: Tensor, b: Tensor) -> Tensor:
     """a / (a**2 + b**2), without overflow."""
+    a, b = widened(a, float), widened(b, float)
     inverse = 1.0 / hypot(a, b)
     return chain(chain(a, inverse), inverse)
 
@@ -128,6 +148,18 @@ def _by_radius(a: Tensor, b: Tensor) -> Tensor:
 def _won(a: Tensor, b: Tensor, beats: Tensor) -> Tensor:
     """1 where `a` is the result, and a half in a tie."""
     return where(a == b, 0.5, astype(beats | isnan(a), a.dtype))
+
+
+@built_in("TanhSlope", lambda x, y: [False, True, False])
+def tanh_slope_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """That of 1 - y * y."""
+    return None, times(grad, -2.0 * op.inputs[1])
+
+
+@built_in("SigmoidSlope", lambda x, y: [True, False, True])
+def sigmoid_slope_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The slope times 1 - 2 * y, in a form that does not cancel near 0."""
+    return times(grad, op.outputs[0] * tanh(-0.5 * op.inputs[0])), None
 
 
 @built_in("Add", "nothing")
@@ -157,8 +189,12 @@ def multiply_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 
 @built_in("Divide", lambda a, b: [False, True, b])
 def divide_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    scaled = times(grad, 1.0 / _promoted(op.inputs[1], grad))
-    return scaled, -times(scaled, op.outputs[0]) if op.needs_gradient(1) else None
+    """`grad` meets the quotient first: their product has the target's scale, so is in range."""
+    inverse = 1.0 / _promoted(op.inputs[1], grad)
+    return (
+        times(grad, inverse) if op.needs_gradient(0) else None,
+        times(times(grad, op.outputs[0]), -inverse) if op.needs_gradient(1) else None,
+    )
 
 
 @built_in("Remainder", "inputs")

@@ -1,4 +1,4 @@
-"""Rules of the reductions, and of softmax and its relatives."""
+"""Rules of the reductions."""
 
 import math
 
@@ -10,12 +10,11 @@ from tape.gradients.registry import Gradients, built_in, not_differentiable
 from tape.kernels.runtime.layout import Shape
 from tape.ops.basic.casts import astype, widened
 from tape.ops.basic.creation import ones, ones_like
-from tape.ops.basic.elementwise import chain, exp, isinf, isnan, where
+from tape.ops.basic.elementwise import chain, isinf, isnan, where
 from tape.ops.basic.shapes import broadcast_to, concat, moveaxis, reshape, stack
 from tape.ops.math.moments import divisor
-from tape.ops.math.softmax import softmax
 
-for _name in "ArgMax", "ArgMin", "CheckLabels":
+for _name in "ArgMax", "ArgMin":
     not_differentiable(_name)
 
 
@@ -86,20 +85,3 @@ def _product_of_others(x: Tensor) -> Tensor:
     first, second = x[::2], x[1::2]
     other_pairs = _product_of_others(chain(first, second))
     return reshape(stack([chain(other_pairs, second), chain(other_pairs, first)], 1), x.shape)
-
-
-@built_in("LogSumExp", "inputs")
-def logsumexp_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    """The softmax of the input, scaled by the output's gradient."""
-    return [times(_kept(op, grad), softmax(op.inputs[0], op.attrs["axis"]))]
-
-
-@built_in("Softmax", "outputs")
-def softmax_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    (y,) = op.outputs
-    return [times(grad - times(grad, y).sum(op.attrs["axis"], keepdims=True), y)]
-
-
-@built_in("LogSoftmax", "outputs")
-def log_softmax_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    return [grad - times(grad.sum(op.attrs["axis"], keepdims=True), exp(op.outputs[0]))]

@@ -9,7 +9,7 @@ from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, by_output, by_partials
 from tape.gradients.registry import Gradients, built_in
-from tape.ops.basic.elementwise import chain, exp, log, log1p, where
+from tape.ops.basic.elementwise import chain, exp, log, log1p, sigmoid_slope, where
 from tape.ops.math.special.bessel import BESSEL_I
 from tape.ops.math.special.families import double
 from tape.ops.math.special.gamma import betaln, digamma, digamma_rise, gammaln, polygamma
@@ -21,13 +21,13 @@ from tape.ops.math.special.taylor import Orders, splits
 by_input("Erfc", lambda x: -2 / math.sqrt(math.pi) * exp(-(double(x) ** 2)))
 by_input("Ndtr", lambda x: density(double(x)))
 by_input("LogNdtr", lambda x: hazard(double(x)))
-by_input("Expit", lambda x: expit(x) * expit(-x))
 by_input("Logit", lambda p: 1.0 / (p * (1.0 - p)))
 by_input("LogExpit", lambda x: expit(-x))
 by_input("Entr", lambda x: -1.0 - log(double(x)))
 by_input("GammaLn", digamma)
 by_output("ErfInv", lambda y: math.sqrt(math.pi) / 2 * exp(y * y))
 
+by_partials("Expit", "all", sigmoid_slope)
 by_partials("Gamma", "all", lambda x, y: y * digamma(x))
 by_partials("XLogY", "inputs", lambda x, y, _: log(y), lambda x, y, _: chain(x, 1.0 / y))
 by_partials(

@@ -14,7 +14,9 @@ from tape.kernels.codegen.lanes import Lanes, call_libm, call_llvm, constant, se
 from tape.kernels.runtime.layout import DType
 
 exp, expm1, log, log1p = exponential.exp, exponential.expm1, exponential.log, exponential.log1p
-tanh, sigmoid, erf = exponential.tanh, exponential.sigmoid, exponential.erf
+tanh, tanh_slope = exponential.tanh, exponential.tanh_slope
+sigmoid, sigmoid_slope = exponential.sigmoid, exponential.sigmoid_slope
+erf, ndtr = exponential.erf, exponential.ndtr
 sin, cos, power = trigonometric.sin, trigonometric.cos, powers.power
 
 tan = partial(call_libm, "tan")

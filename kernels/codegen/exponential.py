@@ -1,4 +1,4 @@
-"""The exponential, the logarithm and their kin, without branches and within 4 ulp.
+"""The exponential, the logarithm and their kin, without branches and within 4 ulp (`ndtr`: 8).
 
 A clamp takes its bound first, as in `least(bound, x)`, so that NaN passes through it.
 """
@@ -9,6 +9,7 @@ from tape.kernels.codegen.lanes import Lanes, call_llvm, fma, greatest, least, s
 from tape.kernels.codegen.polynomial import (
     Whole,
     by_precision,
+    exact_product,
     exact_sum,
     polynomial,
     split_exponent,
@@ -47,6 +48,17 @@ _LOG_ERFC = (
      -1.7372422311378042e-07, 8.230969484778205e-09, 7.824273561449998e-09,
      -3.1627643467512648e-09, 6.827748843192464e-10, -9.569581573139406e-11,
      8.739701896474691e-12, -4.764852342239416e-13, 1.1824763643516238e-14),
+)
+# ndtr(-x) * exp(x**2 / 2) * (x + 4) in powers of (x - 4) / (x + 4), from 0 until ndtr(-x) is 0.
+_NORMAL_TAIL = (
+    (0.75528514, -0.6078966, 0.38713667, -0.186523, 0.06040647, -0.007527213, -0.003523574,
+     0.0015693137, 0.00019480185, -0.00012298315),
+    (0.7552851304157515, -0.6078966419718917, 0.38713740074221875, -0.18652185795969434,
+     0.06039657489070645, -0.007540188965584718, -0.003479692362377773, 0.0016308184417281584,
+     0.00013334425533584467, -0.0002310948166583373, -1.9078737869042445e-06, 3.514417126612951e-05,
+     7.150293076563748e-07, -5.918856754797994e-06, -6.251776127220533e-07, 1.0197239060965834e-06,
+     2.637285518450446e-07, -1.5415337090279745e-07, -7.639378494529246e-08, 1.4496295587963517e-08,
+     1.3908604716549315e-08, 9.883266796936848e-11, -9.548406261831183e-10),
 )
 # fmt: on
 
@@ -88,6 +100,12 @@ def sigmoid(x: Lanes) -> Lanes:
     return above / (above + below)
 
 
+def sigmoid_slope(x: Lanes, y: Lanes) -> Lanes:
+    """y * (1 - y) for y = sigmoid(x). The smaller factor is the larger times exp(-|x|)."""
+    larger = greatest(y, 1 - y)
+    return larger * larger * exp(-abs(x))
+
+
 def tanh(x: Lanes) -> Lanes:
     """expm1(2x) / (expm1(2x) + 2), with the ratio's denominator multiplied out."""
     n, r = _reduce(least(by_precision(x, *_SATURATED), 2 * abs(x)))
@@ -96,12 +114,28 @@ def tanh(x: Lanes) -> Lanes:
     return call_llvm("copysign", rise / fma(below, 2, rise), x)
 
 
+def tanh_slope(x: Lanes, y: Lanes) -> Lanes:
+    """(1 + y) * (1 - y) for y = tanh(x). The smaller factor is the larger times exp(-2|x|)."""
+    larger = 1 + abs(y)
+    return larger * larger * exp(-2 * abs(x))
+
+
 def erf(x: Lanes) -> Lanes:
     """-expm1(log(erfc(x))): one formula for all x, as the logarithm is nearly a parabola."""
     size = least(by_precision(x, 4.0, 6.0), abs(x))
     n, r = _reduce(-fma(size, polynomial(size, by_precision(x, *_LOG_ERFC)), size))
     power = n.power_of_two()
     return call_llvm("copysign", fma(power, _exp_tail(r, r), power - 1), x)
+
+
+def ndtr(x: Lanes) -> Lanes:
+    """The normal distribution function, from its nearer tail: exp(-x**2 / 2) times a polynomial."""
+    size = least(by_precision(x, 14.5, 38.7), abs(x))
+    inverse = 1 / (size + 4)
+    factor = polynomial((size - 4) * inverse, by_precision(x, *_NORMAL_TAIL)) * inverse
+    exponent, lost = exact_product(size, -0.5 * size)
+    tail = select(x == 0, 0.5, exp(exponent) * fma(factor, lost, factor))
+    return select(x < 0, tail, 1 - tail)
 
 
 def log(x: Lanes) -> Lanes:

@@ -4,7 +4,7 @@ from tape.core.errors import ArgumentError, ShapeError
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic.casts import astype
-from tape.ops.basic.elementwise import chain, clip
+from tape.ops.basic.elementwise import chain, clip, where
 from tape.ops.math.activations import as_floats, softplus
 from tape.ops.math.moments import squared_magnitude
 from tape.ops.math.softmax import reduced
@@ -41,7 +41,11 @@ def binary_cross_entropy_with_logits(
     """
     logits, targets = _paired("binary_cross_entropy_with_logits", logits, targets)
     positive = targets if pos_weight is None else targets * pos_weight
-    losses = chain(positive, softplus(-logits)) + chain(1.0 - targets, softplus(logits))
+    weight = 1.0 if pos_weight is None else positive + (1.0 - targets)
+    is_negative = logits < 0
+    size = where(is_negative, -logits, logits)  # `abs` would have no slope at 0
+    wrong = where(is_negative, positive, 1.0 - targets)  # the weight of the less likely class
+    losses = chain(wrong, size) + weight * softplus(-size)
     return reduced(losses, reduction)
 
 

@@ -32,7 +32,8 @@ def specials(dtype):
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int64", "uint8"])
 def test_elementwise_ops(row, dtype):
-    grid = itertools.product(specials(dtype), repeat=OPS[row.name].arity)
+    arity = 1 if row.name.endswith("Slope") else OPS[row.name].arity  # it is given x and f(x)
+    grid = itertools.product(specials(dtype), repeat=arity)
     arrays = np.array([*grid]).T.copy()
     try:
         with np.errstate(all="ignore"):

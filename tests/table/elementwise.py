@@ -4,7 +4,7 @@ import numpy as np
 import scipy.special
 
 import tape
-from tape.ops.basic.elementwise import UFUNCS
+from tape.ops.basic.elementwise import UFUNCS, sigmoid_slope, tanh_slope
 from tests.table import ALL, INTEGER, REAL, Call, Row, mask, sample
 
 
@@ -23,6 +23,11 @@ def binary(name, function, reference, low=-3, high=3, dtypes=ALL, **options):
     ]
     bad = [Call(sample("m"), sample("n")), Call(sample("m"), None)]
     return Row(name, function, reference, calls, dtypes, bad, **options)
+
+
+def slope(name, function, op, reference):
+    dtypes = "float64", "float32", "complex128"
+    return unary(name, lambda x: op(x, function(x)), reference, dtypes=dtypes)
 
 
 def like_exp(function):
@@ -94,6 +99,8 @@ ROWS = [
     unary("Atanh", tape.atanh, np.arctanh, -0.9, 0.9),
     unary("Erf", tape.erf, like_exp(scipy.special.erf), dtypes=REAL),
     unary("Sigmoid", tape.nn.sigmoid, like_exp(lambda x: 1 / (1 + np.exp(-x)))),
+    slope("TanhSlope", tape.tanh, tanh_slope, lambda x: np.cosh(x) ** -2),
+    slope("SigmoidSlope", tape.nn.sigmoid, sigmoid_slope, lambda x: 0.5 / (1 + np.cosh(x))),
     unary("Relu", tape.nn.relu, lambda x: np.maximum(x, x.dtype.type(0)), dtypes=REAL),
     unary("Floor", tape.floor, np.floor),
     unary("Ceil", tape.ceil, np.ceil),

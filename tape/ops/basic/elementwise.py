@@ -3,7 +3,7 @@
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,7 +26,7 @@ __all__ = [
 
 _F = TypeVar("_F", bound=Callable[..., Tensor])
 
-UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}  # what NumPy's ufuncs do to tensors
+UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {}  # what NumPy's ufuncs do to tensors
 
 
 def _described(function: _F, op: OpDef, doc: str) -> _F:
@@ -120,6 +120,12 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.where(negative, small, 1) / (1 + small))
 
 
+def _slope(name: str, body: str, of_input: Callable[[Array], Array]) -> OpDef:
+    """The derivative of y = f(x), as an op on x and y. A formula in y alone is cheaper, but gives
+    0 once y has rounded to its limit."""
+    return Elementwise(name, body, lambda x, y: of_input(x), typed_as(np.divide), arity=2)
+
+
 def _real_valued(x: Layout) -> tuple[DType, DType]:
     if x.dtype.kind == "c":
         raise TypeError
@@ -136,6 +142,8 @@ def _choice(condition: Layout, a: Layout, b: Layout) -> tuple[DType, ...]:
 
 CHAIN = Elementwise("Chain", "chain", _chain, typed_as(np.multiply), arity=2)
 SIGMOID = Elementwise("Sigmoid", "sigmoid", _sigmoid, typed_as(np.exp), arity=1)
+SIGMOID_SLOPE = _slope("SigmoidSlope", "sigmoid_slope", lambda x: _sigmoid(x) * _sigmoid(-x))
+TANH_SLOPE = _slope("TanhSlope", "tanh_slope", lambda x: 4 * _sigmoid(2 * x) * _sigmoid(-2 * x))
 ERF = Elementwise("Erf", "erf", np.vectorize(math.erf, "d"), typed_as(np.cbrt), arity=1)
 RELU = Elementwise("Relu", "relu", lambda x: np.maximum(x, 0), _real_valued, arity=1)
 POWER = Elementwise("Power", "power", np.power, native_kinds="f")
@@ -149,6 +157,7 @@ chain = _described(binary(CHAIN), CHAIN, "a * b, but 0 wherever either is 0, eve
 sigmoid = _described(unary(SIGMOID), SIGMOID, "1 / (1 + exp(-x))")
 erf = _described(unary(ERF), ERF, "The error function.")
 relu = _described(unary(RELU), RELU, "maximum(x, 0), with a gradient of 0 at 0.")
+sigmoid_slope, tanh_slope = binary(SIGMOID_SLOPE), binary(TANH_SLOPE)
 _power = binary(POWER)
 
 
@@ -170,8 +179,8 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike, /) -> Tensor:
 def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
     """Limits `x` to a range. The gradient passes to `x` at the bounds too."""
     x = operand(x)
-    low: Any = -math.inf
-    high: Any = math.inf
+    low: float = -math.inf
+    high: float = math.inf
     if x.dtype.kind == "b":
         low, high = False, True
     elif x.dtype.kind in "iu":  # as in NumPy, an int beyond the dtype's range is no bound

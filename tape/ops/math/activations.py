@@ -3,41 +3,34 @@
 import math
 
 from tape.compiler.composite import Composite
-from tape.core.errors import ArgumentError, DTypeError
+from tape.core.errors import ArgumentError
 from tape.core.execute import apply
-from tape.core.spec import TensorSpec, inexact, promoted
+from tape.core.spec import TensorSpec, inexact
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.kernels.runtime.layout import DType, Layout
+from tape.kernels.runtime.layout import Layout
 from tape.ops.basic.casts import astype
-from tape.ops.basic.elementwise import chain, erf, logaddexp, sigmoid
+from tape.ops.basic.elementwise import chain, logaddexp, sigmoid
+from tape.ops.math.special.families import real_result
+from tape.ops.math.special.normal import ndtr
 
-# (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its digits in the left tail. These are of 2 u.
+# GELU's (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its digits in the left tail. These are the
+# coefficients of 2 u.
 LINEAR = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
-
-
-def real_result(name: str, *inputs: Layout) -> DType:
-    """The float dtype of an op that is not defined for complex numbers."""
-    dtype = inexact(promoted(*inputs))
-    if dtype.kind == "c":
-        raise DTypeError(f"{name} is not defined for {dtype}")
-    return dtype
 
 
 def as_floats(x: Tensor) -> Tensor:
     return astype(x, inexact(x.dtype), copy=False)
 
 
-def gelu_gate(x: Tensor, approximate: str) -> Tensor:
-    """The normal distribution function, or its approximation."""
-    if approximate == "tanh":
-        return sigmoid(x * (LINEAR + CUBIC * (x * x)))
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+def gelu_logit(x: Tensor) -> Tensor:
+    """The cubic whose sigmoid approximates the normal distribution function."""
+    return x * (LINEAR + CUBIC * (x * x))
 
 
 def _gelu(x: Tensor, *, approximate: str) -> Tensor:
     x = as_floats(x)
-    return chain(x, gelu_gate(x, approximate))
+    return chain(x, sigmoid(gelu_logit(x)) if approximate == "tanh" else ndtr(x))
 
 
 def _gelu_result(x: Layout, *, approximate: str = "none") -> TensorSpec:

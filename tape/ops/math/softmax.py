@@ -24,19 +24,27 @@ from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.kernels.runtime.program import Program, Ref
 from tape.ops.basic.casts import astype, real, stop_gradient, widened
 from tape.ops.basic.creation import arange, zeros
-from tape.ops.basic.elementwise import chain, exp, isfinite, log, maximum, where
+from tape.ops.basic.elementwise import chain, exp, isfinite, log1p, maximum, where
 from tape.ops.basic.reductions import as_axes, averaged
 
 
-def _centre(x: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
-    """`x` less its maximum, and that maximum, which counts as 0 where it is not finite."""
+def _centre(x: Tensor, axis: Axes, limits: bool = False) -> tuple[Tensor, Tensor]:
+    """`x` less its maximum, and that maximum. An infinite one counts as 0, or with `limits` is
+    taken to leave 0 when it is subtracted from itself."""
     x = widened(x)
-    if x.size:
-        top = stop_gradient(real(x).max(axis, keepdims=True))
-        top = where(isfinite(top), top, 0.0)
-    else:
-        top = zeros((), x.dtype)
+    top = stop_gradient(real(x).max(axis, keepdims=True)) if x.size else zeros((), x.dtype)
+    if limits and x.dtype.kind != "c":
+        return where(x == top, 0.0, x - top), top
+    top = where(isfinite(top), top, 0.0)
     return x - top, top
+
+
+def _log_total(centred: Tensor, axis: Axes) -> Tensor:
+    """log(sum(exp(centred))). The maximum's own 1 stays out of the sum, where it would round away
+    the small terms."""
+    is_top = astype(centred == 0, centred.dtype)
+    others = (exp(centred) - is_top).sum(axis, keepdims=True)
+    return log1p(others + (is_top.sum(axis, keepdims=True) - 1.0))
 
 
 def _narrowed(result: Tensor, x: Tensor) -> Tensor:
@@ -44,26 +52,30 @@ def _narrowed(result: Tensor, x: Tensor) -> Tensor:
 
 
 def _logsumexp(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
-    centred, top = _centre(x, axis)
-    result = _narrowed(log(exp(centred).sum(axis, keepdims=True)) + top, x)
+    centred, top = _centre(x, axis, limits=True)
+    result = _narrowed(_log_total(centred, axis) + top, x)
     return result.reshape(
         reduced_shape(x.shape, normalize_axes("LogSumExp", axis, x.ndim), keepdims)
     )
 
 
-def _softmax(x: Tensor, *, axis: Axes) -> Tensor:
-    weights = exp(_centre(x, axis)[0])
+def _softmax(x: Tensor, *, axis: Axes, limits: bool) -> Tensor:
+    weights = exp(_centre(x, axis, limits)[0])
     return _narrowed(weights * (1.0 / weights.sum(axis, keepdims=True)), x)
 
 
 def _log_softmax(x: Tensor, *, axis: Axes) -> Tensor:
     centred, _ = _centre(x, axis)
-    return _narrowed(centred - log(exp(centred).sum(axis, keepdims=True)), x)
+    return _narrowed(centred - _log_total(centred, axis), x)
 
 
 def _normalised(x: Layout, *, axis: Axes = -1) -> TensorSpec:
     normalize_axes("Softmax", axis, x.ndim)
     return TensorSpec(x.shape, inexact(x.dtype))
+
+
+def _shares(x: Layout, *, axis: Axes = -1, limits: bool = False) -> TensorSpec:
+    return _normalised(x, axis=axis)
 
 
 def _masked_softmax(x: Tensor, mask: Tensor, *, scale: float) -> Tensor:
@@ -142,7 +154,7 @@ def _cross_entropy(
     chosen = where(one_hot(labels, logits.shape[-1]), centred, 0.0).sum(-1, keepdims=True)
     if smoothing:
         chosen = chain(1 - smoothing, chosen) + smoothing * centred.mean(-1, keepdims=True)
-    losses = log(exp(centred).sum(-1, keepdims=True)) - chosen
+    losses = _log_total(centred, -1) - chosen
     if ignore_index is not None:
         losses = where(counts, losses, 0.0)
         if reduction == "mean":
@@ -170,7 +182,7 @@ def _loss(
 
 
 LOGSUMEXP = Composite("LogSumExp", averaged("LogSumExp"), _logsumexp)
-SOFTMAX = Composite("Softmax", _normalised, _softmax)
+SOFTMAX = Composite("Softmax", _shares, _softmax)
 LOG_SOFTMAX = Composite("LogSoftmax", _normalised, _log_softmax)
 MASKED_SOFTMAX = Composite("MaskedSoftmax", _masked, _masked_softmax)
 CHECK_LABELS = OpDef("CheckLabels", _labels, _checked_labels, _check_labels, can_fail=True)

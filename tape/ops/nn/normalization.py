@@ -21,7 +21,7 @@ from tape.core.tensor import Tensor, TensorLike, Variable, operand
 from tape.kernels.runtime.layout import Layout, Shape
 from tape.ops.basic.casts import astype, stop_gradient, widened
 from tape.ops.basic.elementwise import sqrt, square
-from tape.ops.math.activations import real_result
+from tape.ops.math.special.families import real_result
 
 
 def standardized(x: Tensor, *, axes: Shape, eps: float, centre: bool) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from tape.kernels.runtime.layout import layout_of
 from tape.kernels.runtime.program import Program
 
 MAX_ULPS = 4
+LOOSER = {"ndtr": 8}
 SAMPLES = {np.float32: 40_000, np.float64: 400}  # of each kind: mpmath is slow
 
 REFERENCES = {
@@ -24,6 +25,7 @@ REFERENCES = {
     "tanh": (np.tanh, mpmath.tanh),
     "sigmoid": (lambda x: np.exp(-np.logaddexp(0, -x)), mpmath.sigmoid),
     "erf": (special.erf, mpmath.erf),
+    "ndtr": (lambda x: np.exp(special.log_ndtr(x)), lambda x: mpmath.ncdf(min(x, 99))),
     "sin": (np.sin, mpmath.sin),
     "cos": (np.cos, mpmath.cos),
     "power": (np.power, mpmath.power),
@@ -64,7 +66,7 @@ def assert_accurate(name, *arrays):
                 errors[i] = exact(*(mpmath.mpf(array[i]) for array in arrays)) - actual[i]
     ulps = abs(errors) / np.spacing(np.nextafter(abs(np.where(finite, expected, 1)), 0))
     worst = ulps.argmax()
-    assert ulps[worst] <= MAX_ULPS, [array[worst] for array in arrays]
+    assert ulps[worst] <= LOOSER.get(name, MAX_ULPS), [array[worst] for array in arrays]
 
 
 def random_bits(rng, dtype):
@@ -113,7 +115,7 @@ def test_a_result_depends_on_neither_neighbours_nor_width(name, dtype):
     np.testing.assert_array_equal(as_scalars[:, 0], together)
 
 
-@pytest.mark.parametrize("name", ["tanh", "sigmoid", "erf", "sin", "cos"])
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "erf", "ndtr", "sin", "cos"])
 def test_bounded_functions_never_pass_one(name, dtype):
     assert abs(run(name, np.linspace(-50, 50, 1_000_000, dtype=dtype))).max() <= 1
 

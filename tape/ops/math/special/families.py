@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from tape.ops.basic.batching import broadcasting
 from tape.ops.basic.casts import astype
 
 
-def _result_dtype(name: str, inputs: Sequence[Layout]) -> DType:
+def real_result(name: str, *inputs: Layout) -> DType:
+    """The float dtype of an op that is not defined for complex numbers."""
     dtype = inexact(promoted(*inputs))
     if dtype.kind == "c":
         raise DTypeError(f"{name} is not defined for {dtype}")
@@ -28,22 +29,22 @@ def double(x: Tensor) -> Tensor:
     return astype(x, np.float64, copy=False)
 
 
-def from_libm(name: str, body: str, scalar: Callable[[float], float]) -> Elementwise:
-    """A function that the C library has. `scalar` serves the dtypes that have no kernels."""
+def from_body(name: str, body: str, scalar: Callable[[float], float]) -> Elementwise:
+    """A function with a native body. `scalar` serves the dtypes that have no kernels."""
     kernel = np.vectorize(scalar, "d")
-    return Elementwise(name, body, kernel, lambda x: [_result_dtype(name, [x])] * 2, arity=1)
+    return Elementwise(name, body, kernel, lambda x: [real_result(name, x)] * 2, arity=1)
 
 
 def from_formula(name: str, formula: Callable[..., Tensor]) -> Composite:
     """A function of other ops. They run in float64, so float32 loses no digits."""
 
     @functools.wraps(formula)  # its signature declares the inputs and the attrs
-    def infer(*inputs: Layout, **attrs: Any) -> TensorSpec:
+    def infer(*inputs: Layout, **attrs: object) -> TensorSpec:
         shape = broadcast_shapes(name, *(x.shape for x in inputs))
-        return TensorSpec(shape, _result_dtype(name, inputs))
+        return TensorSpec(shape, real_result(name, *inputs))
 
-    def expand(*inputs: Tensor, **attrs: Any) -> Tensor:
-        dtype = _result_dtype(name, [x._layout for x in inputs])
+    def expand(*inputs: Tensor, **attrs: object) -> Tensor:
+        dtype = real_result(name, *[x._layout for x in inputs])
         return astype(formula(*map(double, inputs), **attrs), dtype, copy=False)
 
     op = Composite(name, infer, expand)
@@ -55,17 +56,17 @@ def from_scipy(name: str, arity: int, function: Callable[..., Array]) -> Element
     """A function of float64 arrays that calls `scipy_special`."""
 
     @functools.wraps(function)
-    def typing(*inputs: Layout, **attrs: Any) -> list[DType]:
+    def typing(*inputs: Layout, **attrs: object) -> list[DType]:
         scipy_special(name)
-        return [_result_dtype(name, inputs)] * (arity + 1)
+        return [real_result(name, *inputs)] * (arity + 1)
 
-    def kernel(*arrays: Array, **attrs: Any) -> Array:
+    def kernel(*arrays: Array, **attrs: object) -> Array:
         return function(*(np.asarray(x, np.float64) for x in arrays), **attrs)
 
     return Elementwise(name, None, kernel, typing, arity)
 
 
-def scipy_special(user: str = "this function") -> Any:
+def scipy_special(user: str = "this function") -> ModuleType:
     try:
         return importlib.import_module("scipy.special")
     except ImportError as error:

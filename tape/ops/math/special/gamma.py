@@ -9,7 +9,7 @@ from tape.core.errors import ArgumentError
 from tape.core.execute import apply
 from tape.core.tensor import Tensor, TensorLike
 from tape.ops.basic.elementwise import chain, log, log1p, maximum, minimum, rint, sin, where
-from tape.ops.math.special.families import from_formula, from_libm, polynomial
+from tape.ops.math.special.families import from_body, from_formula, polynomial
 from tape.ops.math.special.normal import LOG_ROOT_TWO_PI
 
 # From here on, Stirling's series with these Bernoulli numbers is exact in float64.
@@ -120,8 +120,8 @@ def digamma_rise(a: Tensor, b: Tensor) -> Tensor:
     return where(abs(b) < a, result, digamma(total) - digamma(a))
 
 
-GAMMALN = from_libm("GammaLn", "gammaln", _scalar_gammaln)
-GAMMA = from_libm("Gamma", "gamma", _scalar_gamma)
+GAMMALN = from_body("GammaLn", "gammaln", _scalar_gammaln)
+GAMMA = from_body("Gamma", "gamma", _scalar_gamma)
 POLYGAMMA = from_formula("Polygamma", _polygamma)
 BETALN = from_formula("BetaLn", _betaln)
 

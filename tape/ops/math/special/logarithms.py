@@ -9,7 +9,7 @@ from tape.ops.basic.casts import astype, stop_gradient
 from tape.ops.basic.elementwise import (
     chain,
     exp,
-    isfinite,
+    isinf,
     isnan,
     log,
     log1p,
@@ -43,7 +43,7 @@ def _relative_entropy(x: Tensor, y: Tensor) -> Tensor:
     return where(isnan(x) | isnan(y), math.nan, where(outside, math.inf, chain(x, log_ratio(x, y))))
 
 
-EXPIT = from_formula("Expit", lambda x: sigmoid(x))  # but with a rule that is exact in both tails
+EXPIT = from_formula("Expit", lambda x: sigmoid(x))
 LOGIT = from_formula("Logit", _logit)
 LOG_EXPIT = from_formula("LogExpit", lambda x: -logaddexp(0.0, -x))
 XLOGY = from_formula("XLogY", lambda x, y: _weighted(x, y, log(y)))
@@ -100,8 +100,8 @@ def logsumexp(
         return softmax.logsumexp(a, axis, keepdims=keepdims)
     a, b = operand(a), operand(1 if b is None else b)
     a = astype(a, inexact(promoted(a._layout, b._layout)), copy=False)
-    top = stop_gradient(softmax.logsumexp(where(b != 0, a.real, -math.inf), axis, keepdims=True))
-    top = where(isfinite(top), top, 0.0)
-    total = chain(b, exp(a - top)).sum(axis, keepdims=keepdims)
+    top = softmax.logsumexp(where(b != 0, a.real, -math.inf), axis, keepdims=True)
+    top = where(isinf(top), top, stop_gradient(top))  # an infinite term gets its gradient here
+    total = chain(b, exp(where(isinf(a) & (a == top), 0.0, a - top))).sum(axis, keepdims=keepdims)
     result = log(abs(total) if return_sign else total) + top.reshape(total.shape)
     return (result, sign(total)) if return_sign else result

@@ -5,11 +5,11 @@ import math
 from tape.core.execute import apply
 from tape.core.tensor import Tensor, TensorLike
 from tape.ops.basic.elementwise import exp, log, log1p, where
-from tape.ops.math.special.families import from_formula, from_libm, from_scipy, scipy_special
+from tape.ops.math.special.families import from_body, from_formula, from_scipy, scipy_special
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
-# Below this, a continued fraction of so many terms has converged.
+# Below `_TAIL`, the hazard's continued fraction converges within `_TAIL_TERMS` terms.
 _TAIL, _TAIL_TERMS = -6.0, 20
 
 
@@ -37,9 +37,9 @@ def _log_ndtr(x: Tensor) -> Tensor:
     return where(x < _TAIL, tail, where(x < 0, log(smaller), log1p(-smaller)))
 
 
-ERFC = from_libm("Erfc", "erfc", math.erfc)
+ERFC = from_body("Erfc", "erfc", math.erfc)
 ERFINV = from_scipy("ErfInv", 1, lambda x: scipy_special().erfinv(x))
-NDTR = from_formula("Ndtr", lambda x: 0.5 * erfc(-math.sqrt(0.5) * x))
+NDTR = from_body("Ndtr", "ndtr", lambda x: 0.5 * math.erfc(-math.sqrt(0.5) * x))
 LOG_NDTR = from_formula("LogNdtr", _log_ndtr)
 
 
