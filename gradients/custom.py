@@ -7,14 +7,14 @@ from typing import Any
 
 from tape.compiler.simplify import REWRITES
 from tape.core import trees
-from tape.core.context import entered, local
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.errors import GradientError
 from tape.core.execute import apply_all
-from tape.core.recording import ForwardOp, Recorder
+from tape.core.recording import GRADIENTS, GradientDef, Recorder, next_id
+from tape.core.scope import entered, local
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Tensor, next_id, outwards, snapshot, wrap
-from tape.gradients.registry import Gradients
+from tape.core.tensor import Tensor, outwards, snapshot, wrap
+from tape.gradients.registry import ForwardOp, Gradients
 from tape.kernels.runtime.layout import Layout
 from tape.ops.basic.casts import asarray
 
@@ -38,6 +38,9 @@ class _CustomGradient(OpDef):
     """Passes its first inputs through. Their gradients go, by a `Closure`, to the other inputs."""
 
     cacheable = follows_device = False
+
+    def label(self, attrs: Attrs) -> str:
+        return str(attrs["rule"])
 
     def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
         count = attrs["rule"].outputs
@@ -64,8 +67,13 @@ def _custom_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
 
 
 CUSTOM_GRADIENT = _CustomGradient("CustomGradient", _passed, lambda *x, rule: x[: rule.outputs])
-CUSTOM_GRADIENT.gradient, CUSTOM_GRADIENT.reads = _custom_gradient, "inputs"
+GRADIENTS[CUSTOM_GRADIENT] = GradientDef(_custom_gradient, "inputs", is_closure=True)
 REWRITES[CUSTOM_GRADIENT] = lambda graph, plan, *inputs: inputs[: len(plan.outputs)]
+
+
+def passed_through(plan: Plan) -> int:
+    """How many of an op's first inputs are only the results of a function with its own rule."""
+    return len(plan.outputs) if plan.op is CUSTOM_GRADIENT else 0
 
 
 def attach(rule: Closure, values: Sequence[Tensor], sources: Sequence[Tensor]) -> Sequence[Tensor]:

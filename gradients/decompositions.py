@@ -8,9 +8,8 @@ import math
 
 import numpy as np
 
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in
+from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.basic.casts import conj, imag, real, stop_gradient
 from tape.ops.basic.creation import arange, zeros_like
 from tape.ops.basic.elementwise import chain, where

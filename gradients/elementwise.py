@@ -6,10 +6,9 @@ Rules are differentiated in turn, so each is written in a form whose own derivat
 import math
 from collections.abc import Callable
 
-from tape.core.definition import Reads
-from tape.core.recording import ForwardOp
+from tape.core.recording import Reads
 from tape.core.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
+from tape.gradients.registry import ForwardOp, Gradients, built_in, not_differentiable, other_factor
 from tape.ops.basic.casts import astype, conj, imag, widened
 from tape.ops.basic.creation import zeros_like
 from tape.ops.basic.elementwise import (

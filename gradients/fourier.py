@@ -3,9 +3,8 @@
 import numpy as np
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor, from_array
-from tape.gradients.registry import Gradients, built_in
+from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.math.fourier import FFT, IRFFT, OPPOSITE, RFFT
 
 

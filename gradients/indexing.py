@@ -4,9 +4,14 @@ import math
 
 from tape.core.definition import Plan
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in, has_few_inputs, not_differentiable
+from tape.gradients.registry import (
+    ForwardOp,
+    Gradients,
+    built_in,
+    has_few_inputs,
+    not_differentiable,
+)
 from tape.gradients.sums import Piece, Rows
 from tape.ops.basic.casts import COPY
 from tape.ops.basic.creation import arange, zeros, zeros_like

@@ -3,15 +3,26 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tape.core.context import entered, local
+from tape.core.arrays import Placeholder
 from tape.core.errors import GradientError
 from tape.core.execute import apply_all
 from tape.core.location import locate
-from tape.core.recording import DROPPED, ForwardOp, Record, label, new_keeper
+from tape.core.recording import (
+    DROPPED,
+    GRADIENTS,
+    GradientDef,
+    Record,
+    Rule,
+    gradient_of,
+    label,
+    new_template,
+)
+from tape.core.scope import entered, local
 from tape.core.spec import TensorSpec, shapes_differ
-from tape.core.tensor import Foreign, Tensor, from_array, wrap
+from tape.core.tensor import Tensor, from_array, wrap
 from tape.core.user_ops import UserOp
-from tape.gradients.registry import BUILT_IN, Rule
+from tape.gradients.custom import CUSTOM_GRADIENT, passed_through
+from tape.gradients.registry import ForwardOp
 from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.ops.basic.casts import asarray, astype
 from tape.ops.basic.creation import zeros
@@ -23,11 +34,15 @@ class NotInOps(BaseException):
     """A rule left the world of ops while something was following them."""
 
 
-def rule_for(record: Record) -> Rule:
-    keeper, _, _, site = record
-    op, overrides = keeper.plan.op, local.scope.rules or {}
-    if rule := keeper.rule or overrides.get(op.name) or op.gradient:
-        return rule
+def gradient_for(record: Record) -> GradientDef:
+    """The gradient that serves a record here and now, which has a rule."""
+    template, _, _, site = record
+    op, overrides = template.plan.op, local.scope.rules or {}
+    gradient, override = gradient_of(op), template.rule or overrides.get(op.name)
+    if override and override is not gradient.rule:
+        return GradientDef(override)
+    if gradient.rule:
+        return gradient
     advice = "Give it one with tape.register_gradient, or call tape.not_differentiable."
     raise GradientError(f"{op.name} has no gradient rule", advice, site)
 
@@ -40,16 +55,18 @@ def input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
 
 
 def _input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
-    keeper, _, _, site = record
-    rule = rule_for(record)
+    template, _, _, site = record
+    gradient = gradient_for(record)
+    rule = gradient.rule
+    assert rule
     try:
-        if rule in BUILT_IN:
+        if gradient.built_in:
             results = rule(ForwardOp(record), *grads)
         else:
             results = _call_users(rule, record, grads)
         return [
             _restore(result, x) if needed and result is not None else None
-            for result, x, needed in zip(results, keeper.plan.inputs, keeper.tracked)
+            for result, x, needed in zip(results, template.plan.inputs, template.tracked)
         ]
     except Exception as error:
         error.add_note(f"in the gradient of {label(record)} ({locate(site)})")
@@ -58,11 +75,11 @@ def _input_gradients(record: Record, grads: Sequence[Tensor]) -> list[Any]:
 
 def with_values(record: Record, tensors: Sequence[Tensor]) -> Record:
     """The record with other tensors as its inputs and outputs. Those it dropped stay dropped."""
-    keeper, _, values, site = record
-    plan = keeper.plan.describing([x._layout for x in tensors])
+    template, _, values, site = record
+    plan = template.plan.describing([x._layout for x in tensors])
     data = [DROPPED if old is DROPPED else x._data for x, old in zip(tensors, values)]
-    keeper = new_keeper(plan, keeper.tracked, "nothing", keeper.rule)
-    return keeper, tuple([x._id for x in tensors]), tuple(data), site
+    template = new_template(plan, template.tracked, "nothing", template.rule)
+    return template, tuple([x._id for x in tensors]), tuple(data), site
 
 
 def _restore(grad: Any, x: Layout) -> Any:
@@ -85,7 +102,9 @@ def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Ten
         return _checked(record, rule(ForwardOp(record), *grads))
 
     def on_exit(tensor: Tensor) -> tuple[()]:
-        if isinstance(tensor._data, Foreign) or any(t.tracks(tensor) for t in scope.all_tapes()):
+        if isinstance(tensor._data, Placeholder) or any(
+            t.tracks(tensor) for t in scope.all_tapes()
+        ):
             raise NotInOps
         return ()
 
@@ -110,7 +129,7 @@ def _checked(record: Record, results: Any) -> list[Tensor | None]:
     shapes = [x.shape for x in plan.inputs + plan.outputs]
     for index, (grad, x) in enumerate(zip(grads, plan.inputs)):
         if grad is not None and not _fits(grad.shape, x.shape, shapes):
-            place = index - len(plan.outputs) * (plan.op.name == "CustomGradient")
+            place = index - passed_through(plan)
             problem = f"returned shape {grad.shape} for input {place}, of shape {x.shape}"
             raise GradientError(f"the rule of {label(record)} {problem}")
     return grads
@@ -132,14 +151,14 @@ def _fits(given: Shape, own: Shape, shapes: list[Shape]) -> bool:
 def _as_one_op(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tensor | None]:
     """Runs a rule that uses NumPy as the kernel of an op, which can be looped over and replayed
     like any other, but not differentiated."""
-    keeper, ids, values, site = record
-    record = keeper, ids, (*values,), site  # the kernel must not set a checkpoint computing
-    plan, forward = keeper.plan, ForwardOp(record)
-    if plan.op.name == "CustomGradient" and local.scope.tracer:  # its closure holds traced values
-        local.scope.tracer.abandon(f"the gradient of {plan.attrs['rule']} is not written in ops")
+    template, ids, values, site = record
+    record = template, ids, (*values,), site  # the kernel must not set a checkpoint computing
+    plan, forward = template.plan, ForwardOp(record)
+    if plan.op is CUSTOM_GRADIENT and local.scope.tracer:  # its closure holds traced values
+        local.scope.tracer.abandon(f"the gradient of {plan.label} is not written in ops")
     tensors = forward.inputs + forward.outputs
     kept = [place for place, value in enumerate(values) if value is not DROPPED]
-    needed = [place for place, need in enumerate(keeper.tracked) if need]
+    needed = [place for place, need in enumerate(template.tracked) if need]
     specs = [TensorSpec(tensors[place].shape, tensors[place].dtype) for place in needed]
 
     def kernel(*arrays: Array) -> list[Array]:
@@ -160,6 +179,6 @@ def _as_one_op(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tens
 
     count = len(grads)
     op = UserOp(f"{plan.op.name}Gradient", kernel, lambda *_: specs, register=False)
-    op.gradient, op.reads = refuse, "nothing"
+    GRADIENTS[op] = GradientDef(refuse, "nothing")
     results = dict(zip(needed, apply_all(op, [*grads, *(tensors[place] for place in kept)], {})))
     return [results.get(place) for place in range(len(plan.inputs))]

@@ -1,9 +1,8 @@
 """Rules of the ops that neural networks are made of: activations and normalisation."""
 
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, times
-from tape.gradients.registry import Gradients, built_in
+from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.basic.casts import widened
 from tape.ops.basic.elementwise import chain, sigmoid, sigmoid_slope
 from tape.ops.math.activations import CUBIC, LINEAR, gelu_logit

@@ -3,9 +3,8 @@
 import math
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in, other_factor
+from tape.gradients.registry import ForwardOp, Gradients, built_in, other_factor
 from tape.ops.basic.casts import conj
 from tape.ops.linalg.products import MATMUL
 

@@ -2,11 +2,10 @@
 
 import math
 
-from tape.core.recording import ForwardOp
 from tape.core.spec import normalize_axes, reduced_shape
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
-from tape.gradients.registry import Gradients, built_in, not_differentiable
+from tape.gradients.registry import ForwardOp, Gradients, built_in, not_differentiable
 from tape.kernels.runtime.layout import Shape
 from tape.ops.basic.casts import astype, widened
 from tape.ops.basic.creation import ones, ones_like

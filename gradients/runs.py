@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from tape.compiler.compile import fuse
-from tape.core.recording import Keeper, Record
+from tape.core.recording import Record, RecordTemplate, gradient_of
 from tape.core.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.shortcuts import hollow, is_fusible
@@ -36,10 +36,10 @@ def take_run(records: list[Record], sources: Collection[int]) -> list[Record]:
     run: list[Record] = []
     visited, current = set(), None
     for record in itertools.islice(reversed(records), _LONGEST):
-        keeper, ids, values, (_, offset, _) = record
+        template, ids, values, (_, offset, _) = record
         is_lazy = type(values) is not tuple  # a checkpoint has yet to recompute them
         comes_back = offset != current and offset in visited
-        if is_lazy or comes_back or ids[-1] in sources or not _can_join(keeper):
+        if is_lazy or comes_back or ids[-1] in sources or not _can_join(template):
             break
         visited.add(current := offset)
         run.append(record)
@@ -51,13 +51,13 @@ def take_run(records: list[Record], sources: Collection[int]) -> list[Record]:
 
 def pull_back(run: Sequence[Record], pending: Pending) -> None:
     """Hands the gradients in `pending` back across a run."""
-    keepers, ids, values, _ = zip(*run)
+    templates, ids, values, _ = zip(*run)
     ids = (*itertools.chain(*ids),)
     distinct = [*dict.fromkeys(ids)]
     wiring = (*map(dict(zip(distinct, itertools.count())).__getitem__, ids),)
     totals = {place: densify(pending.pop(id)) for place, id in enumerate(distinct) if id in pending}
     layouts = tuple([(place, x._layout) for place, x in totals.items()])
-    if not (found := _programs.get(key := (keepers, wiring, layouts))):
+    if not (found := _programs.get(key := (templates, wiring, layouts))):
         if len(_programs) >= _MAX_PROGRAMS:
             _programs.clear()
         found = _programs[key] = _compile([*map(hollow, run)], wiring, layouts)
@@ -67,12 +67,14 @@ def pull_back(run: Sequence[Record], pending: Pending) -> None:
         pending[distinct[place]] = wrap(result, x)
 
 
-def _can_join(keeper: Keeper) -> bool:
+def _can_join(template: RecordTemplate) -> bool:
     """An error must name one record's line, so an op that can fail goes alone."""
-    op = keeper.plan.op
-    if keeper.joins_runs is None:
-        keeper.joins_runs = keeper.continues == (True,) and not op.can_fail and is_fusible(keeper)
-    return keeper.joins_runs and op.fuses_gradient is not False  # as a replaced rule sets it
+    op = template.plan.op
+    if template.joins_runs is None:
+        template.joins_runs = (
+            template.continues == (True,) and not op.can_fail and is_fusible(template)
+        )
+    return template.joins_runs and gradient_of(op).built_in
 
 
 def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _Program:
@@ -83,17 +85,17 @@ def _compile(run: list[Record], wiring: tuple[int, ...], totals: _Layouts) -> _P
         given, places = iter(tensors), iter(wiring)
         pending: Pending = {place: next(given) for place, _ in totals}
         for record in run:
-            keeper, ids, _, _ = record
+            template, ids, _, _ = record
             *inputs, output = itertools.islice(places, len(ids))
             record = with_values(record, [*itertools.islice(given, len(ids))])
             if output in pending:
                 parts = input_gradients(record, [densify(pending.pop(output))])
-                for place, x, part in zip(inputs, keeper.plan.inputs, parts):
+                for place, x, part in zip(inputs, template.plan.inputs, parts):
                     if part is not None:
                         accumulate(pending, place, x, part)
         reached[:] = pending
         return [*map(densify, pending.values())]
 
-    values = [x for keeper, *_ in run for x in keeper.plan.inputs + keeper.plan.outputs]
+    values = [x for template, *_ in run for x in template.plan.inputs + template.plan.outputs]
     program, layouts = fuse(walk, (*[x for _, x in totals], *values))
     return program, (*zip(reached, layouts),)

@@ -1,10 +1,9 @@
 """Rules of the ops that run along an axis: scans, sorting and the convolution of vectors."""
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
-from tape.gradients.registry import Gradients, built_in, not_differentiable, other_factor
+from tape.gradients.registry import ForwardOp, Gradients, built_in, not_differentiable, other_factor
 from tape.ops.basic.casts import conj, widened
 from tape.ops.basic.creation import ones_like
 from tape.ops.basic.elementwise import chain

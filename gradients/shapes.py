@@ -3,10 +3,15 @@
 import itertools
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.spec import normalize_axes
 from tape.core.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in, has_few_inputs, not_differentiable
+from tape.gradients.registry import (
+    ForwardOp,
+    Gradients,
+    built_in,
+    has_few_inputs,
+    not_differentiable,
+)
 from tape.ops.basic.shapes import moveaxis, permute_dims, reshape
 from tape.ops.basic.slicing import ASSEMBLE, EVERYTHING, SLICE
 from tape.ops.basic.transfers import TRANSFER, device_of

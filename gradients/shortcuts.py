@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tape.compiler.compile import fuse
-from tape.core.recording import DROPPED, Keeper, Record
+from tape.core.recording import DROPPED, Record, RecordTemplate, gradient_of
 from tape.core.tensor import Tensor, wrap
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
@@ -30,27 +30,27 @@ class Shortcut(NamedTuple):
     others: tuple[int, ...]
 
 
-def is_fusible(keeper: Keeper) -> bool:
-    plan = keeper.plan
-    fuses = plan.op.fuses_gradient
-    if keeper.rule or not (fuses(plan) if callable(fuses) else fuses):
+def is_fusible(template: RecordTemplate) -> bool:
+    plan = template.plan
+    fuses = gradient_of(plan.op).fuse
+    if template.rule or not (fuses(plan) if callable(fuses) else fuses):
         return False
     return not any(x.device for x in plan.inputs + plan.outputs)
 
 
 def hollow(record: Record) -> Record:
     """A record to trace a rule from. A program may outlive the values, and must not hold them."""
-    keeper, ids, values, site = record
-    return keeper, ids, [x if x is DROPPED else None for x in values], site
+    template, ids, values, site = record
+    return template, ids, [x if x is DROPPED else None for x in values], site
 
 
 def run_fused(step: _Step, record: Record, given: Sequence[Tensor | None]) -> Iterator[Tensor]:
     """`step(record, given)` as one program, which is compiled once for these layouts."""
-    keeper, _, values, _ = record
+    template, _, values, _ = record
     likes = [None if x is None else x._layout for x in given]
-    if (key := (step, *likes)) not in keeper.shortcuts:
-        keeper.shortcuts[key] = _compile_step(step, hollow(record), likes)
-    run, layouts = keeper.shortcuts[key]
+    if (key := (step, *likes)) not in template.shortcuts:
+        template.shortcuts[key] = _compile_step(step, hollow(record), likes)
+    run, layouts = template.shortcuts[key]
     arrays = run(*[x._data for x in given if x is not None], *values)
     return map(wrap, arrays if len(layouts) > 1 else [arrays], layouts)
 
@@ -72,8 +72,8 @@ def fused_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor | No
 
 
 def _needed_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor]:
-    keeper = record[0]
-    parts = zip(input_gradients(record, grads), keeper.plan.inputs, keeper.tracked)
+    template = record[0]
+    parts = zip(input_gradients(record, grads), template.plan.inputs, template.tracked)
     needed = [(dense_part(part, x), x) for part, x, need in parts if need]
     return [zeros(x.shape, x.dtype) if part is None else part for part, x in needed]
 
@@ -81,19 +81,19 @@ def _needed_gradients(record: Record, grads: Sequence[Tensor]) -> list[Tensor]:
 def compile_rule(
     record: Record, grad: Layout, first: Layout | None, last: Layout | None, same: bool
 ) -> Shortcut | None:
-    keeper, _, _, _ = blank = hollow(record)
-    plan = keeper.plan
-    if not is_fusible(keeper) or first is None or last is None:
+    template, _, _, _ = blank = hollow(record)
+    plan = template.plan
+    if not is_fusible(template) or first is None or last is None:
         return None
-    ends = (keeper.first,) if same else (keeper.first, keeper.last)
-    others = tuple([i for i in range(keeper.first + 1, keeper.last) if keeper.tracked[i]])
+    ends = (template.first,) if same else (template.first, template.last)
+    others = tuple([i for i in range(template.first + 1, template.last) if template.tracked[i]])
 
     def step(grad: Tensor, *tensors: Tensor) -> list[Tensor]:
         so_far = zip(ends, tensors, (first, last))
         pending: Pending = {end: total for end, total, x in so_far if x is not ZERO._layout}
         for index, part in enumerate(input_gradients(with_values(blank, tensors[2:]), [grad])):
             if part is not None:
-                place = keeper.first if same and index == keeper.last else index
+                place = template.first if same and index == template.last else index
                 accumulate(pending, place, plan.inputs[index], part)
         wanted = [(index, plan.inputs[index]) for index in ends + others]
         return [densify(pending[i]) if i in pending else zeros(x.shape, x.dtype) for i, x in wanted]

@@ -6,11 +6,10 @@ A probability near 1 has lost the digits of its complement, so no rule here subt
 import math
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.spec import Axes, normalize_axes, reduced_shape
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
-from tape.gradients.registry import Gradients, built_in, not_differentiable
+from tape.gradients.registry import ForwardOp, Gradients, built_in, not_differentiable
 from tape.ops.basic.casts import astype, real, widened
 from tape.ops.basic.elementwise import exp, where
 from tape.ops.math.softmax import SOFTMAX, counted_rows, one_hot, softmax

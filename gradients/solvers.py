@@ -3,16 +3,15 @@
 import math
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
-from tape.gradients.registry import Gradients, built_in
+from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.basic.casts import conj, imag
 from tape.ops.basic.creation import zeros_like
 from tape.ops.basic.elementwise import chain, where
 from tape.ops.indexing.rearranging import tril, triu
 from tape.ops.linalg.contractions import matrix_chain
 from tape.ops.linalg.matrices import adjoint, on_diagonal
-from tape.ops.linalg.solvers import ADJUGATE, EXPM, UNCOUPLE, inv, solve, solve_triangular
+from tape.ops.linalg.solvers import ADJUGATE, UNCOUPLE, inv, solve, solve_triangular
 
 
 def _matrix_and_solution(a: bool, b: bool) -> list[bool]:
@@ -64,7 +63,7 @@ def slogdet_gradient(op: ForwardOp, for_sign: Tensor, grad: Tensor) -> Gradients
 def directional_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """For these f, trace(g @ f(a, *directions)) is symmetric in g and the directions. So the
     gradient takes the place of a direction, or for `a` itself it is one more."""
-    function = ADJUGATE if op.name == "Adjugate" else EXPM
+    function = op._plan.op
     a, *directions = op.inputs
     kept = [directions, *(directions[:i] + directions[i + 1 :] for i in range(len(directions)))]
     return [

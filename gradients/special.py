@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable
 
 from tape.core.execute import apply
-from tape.core.recording import ForwardOp
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, by_output, by_partials
-from tape.gradients.registry import Gradients, built_in
+from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.basic.elementwise import chain, exp, log, log1p, sigmoid_slope, where
 from tape.ops.math.special.bessel import BESSEL_I
 from tape.ops.math.special.families import double

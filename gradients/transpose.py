@@ -5,30 +5,34 @@ the other way. So we run the rule on placeholders, note the ops that it applies 
 back through those with the inputs' tangents.
 """
 
-from collections.abc import Collection, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Collection, Sequence
+from typing import NoReturn, TypeAlias
 
-from tape.core.context import entered, local
-from tape.core.definition import Plan
+from tape.core.arrays import Placeholder
+from tape.core.definition import Plan, Table, lookup
 from tape.core.errors import GradientError
 from tape.core.execute import apply_all
 from tape.core.families import Elementwise
-from tape.core.location import current_site
-from tape.core.recording import DROPPED, ForwardOp, Record, keeper as usual_keeper, label
-from tape.core.tensor import Foreign, Tensor, next_id, outwards, wrap
+from tape.core.location import attributed_to, current_site
+from tape.core.recording import DROPPED, Record, label, next_id, template_for
+from tape.core.scope import entered, local
+from tape.core.tensor import Tensor, outwards, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
-from tape.gradients.invoke import input_gradients, rule_for
-from tape.gradients.registry import BUILT_IN
+from tape.gradients.invoke import gradient_for, input_gradients
+from tape.gradients.registry import ForwardOp
 from tape.gradients.shortcuts import is_fusible, run_fused
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.gradients.walk import backward
 from tape.kernels.runtime.layout import Kind, Layout, layout
 from tape.ops.basic.creation import zeros
 
-_LINEAR = {"Add", "Subtract", "Negative", "Multiply", "Chain", "Divide", "Where"}
-_LINEAR |= {"AsType", "Real", "Imag", "Conj"}
+Tangents: TypeAlias = Sequence[Tensor | None]  # None stands for zeros
 
-Tangents = Sequence[Tensor | None]  # None stands for zeros
+# Forward rules, `rule(op, tangents)`, for the ops that hold graphs. No other op needs one.
+TANGENTS: Table[Callable[[ForwardOp, Tangents], Tangents]] = Table()
+
+_LINEAR = {*map(lookup, ("Add", "Subtract", "Negative", "Multiply", "Chain", "Divide", "Where"))}
+_LINEAR |= {*map(lookup, ("AsType", "Real", "Imag", "Conj"))}
 
 
 def forward(records: Sequence[Record], pending: Pending, targets: Collection[int]) -> Pending:
@@ -37,12 +41,12 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
     unobserved = scope.plain and not scope.tapes
     last_use = {id: record for record in records for id in record[1]}
     for record in records:
-        keeper, ids, _, _ = record
-        given = [pending.get(id) if tracked else None for id, tracked in zip(ids, keeper.tracked)]
+        template, ids, _, _ = record
+        given = [pending.get(id) if tracked else None for id, tracked in zip(ids, template.tracked)]
         if any(tangent is not None for tangent in given):
-            fuses = unobserved and is_fusible(keeper)
+            fuses = unobserved and is_fusible(template)
             tangents = (_fused if fuses else _output_tangents)(record, given)
-            for id, x, tangent in zip(ids[len(given) :], keeper.plan.outputs, tangents):
+            for id, x, tangent in zip(ids[len(given) :], template.plan.outputs, tangents):
                 if tangent is not None:
                     accumulate(pending, id, x, tangent)
         for id in ids:
@@ -52,16 +56,13 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
 
 
 def _output_tangents(record: Record, tangents: Tangents) -> Tangents:
-    if rule := record[0].plan.op.tangents:
+    if rule := TANGENTS.find(record[0].plan.op):
         return [
             x if flows else None
             for x, flows in zip(rule(ForwardOp(record), tangents), record[0].continues)
         ]
-    origin, local.origin = local.origin, record[3]
-    try:
+    with attributed_to(record[3]):
         return _Transposition(record).push(tangents)
-    finally:
-        local.origin = origin
 
 
 def _fused(record: Record, tangents: Tangents) -> Tangents:
@@ -75,7 +76,7 @@ def _dense_tangents(record: Record, tangents: Tangents) -> list[Tensor]:
     return [zeros(x.shape, x.dtype) if result is None else result for result, x in pairs]
 
 
-class _Linear(Foreign):
+class _Linear(Placeholder):
     """A value that depends on the gradients that a rule was given."""
 
     __slots__ = ("at_zero", "fault", "id", "owner")
@@ -100,7 +101,7 @@ class _Transposition:
 
     def __init__(self, record: Record) -> None:
         self.record, self.plan = record, record[0].plan
-        self.trusted = rule_for(record) in BUILT_IN and self.plan.op.cacheable
+        self.trusted = gradient_for(record).built_in and self.plan.op.cacheable
         self.records: list[Record] = []
 
     def push(self, tangents: Tangents) -> Tangents:
@@ -142,8 +143,8 @@ class _Transposition:
             values = results = apply_all(op, at_zero, plan.attrs)
             plan = plan.describing([*plan.inputs, *[_abstract(x._layout) for x in results]])
 
-        kept = plan.keepers.get(flags) or usual_keeper(plan, flags)
-        bends = not self.trusted and isinstance(op, Elementwise) and op.name not in _LINEAR
+        kept = plan.templates.get(flags) or template_for(plan, flags)
+        bends = not self.trusted and isinstance(op, Elementwise) and op not in _LINEAR
         faults = [x._data.fault for x, flag in zip(inputs, flags) if flag and x._data.fault]
         fault = faults[0] if faults else op.name if bends or False in kept.continues else None
         outputs = [self._placeholder(x, value, fault) for x, value in zip(plan.outputs, values)]

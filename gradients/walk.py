@@ -4,10 +4,10 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
 
-from tape.core.context import entered, local
 from tape.core.definition import replacements
-from tape.core.location import current_site
-from tape.core.recording import Cut, Record, keeper as usual_keeper, keeper_of_all, label
+from tape.core.location import attributed_to, current_site
+from tape.core.recording import Cut, Record, label, template_for, template_keeping_all
+from tape.core.scope import entered, local
 from tape.core.tensor import Tensor, wrap
 from tape.gradients import runs
 from tape.gradients.invoke import input_gradients
@@ -21,19 +21,19 @@ def downstream(records: Iterable[Record], sources: Iterable[int]) -> tuple[list[
     of all the values that do."""
     reached, result = set(sources), []
     for record in records:
-        keeper, ids, values, site = record
-        needs = tuple([tracked and id in reached for tracked, id in zip(keeper.tracked, ids)])
+        template, ids, values, site = record
+        needs = tuple([tracked and id in reached for tracked, id in zip(template.tracked, ids)])
         if True not in needs:
             continue
-        if needs != keeper.tracked:
-            plan = keeper.plan
-            if keeper.rule:
-                keeper = keeper_of_all(plan, needs, keeper.rule)
+        if needs != template.tracked:
+            plan = template.plan
+            if template.rule:
+                template = template_keeping_all(plan, needs, template.rule)
             else:
-                keeper = plan.keepers.get(needs) or usual_keeper(plan, needs)
-            record = keeper, ids, values, site
+                template = plan.templates.get(needs) or template_for(plan, needs)
+            record = template, ids, values, site
         result.append(record)
-        reached.update([id for id, flows in zip(ids[len(needs) :], keeper.continues) if flows])
+        reached.update([id for id, flows in zip(ids[len(needs) :], template.continues) if flows])
     return result, reached
 
 
@@ -41,10 +41,10 @@ def upstream(records: Sequence[Record], targets: Iterable[int]) -> tuple[list[Re
     """The records that the targets depend on, and the ids of all the values that they do."""
     reached, result = set(targets), []
     for record in reversed(records):
-        keeper, ids, _, _ = record
-        if True in keeper.continues and not reached.isdisjoint(ids[len(keeper.tracked) :]):
+        template, ids, _, _ = record
+        if True in template.continues and not reached.isdisjoint(ids[len(template.tracked) :]):
             result.append(record)
-            reached.update([id for id, tracked in zip(ids, keeper.tracked) if tracked])
+            reached.update([id for id, tracked in zip(ids, template.tracked) if tracked])
     return result[::-1], reached
 
 
@@ -70,11 +70,11 @@ def backward(
     revision = len(replacements)  # a persistent tape may outlive the rules that it has compiled
     found: Pending = {}
     while records:
-        keeper, ids, values, _ = records[-1]
-        if keeper.continues != (True,):
+        template, ids, values, _ = records[-1]
+        if template.continues != (True,):
             _uncommon_step(records.pop(), pending, sources, found, withheld)
             continue
-        starts_run = keeper.plan.output.size >= runs_from and ids[-1] in pending
+        starts_run = template.plan.output.size >= runs_from and ids[-1] in pending
         if starts_run and (run := runs.take_run(records, sources)):
             runs.pull_back(run, pending)
             del run  # and with it the values
@@ -92,13 +92,13 @@ def backward(
             continue
 
         # The rule as a `Shortcut`. This stays inline: on small arrays, a call would cost as much.
-        first, last = ids[keeper.first], ids[keeper.last]
+        first, last = ids[template.first], ids[template.last]
         a, b = pending.get(first, ZERO), pending.get(last, ZERO)
         key = grad._layout, a._layout, b._layout, first == last, revision
         try:
-            shortcut = keeper.shortcuts[key]
+            shortcut = template.shortcuts[key]
         except KeyError:
-            shortcut = keeper.shortcuts[key] = compile_rule(record, *key[:-1])
+            shortcut = template.shortcuts[key] = compile_rule(record, *key[:-1])
         if shortcut is None:
             _step(record, [grad], pending, withheld)
             continue
@@ -125,39 +125,33 @@ def _profiled(
     found: Pending = {}
     unwatched = scope.replace(profiler=None)
     while records:
-        keeper, ids, _, site = record = records.pop()
-        plan = keeper.plan
-        if plan.op.name == "Call":  # a compiled function reports its own kernels
+        template, ids, _, site = record = records.pop()
+        plan = template.plan
+        if plan.op.profiles_itself:
             _uncommon_step(record, pending, sources, found, withheld)
         elif not pending.keys().isdisjoint(outputs := ids[len(plan.inputs) :]):
             wanted = [id for id in outputs if id in sources]
             with entered(unwatched):
                 start = time.perf_counter_ns()
                 found.update(backward([record], pending, wanted, withheld))
-            nbytes = sum(x.nbytes for x, needed in zip(plan.inputs, keeper.tracked) if needed)
+            nbytes = sum(x.nbytes for x, needed in zip(plan.inputs, template.tracked) if needed)
             scope.profiler(plan.op.name, site, True, start, nbytes)
-    origin, local.origin = local.origin, current_site()  # so that the last sums count as backward
-    try:
+    with attributed_to(current_site()):  # so that the last sums count as backward
         return found | {id: densify(pending[id]) for id in sources if id in pending}
-    finally:
-        local.origin = origin
 
 
 def _step(
     record: Record, grads: Sequence[Tensor], pending: Pending, withheld: list[Cut] | None
 ) -> None:
-    keeper, ids, _, site = record
-    origin, local.origin = local.origin, site  # the rule's ops and errors belong to that line
-    try:
-        fuses = local.scope.plain and not local.scope.tapes and is_fusible(keeper)
+    template, ids, _, site = record
+    with attributed_to(site):
+        fuses = local.scope.plain and not local.scope.tapes and is_fusible(template)
         parts = (fused_gradients if fuses else input_gradients)(record, grads)
-        for id, x, tracked, part in zip(ids, keeper.plan.inputs, keeper.tracked, parts):
+        for id, x, tracked, part in zip(ids, template.plan.inputs, template.tracked, parts):
             if part is not None:
                 accumulate(pending, id, x, part)
             elif tracked and withheld is not None:
                 withheld.append(Cut(id, f"the rule of {label(record)}", site, ids[-1]))
-    finally:
-        local.origin = origin
 
 
 def _uncommon_step(
@@ -168,11 +162,11 @@ def _uncommon_step(
     withheld: list[Cut] | None,
 ) -> None:
     """For an op that stops gradients, or has several outputs, of which unused ones get zeros."""
-    keeper, ids, _, _ = record
-    outputs = ids[len(keeper.tracked) :]
+    template, ids, _, _ = record
+    outputs = ids[len(template.tracked) :]
     arrived = {id: densify(pending.pop(id)) for id in outputs if id in pending}
     found.update({id: grad for id, grad in arrived.items() if id in sources})
-    if arrived and True in keeper.continues:
-        layouts = zip(outputs, keeper.plan.outputs)
+    if arrived and True in template.continues:
+        layouts = zip(outputs, template.plan.outputs)
         grads = [arrived[id] if id in arrived else zeros(x.shape, x.dtype) for id, x in layouts]
         _step(record, grads, pending, withheld)

@@ -22,25 +22,24 @@ from tape.autodiff.gradient_tape import GradientTape as GradientTape
 from tape.autodiff.jacobians import hessian as hessian, jacobian as jacobian
 from tape.autodiff.reverse import grad as grad, value_and_grad as value_and_grad, vjp as vjp
 from tape.autodiff.vmap.mapping import vmap as vmap
+from tape.core.context import (
+    Context as Context,
+    device as device,
+    get_num_threads as get_num_threads,
+    set_num_threads as set_num_threads,
+)
 from tape.core.device import (
     Device as Device,
     DeviceOp as DeviceOp,
     PlacementWarning as PlacementWarning,
 )
 from tape.core.errors import *
-from tape.core.execute import execute as execute
-from tape.core.recording import ForwardOp as ForwardOp
-from tape.core.settings import (
-    Context as Context,
-    device as device,
-    get_num_threads as get_num_threads,
-    set_num_threads as set_num_threads,
-)
 from tape.core.spec import TensorSpec as TensorSpec
 from tape.core.tensor import Tensor as Tensor, Variable as Variable
-from tape.core.user_ops import register_op as register_op
+from tape.core.user_ops import execute as execute, register_op as register_op
 from tape.gradients.custom import custom_gradient as custom_gradient
 from tape.gradients.registry import (
+    ForwardOp as ForwardOp,
     not_differentiable as not_differentiable,
     override_gradients as override_gradients,
     register_gradient as register_gradient,

@@ -15,9 +15,9 @@ from tape import state
 from tape.autodiff.arguments import matching, require_differentiable
 from tape.compiler.floats import WEAKEN, TracedFloat
 from tape.core import trees
-from tape.core.context import entered, local
 from tape.core.errors import ArgumentError, DTypeError
 from tape.core.execute import apply
+from tape.core.scope import entered, local
 from tape.core.spec import inexact
 from tape.core.tensor import Tensor, Variable, operand
 from tape.jit.function import function

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tape.core.context import local
 from tape.core.location import Location, Site, locate
+from tape.core.scope import local
 from tape.jit import cache as traces
 from tape.kernels.runtime import buffers, cache
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tape import state, storage
-from tape.core.context import local
 from tape.core.errors import CheckpointError
+from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, from_array
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tape.core import trees
-from tape.core.context import local
 from tape.core.errors import ArgumentError, CheckpointError, DTypeError
+from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, operand, snapshot, wrap
 from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import isfinite, isinf

@@ -2,12 +2,11 @@
 
 import pytest
 
+from tape.core.context import DEFAULT
 from tape.core.definition import OPS, replacements
-from tape.core.settings import DEFAULT
+from tape.core.recording import GRADIENTS
 from tape.core.user_ops import UserOp
 from tape.ops.interop.protocols import IMPLEMENTATIONS
-
-_RULE = ("gradient", "differentiable", "reads", "fuses_gradient", "batch")
 
 
 def pytest_addoption(parser):
@@ -29,18 +28,19 @@ def is_built_in(entry):
 def restored_registry():
     """Forgets the ops, rules and NumPy overrides that a test registers."""
     tables = [(table, dict(table)) for table in (OPS, IMPLEMENTATIONS)]
-    functions = dict(DEFAULT._functions)
-    rules = [(op, {name: getattr(op, name) for name in _RULE}) for op in OPS.values()]
+    functions = dict(DEFAULT._settings.functions)
+    rules = {op: GRADIENTS.get(op) for op in OPS.values()}
     yield
     for table, entries in tables:
         for key in table.keys() - entries.keys():
             if not is_built_in(table[key]):  # a module of ours may be imported on first use
                 del table[key]
         table.update(entries)
-    DEFAULT._functions.clear()
-    DEFAULT._functions.update(functions)
-    for op, rule in rules:
-        if op.gradient is not rule["gradient"] or op.differentiable != rule["differentiable"]:
+    DEFAULT._settings.functions.clear()
+    DEFAULT._settings.functions.update(functions)
+    for op, rule in rules.items():
+        if GRADIENTS.get(op) is not rule:
             op.plans.clear()
             replacements.append(op.name)
-        vars(op).update(rule)
+            del GRADIENTS[op]
+            GRADIENTS.update({op: rule} if rule else {})

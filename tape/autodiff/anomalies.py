@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tape.autodiff.blame import Origin, anomaly_error, is_finite
-from tape.core.context import local, monitored
 from tape.core.definition import Plan
 from tape.core.location import current_site
-from tape.core.recording import Record
-from tape.core.tensor import Tensor, next_id
+from tape.core.recording import Record, next_id
+from tape.core.scope import local, monitored
+from tape.core.tensor import Tensor
 from tape.gradients.registry import override_gradients
 from tape.kernels.runtime.layout import Array, Kind
 

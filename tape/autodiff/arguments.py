@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tape.core import trees
-from tape.core.context import local
 from tape.core.errors import ArgumentError, ConversionError, DTypeError, ShapeError
+from tape.core.scope import local
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, from_array, snapshot, wrap
 from tape.gradients.sums import Pending, accumulate, densify

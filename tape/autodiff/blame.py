@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.autodiff.vmap.interpreter import Mapped
-from tape.core.context import ROOT, entered
 from tape.core.definition import Plan
 from tape.core.errors import AnomalyError
 from tape.core.execute import apply_all
 from tape.core.families import Elementwise
 from tape.core.location import Site
-from tape.core.recording import DROPPED, Record, label, plan_label
+from tape.core.recording import DROPPED, Record, label
+from tape.core.scope import ROOT, entered
 from tape.core.tensor import from_array
+from tape.gradients.custom import passed_through
 from tape.kernels.runtime.layout import Array
 
 _PATCHES = (0.5, 2.0)  # one of them is in the domain of nearly any op
@@ -127,9 +128,8 @@ def _error(link: _Link, deed: str) -> AnomalyError:
     else:
         assert origin.plan
         plan, inputs = origin.plan, origin.inputs
-        subject = name = plan_label(plan)
-    if plan.op.name == "CustomGradient":
-        inputs = inputs[len(plan.outputs) :]
+        subject = name = plan.label
+    inputs = inputs[passed_through(plan) :]
     inputs = [x for x in inputs if isinstance(x, np.ndarray) and x is not DROPPED]
     aligned = isinstance(plan.op, Elementwise) or all(
         x.shape == y.shape for x in inputs for y in plan.outputs

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tape.core.errors import UnconnectedError
 from tape.core.location import Site, locate
-from tape.core.recording import Cut, Flags, Record, Recorder, label
-from tape.core.tensor import Tensor, next_id
+from tape.core.recording import Cut, Flags, Record, Recorder, gradient_of, label, next_id
+from tape.core.tensor import Tensor
 from tape.gradients.elementwise import step_gradient
 from tape.gradients.walk import downstream
+from tape.ops.basic.casts import STOP_GRADIENT
 
 Ancestors: TypeAlias = dict[int, int]  # by id, the last time that each went into the target
 
@@ -42,20 +43,20 @@ class _Step(NamedTuple):
 
 
 def _step(record: Record) -> _Step:
-    keeper, ids, _, site = record
-    op, count, stops, hinders = keeper.plan.op, len(keeper.tracked), None, None
-    if True not in keeper.continues:
-        dtype = keeper.plan.outputs[0].dtype
+    template, ids, _, site = record
+    op, count, stops, hinders = template.plan.op, len(template.tracked), None, None
+    if True not in template.continues:
+        dtype = template.plan.outputs[0].dtype
         stops = "which is not differentiable"
-        if op.name == "StopGradient":
+        if op is STOP_GRADIENT:
             stops = "where stop_gradient was called"
-        elif op.differentiable:
+        elif gradient_of(op).differentiable:
             stops = f"whose result has the dtype {dtype}, and an integer or a bool has no gradient"
-    elif not keeper.rule:
+    elif not template.rule:
         hinders = {None: "has no gradient rule", step_gradient: "has a gradient of zero"}.get(
-            op.gradient
+            gradient_of(op).rule
         )
-    return _Step(label(record), site, ids[:count], keeper.tracked, ids[count:], stops, hinders)
+    return _Step(label(record), site, ids[:count], template.tracked, ids[count:], stops, hinders)
 
 
 class History:

@@ -16,14 +16,16 @@ import numpy as np
 
 from tape.autodiff.arguments import arrays_as_tensors, require_callable, to_numpy, wants_numpy
 from tape.autodiff.vmap.interpreter import Batch, Mapped
-from tape.core.context import Scope, entered, local
+from tape.core.arrays import Placeholder
 from tape.core.definition import Plan
 from tape.core.execute import apply, apply_all
 from tape.core.families import View
-from tape.core.location import Site, current_site
+from tape.core.location import Site, attributed_to, current_site
 from tape.core.recording import Record
+from tape.core.scope import Scope, entered, local
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Foreign, Tensor, wrap
+from tape.core.tensor import Tensor, wrap
+from tape.gradients.registry import built_in
 from tape.gradients.shapes import identity_gradient
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Kind, Layout, layout_of
@@ -31,11 +33,17 @@ from tape.kernels.runtime.layout import Kind, Layout, layout_of
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-# An identity that the compiler does not see through, or it would keep the first run's values.
-BARRIER = View(
+
+class _Barrier(View):
+    """An identity that the compiler cannot remove, or it would reuse the first run's values."""
+
+    cacheable = False
+
+
+BARRIER = _Barrier(
     "Barrier", lambda x: TensorSpec(x.shape, x.dtype), lambda: np.asarray, register=False
 )
-BARRIER.cacheable, BARRIER.gradient, BARRIER.reads = False, identity_gradient, "nothing"
+built_in(BARRIER, "nothing", fuse=False)(identity_gradient)
 
 
 def checkpoint(f: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -161,12 +169,12 @@ class _Segment:
 
     def lightened(self, record: Record) -> Record:
         """The record without the values that this segment made."""
-        keeper, ids, values, site = record
+        template, ids, values, site = record
         old = values if isinstance(values, Recomputed) else Recomputed(values, [])
         deferred = [self._defer(value, id) or value for value, id in zip(old.kept, ids)]
         if not any(type(value) is _Later for value in deferred):
             return record
-        return keeper, ids, Recomputed(deferred, [*old.segments, self]), site
+        return template, ids, Recomputed(deferred, [*old.segments, self]), site
 
     def close(self) -> None:
         """Forgets the ops and inputs that no wanted value needs."""
@@ -212,25 +220,22 @@ class _Segment:
 
     def _recompute(self) -> dict[Hashable, Tensor]:
         last_use = {name: step for step in self.steps for name in step.inputs}
-        origin = local.origin
-        try:
-            with entered(self.scope):
-                known = {name: _opaque(_now(x)) for name, x in self.inputs.items()}
-                for step in self.steps:
-                    local.origin, inputs = step.site, [known[name] for name in step.inputs]
-                    known.update(
-                        zip(step.outputs, apply_all(step.plan.op, inputs, step.plan.attrs))
+        with entered(self.scope):
+            known = {name: _opaque(_now(x)) for name, x in self.inputs.items()}
+            for step in self.steps:
+                with attributed_to(step.site):
+                    results = apply_all(
+                        step.plan.op, [known[x] for x in step.inputs], step.plan.attrs
                     )
-                    for name in {*step.inputs} - self.wanted:
-                        if last_use[name] is step:
-                            del known[name]
-        finally:
-            local.origin = origin
+                known.update(zip(step.outputs, results))
+                for name in {*step.inputs} - self.wanted:
+                    if last_use[name] is step:
+                        del known[name]
         return known
 
 
 def _opaque(x: Tensor) -> Tensor:
-    is_traced = isinstance(x._data, Foreign) and x._layout.kind is not Kind.WEAK
+    is_traced = isinstance(x._data, Placeholder) and x._layout.kind is not Kind.WEAK
     return apply(BARRIER, x) if is_traced else x
 
 

@@ -14,12 +14,13 @@ from tape.autodiff.arguments import (
     unwrapped,
 )
 from tape.core import trees
-from tape.core.context import entered, local
 from tape.core.errors import ArgumentError, DTypeError, GradientError, ShapeError
 from tape.core.location import current_site
-from tape.core.recording import Cut, ForwardOp, Record, Recorder
-from tape.core.tensor import Tensor, next_id, snapshot, wrap
-from tape.gradients.invoke import rule_for
+from tape.core.recording import Cut, Record, Recorder, next_id
+from tape.core.scope import entered, local
+from tape.core.tensor import Tensor, snapshot, wrap
+from tape.gradients.invoke import gradient_for
+from tape.gradients.registry import ForwardOp
 from tape.gradients.walk import backward, downstream, upstream
 
 Unconnected = Literal["raise", "zero", "none"]
@@ -231,8 +232,8 @@ class GradientTape:
         recorder = self._recorder
         records, _ = downstream(recorder.records, [x._id for x in sources])
         records, reached = upstream(records, ids)
-        for record in records:
-            rule_for(record)
+        for record in {record[0]: record for record in reversed(records)}.values():
+            gradient_for(record)
         for index, x in enumerate(sources):
             if x._id not in reached and unconnected == "raise":
                 reason = self._recall().cause(trees.flatten(target)[0], x)

@@ -8,8 +8,8 @@ import numpy as np
 from tape.autodiff.checkpoints import held
 from tape.core.dot import digraph
 from tape.core.location import locate
-from tape.core.recording import DROPPED, Record, label
-from tape.core.tensor import VARIABLES
+from tape.core.recording import DROPPED, VARIABLES, Record, label
+from tape.gradients.custom import passed_through
 from tape.kernels.runtime.layout import Array, Kind
 
 
@@ -19,12 +19,14 @@ def to_dot(records: Sequence[Record]) -> str:
     ovals: dict[int, str] = {}
     edges, nodes = [], {}
     for record in records:
-        keeper, ids, _, site = record
-        plan, box = keeper.plan, len(boxes) + len(ovals)
+        template, ids, _, site = record
+        plan, box = template.plan, len(boxes) + len(ovals)
         results = ", ".join(map(repr, plan.outputs))
         boxes[box] = f"{label(record)}\n{results}\n{locate(site)}"
-        boxes[box] += "" if True in keeper.continues else "\nno gradient"
-        for id, x, tracked in [*zip(ids, plan.inputs, keeper.tracked)][_passed_through(record) :]:
+        boxes[box] += "" if True in template.continues else "\nno gradient"
+        for id, x, tracked in [*zip(ids, plan.inputs, template.tracked)][
+            passed_through(record[0].plan) :
+        ]:
             if id not in nodes and x.kind is not Kind.WEAK:
                 nodes[id] = len(boxes) + len(ovals)
                 ovals[nodes[id]] = f"{_origin(id, tracked)}\n{x!r}"
@@ -32,12 +34,6 @@ def to_dot(records: Sequence[Record]) -> str:
                 edges.append((nodes[id], box))
         nodes.update(dict.fromkeys(ids[len(plan.inputs) :], box))
     return digraph(boxes, ovals, edges)
-
-
-def _passed_through(record: Record) -> int:
-    """How many of the first inputs are only the results of a function with its own rule."""
-    plan = record[0].plan
-    return len(plan.outputs) if plan.op.name == "CustomGradient" else 0
 
 
 def _origin(id: int, tracked: bool) -> str:

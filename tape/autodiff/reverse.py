@@ -18,10 +18,10 @@ from tape.autodiff.arguments import (
     wants_numpy,
 )
 from tape.core import trees
-from tape.core.context import local
 from tape.core.errors import ArgumentError, DTypeError, ShapeError, UnconnectedError
 from tape.core.location import warn
 from tape.core.recording import Recorder
+from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, snapshot
 from tape.gradients.sums import Pending
 from tape.gradients.walk import backward, upstream

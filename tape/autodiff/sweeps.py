@@ -135,6 +135,6 @@ class _Sweep:
 
     def _widest(self) -> int:
         """The bytes of the largest value that gets a gradient or a tangent."""
-        layouts = [x for keeper, *_ in self.records for x in keeper.plan.outputs]
+        layouts = [x for template, *_ in self.records for x in template.plan.outputs]
         layouts += [x._layout for x in (*self.starts, *self.ends)]
         return max([1, *[x.nbytes for x in layouts]])

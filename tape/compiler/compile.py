@@ -17,9 +17,10 @@ from tape.compiler.guards import GUARD, GuardFailure
 from tape.compiler.lowering import Lowering
 from tape.compiler.placement import place
 from tape.compiler.simplify import simplify
-from tape.core.context import ROOT, entered, local
 from tape.core.definition import Layouts, Run
 from tape.core.families import Reduction, View
+from tape.core.location import attributed_to
+from tape.core.scope import ROOT, entered, local
 from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.buffers import POOLED_FROM
 from tape.kernels.runtime.layout import Array
@@ -157,11 +158,8 @@ class Executable:
         run, site = self._schedule.backend.fallback(node.op, inputs, outputs, node.attrs), node.site
 
         def step(*arrays: Array) -> object:
-            origin, local.origin = local.origin, site
-            try:
+            with attributed_to(site):
                 return run(*arrays)
-            finally:
-                local.origin = origin
 
         return step
 

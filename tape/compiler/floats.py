@@ -8,6 +8,7 @@ import numpy as np
 from tape.core.definition import Attrs, Layouts, Plan
 from tape.core.execute import apply
 from tape.core.families import View
+from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, recast
 from tape.kernels.runtime.layout import Kind, layout
@@ -25,7 +26,7 @@ class _Weaken(View):
 
 
 WEAKEN = _Weaken("Weaken", lambda x: TensorSpec((), x.dtype), lambda: np.asarray, register=False)
-WEAKEN.differentiable = False
+GRADIENTS[WEAKEN] = NOT_DIFFERENTIABLE
 
 
 class TracedFloat(Tensor):

@@ -8,16 +8,17 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NoReturn
 
-from tape.core.context import ROOT, Scope, entered, local
+from tape.core.arrays import Placeholder
 from tape.core.definition import Attrs, OpDef, Plan
 from tape.core.errors import TraceError
 from tape.core.execute import apply_all
-from tape.core.location import Site, current_site
-from tape.core.tensor import Foreign, Tensor, Tensors, wrap
+from tape.core.location import Site, attributed_to, current_site
+from tape.core.scope import ROOT, Scope, entered, local
+from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout, layout_of
 
 
-class Value(Foreign):
+class Value(Placeholder):
     """An input of a graph, a constant, or an output of a node."""
 
     __slots__ = ("constant", "layout", "node", "owner")
@@ -91,14 +92,10 @@ class Graph:
 
 def evaluate(nodes: Iterable[Node], known: dict[Value, Tensor]) -> None:
     """Adds the nodes' outputs to `known`. An error names the line that was traced."""
-    origin = local.origin
-    try:
-        for node in nodes:
-            local.origin = node.site
-            inputs = [known[x] if x in known else x.constant_tensor() for x in node.inputs]
+    for node in nodes:
+        inputs = [known[x] if x in known else x.constant_tensor() for x in node.inputs]
+        with attributed_to(node.site):
             known.update(zip(node.outputs, apply_all(node.op, inputs, node.attrs)))
-    finally:
-        local.origin = origin
 
 
 @contextlib.contextmanager
@@ -149,7 +146,7 @@ class Builder:
         return self.nodes[-1].outputs
 
     def adopt(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor._data, Foreign):
+        if isinstance(tensor._data, Placeholder):
             return tensor
         return self.constant(tensor._data, tensor._layout.kind).tensor(tensor._id)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tape.core.definition import Attrs, Layouts, OpDef
+from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE, gradient_of
 from tape.core.spec import TensorSpec
 from tape.kernels.plan import loops
 from tape.kernels.runtime import cache
@@ -35,8 +36,8 @@ def _lower(program: Program, x: Ref, expected: Ref, out: Ref, *, number: int) ->
     program.launch(cache.load("guard.same_bytes"), [x, expected], [x.layout.nbytes], can_fail=True)
 
 
-GUARD = OpDef("Guard", _nothing, _check, _lower, can_fail=True, register=False)
-GUARD.differentiable, GUARD.takes_strings = False, True
+GUARD = OpDef("Guard", _nothing, _check, _lower, can_fail=True, takes_strings=True, register=False)
+GRADIENTS[GUARD] = NOT_DIFFERENTIABLE
 
 
 class ShapeGuard(OpDef):
@@ -47,8 +48,7 @@ class ShapeGuard(OpDef):
     def __init__(self, op: OpDef, specs: list[TensorSpec], number: int) -> None:
         super().__init__(op.name, lambda *_, **__: specs, op.kernel, can_fail=True, register=False)
         self.op, self.expected, self.number = op, specs, number
-        self.gradient, self.differentiable, self.reads = op.gradient, op.differentiable, op.reads
-        self.batch = op.batch
+        GRADIENTS[self] = gradient_of(op)
 
     def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
         unchecked = self.op.plan(inputs, attrs).run

@@ -13,14 +13,16 @@ from typing import Any, NoReturn
 from tape.compiler.graph import Builder, Node, Value, evaluate
 from tape.compiler.guards import GUARD, ShapeGuard
 from tape.compiler.reach import Body
-from tape.core.context import ROOT, entered, local
+from tape.core.arrays import Placeholder
 from tape.core.definition import Plan
 from tape.core.device import OnDevice
 from tape.core.errors import TraceError
 from tape.core.execute import apply_all
-from tape.core.location import INTERNAL, Site, Visit, current_site
+from tape.core.location import INTERNAL, Site, Visit, attributed_to, attribution, current_site
+from tape.core.recording import gradient_of, next_id
+from tape.core.scope import ROOT, entered, local
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Foreign, Tensor, Variable, next_id, wrap
+from tape.core.tensor import Tensor, Variable, wrap
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout_of
 
 MAX_NODES = 1 << 20
@@ -61,19 +63,18 @@ class Trace(Builder):
         return value
 
     def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self._entry, origin = sys._getframe(), local.origin
-        local.origin = None
+        self._entry = sys._getframe()
         try:
-            with entered(self.scope()):
+            with entered(self.scope()), attributed_to(None):
                 return function(*args, **kwargs)
         finally:
-            self._entry, local.origin = None, origin
+            self._entry = None
 
     def adopt(self, tensor: Tensor) -> Tensor:
         data = tensor._data
         if local.scope.rules:
             self.self_contained = False
-        if isinstance(data, Foreign) and type(data) is not OnDevice:
+        if isinstance(data, Placeholder) and type(data) is not OnDevice:
             if type(data) is Value and data.owner is not self:
                 data.refuse()
             return tensor
@@ -106,7 +107,7 @@ class Trace(Builder):
             self.nodes.append(node)
         else:
             node = self._run_to_learn_shapes(plan, values)
-        self.self_contained &= "rule" not in plan.attrs
+        self.self_contained &= not gradient_of(plan.op).is_closure
         return [value.tensor() for value in node.outputs]
 
     def read(self, value: Value) -> Array:
@@ -163,7 +164,7 @@ class Trace(Builder):
                 if id(frame.f_code) not in self.bodies:
                     self.bodies[id(frame.f_code)] = Body(frame.f_code, frame.f_globals)
             frame = frame.f_back
-        return code, offset, Visit(hash(tuple(path)), local.origin is not None)
+        return code, offset, Visit(hash(tuple(path)), attribution.site is not None)
 
     def spoil(self) -> None:
         self.spoiled = True

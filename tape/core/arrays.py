@@ -1,6 +1,6 @@
-"""Turns what users have into arrays that kernels can read, or refuses it by name."""
+"""What a tensor holds: an array that kernels can read, or a placeholder for one."""
 
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,12 +9,33 @@ from tape.core.errors import ConversionError, DTypeError
 from tape.core.spec import STRING, as_dtype
 from tape.kernels.runtime.layout import Array
 
+# A `Tensor`, in the modules that `tensor.py` itself builds on, and which so cannot name the class.
+Handle: TypeAlias = Any
+
 # NumPy would convert these, and lose what they mean.
 _REFUSED = {
     "MaskedArray": ("a masked array", "Use .filled() or .compressed()."),
     "matrix": ("an np.matrix, whose * is a matrix product", "Use np.asarray."),
     "_spbase": ("a sparse array", "Use .toarray()."),
 }
+
+
+class Placeholder:
+    """Stands in a tensor for its array, which is traced, batched, on a device, or was not kept."""
+
+    __slots__ = ()
+    beneath: Handle | None = None  # the tensor that it stands for, outside a `vmap`
+
+    def read(self) -> Array:
+        """The array, for Python code that depends on it."""
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
+        """Raises, because an op met this value where it has no meaning."""
+        raise NotImplementedError
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:  # see `Tensor._mask`
+        raise DTypeError("a traced or batched tensor cannot be part of a masked array")
 
 
 def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:

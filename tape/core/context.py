@@ -1,160 +1,159 @@
-"""What is watching the ops of this thread: tapes, and interpreters such as `vmap` or a tracer."""
+"""`Context`: the named devices, registered functions and settings under which a thread works."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import operator
+import numbers
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Self, get_args
 
-if TYPE_CHECKING:
-    from tape.core.definition import Plan
-    from tape.core.device import Device
-    from tape.core.location import Site
-    from tape.core.recording import Record, Recorder
-    from tape.core.settings import Context
-    from tape.core.tensor import Tensor
-    from tape.kernels.runtime.layout import Array
+from tape.core.definition import OPS, replacements
+from tape.core.device import CPU, Device
+from tape.core.errors import ArgumentError, DeviceError
+from tape.core.scope import Placement, Settings, local
+from tape.kernels.runtime import buffers, threads
 
-
-# It is told an op's name and site, whether it ran backward, when it began, and its results' bytes.
-Profiler: TypeAlias = "Callable[[str, Site, bool, int, int], None]"
+_PLACEMENTS = get_args(Placement)
 
 
-class Interpreter(Protocol):
-    """Gives ops another meaning than to run here and now."""
+class Context:
+    """Owns named devices and registered functions. Leaving its `with` block closes it.
 
-    def execute(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The op's outputs. It is called in the scope outside the interpreter's own."""
+    `num_threads` caps the threads that kernels use. `placement` says what happens when an op
+    copies a tensor from the CPU to a device: "silent", "warn" or "error".
+    """
 
+    def __init__(
+        self,
+        devices: Mapping[str, Device] | None = None,
+        num_threads: int | None = None,
+        placement: Placement = "silent",
+    ) -> None:
+        if placement not in _PLACEMENTS:
+            raise ArgumentError(f"placement must be one of {_PLACEMENTS}, not {placement!r}")
+        if not isinstance(devices, Mapping | None):
+            raise ArgumentError(f"devices must be a dict from names to devices, not {devices!r}")
+        self._settings = Settings(placement)
+        self._limit = None if num_threads is None else _thread_count(num_threads)
+        self._devices: dict[str, Device] = {"cpu": CPU}
+        self._outer: Context | None = None
+        self._is_closed = False
+        for name, each in (devices or {}).items():
+            self.add_device(name, each)
 
-class Tracer(Interpreter, Protocol):
-    """An interpreter that must see every value that is read or assigned."""
+    @staticmethod
+    def current() -> Context:
+        """The context of this thread's innermost block, or else the default one."""
+        return _current.context
 
-    self_contained: bool  # whether the graph alone says how to differentiate the call
+    @property
+    def placement(self) -> Placement:
+        return self._settings.placement
 
-    def adopt(self, tensor: Tensor) -> Tensor:
-        """The traced value that stands for a tensor at this moment."""
+    @placement.setter
+    def placement(self, placement: Placement) -> None:
+        self._settings.placement = placement
 
-    def read(self, value: Any) -> Array:
-        """The array behind a traced value. The trace is then good only while it stays so."""
+    @property
+    def devices(self) -> Mapping[str, Device]:
+        return dict(self._devices)
 
-    def assign(self, tensor: Tensor, value: Tensor) -> bool:
-        """Defers an assignment to a tensor from outside the trace, and says whether it did."""
+    @property
+    def num_threads(self) -> int:
+        return min(self._limit or threads.count, threads.count)
 
-    def depend(self, read: Callable[[], object]) -> None:
-        """Makes the trace good only while `read()` gives what it gives now."""
+    def add_device(self, name: str, device: Device) -> Device:
+        """Gives a device a name in this context, which will close it."""
+        if not isinstance(device, Device):
+            raise ArgumentError(f"{name!r} must be a tape.Device, not {device!r}")
+        if name in self._devices:
+            raise DeviceError(f"this context already has a device named {name!r}")
+        device.name = device.name or name
+        self._devices[name] = device
+        return device
 
-    def site(self) -> Site:
-        """Where the user's code is now."""
+    def close(self) -> None:
+        """Closes the devices, forgets the functions, and gives idle memory back."""
+        devices, self._devices = self._devices, {"cpu": CPU}
+        self._is_closed = True
+        self._settings.functions.clear()
+        with contextlib.ExitStack() as closing:  # all of them, even if one fails
+            closing.callback(buffers.release)
+            for each in devices.values():
+                closing.callback(each.close)
 
-    def spoil(self) -> None:
-        """Marks the trace as good for this call only."""
+    def __enter__(self) -> Self:
+        if self._is_closed or self._outer or self is DEFAULT:
+            raise ArgumentError("a context can be entered only once", "Make a new tape.Context.")
+        self._outer = _current.context
+        _make_current(self)
+        return self
 
-    def abandon(self, reason: str) -> NoReturn:
-        """Gives the trace up. The function then runs eagerly."""
-
-
-class Monitor(Protocol):
-    """Looks at values as they are computed. It sees ops only where `Scope.rules` is set."""
-
-    def observe(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        """Is told of an op that has run."""
-
-    def run_rule(
-        self, record: Record, grads: Sequence[Tensor], run: Callable[[], list[Any]]
-    ) -> list[Any]:
-        """What `run()`, which calls the record's rule, gives."""
-
-    def arrive(self, tensor: Tensor, role: str, differentiated: bool = False) -> None:
-        """Is told of a value that is read or kept, or else is a target or a gradient."""
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Scope:
-    """One level of nesting. Its tapes record ops as the user wrote them; its interpreter, if it
-    has one, then carries them out as other ops in the `outer` scope."""
-
-    tapes: tuple[Recorder, ...] = ()
-    interpreter: Interpreter | None = None
-    outer: Scope | None = None
-    tracer: Tracer | None = None  # the interpreter of the outermost scope, if that is a trace
-    rules: Mapping[str, Any] | None = None  # overridden gradients; records then keep every value
-    # It is told of each conversion, and gives the tapes that need not object to it.
-    on_exit: Callable[[Tensor], Sequence[Recorder]] | None = None
-    device: Device | None = None  # where ops run, if the block has said
-    profiler: Profiler | None = None
-    plain: bool = dataclasses.field(init=False)  # whether ops may take their shortest path
-    is_idle: bool = dataclasses.field(init=False)  # whether, besides, nothing is watching them
-
-    def __post_init__(self) -> None:
-        detours = self.interpreter or self.device or self.profiler or self.rules is not None
-        object.__setattr__(self, "plain", not detours)
-        object.__setattr__(self, "is_idle", not (detours or self.tapes or self.on_exit))
-
-    def replace(self, **changes: Any) -> Scope:
-        return dataclasses.replace(self, **changes)
-
-    def with_tapes(self, tapes: tuple[Recorder, ...]) -> Scope:
-        """As `replace`, in a quarter of the time."""
-        return Scope(tapes, self.interpreter, self.outer, self.tracer, *_settings(self))
-
-    def inside(self, interpreter: Interpreter) -> Scope:
-        """A new level, for an interpreter."""
-        return self.replace(tapes=(), interpreter=interpreter, outer=self)
-
-    def outside(self) -> Scope:
-        """Where the interpreter works. What was set inside, such as rules, holds there too."""
-        outer = self.outer
-        assert outer
-        if all(map(operator.is_, _settings(outer), _settings(self))):
-            return outer
-        return Scope(outer.tapes, outer.interpreter, outer.outer, outer.tracer, *_settings(self))
-
-    def without(self, tape: Recorder) -> Scope:
-        """The same scope, but that a tape sees nothing, whichever level it belongs to."""
-        tapes = tuple([other for other in self.tapes if other is not tape])
-        return self.replace(tapes=tapes, outer=self.outer and self.outer.without(tape))
-
-    def all_tapes(self) -> Iterator[Recorder]:
-        """The tapes of this level and of those outside it."""
-        yield from self.tapes
-        if self.outer:
-            yield from self.outer.all_tapes()
+    def __exit__(self, *exception: object) -> None:
+        assert self._outer
+        _make_current(self._outer)
+        self.close()
 
 
-_settings = operator.attrgetter("rules", "on_exit", "device", "profiler")
-
-ROOT = Scope()
-
-
-class _Local(threading.local):
-    scope = ROOT
-    monitor: Monitor | None = None
-    context: Context  # the default one, until a thread enters another
-    origin: Site | None = None  # the forward line that ops stand for, while a rule or graph runs
+DEFAULT = Context()
+DEFAULT._settings = local.settings
 
 
-local = _Local()
+class _Current(threading.local):
+    context = DEFAULT
+
+
+_current = _Current()
+
+
+def _make_current(context: Context) -> None:
+    _current.context, local.settings = context, context._settings
+    threads.limit_this_thread(context._limit)
+
+
+def find_device(device: Device | str) -> Device:
+    devices = _current.context._devices
+    if isinstance(device, Device):
+        return device
+    if not isinstance(device, str) or device not in devices:
+        raise DeviceError(f"there is no device {device!r}", f"This context has {[*devices]}.")
+    return devices[device]
 
 
 @contextlib.contextmanager
-def entered(scope: Scope) -> Iterator[None]:
-    """Runs a block in another scope."""
-    previous, local.scope = local.scope, scope
+def device(device: Device | str) -> Iterator[Device]:
+    """Runs this thread's ops on a device, or on the one of that name, in a block."""
+    found, previous = find_device(device), local.scope.device
+    if found is not CPU and local.scope.tracer:
+        local.scope.tracer.abandon("it chooses a device")
+    local.scope = local.scope.replace(device=None if found is CPU else found)
     try:
-        yield
+        yield found
     finally:
-        local.scope = previous
+        local.scope = local.scope.replace(device=previous)
 
 
-@contextlib.contextmanager
-def monitored(monitor: Monitor | None) -> Iterator[None]:
-    """Runs a block under another monitor, or under none."""
-    previous, local.monitor = local.monitor, monitor
-    try:
-        yield
-    finally:
-        local.monitor = previous
+def get_num_threads() -> int:
+    """How many threads a kernel may use. At first, one for each core that the process may use."""
+    return _current.context.num_threads
+
+
+def set_num_threads(count: int) -> None:
+    """Sets how many threads a kernel may use: in a `Context`'s block its cap, or else for all."""
+    count = _thread_count(count)
+    if _current.context is not DEFAULT:
+        _current.context._limit = count
+        _make_current(_current.context)
+    elif count != threads.count:
+        threads.count = count
+        replacements.append("threads")
+        for op in OPS.values():
+            op.plans.clear()
+
+
+def _thread_count(count: int) -> int:
+    if not isinstance(count, numbers.Integral) or not 1 <= count <= threads.MAX_THREADS:
+        limit = threads.MAX_THREADS
+        raise ArgumentError(f"the thread count must be from 1 to {limit}, not {count!r}")
+    return int(count)

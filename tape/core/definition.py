@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from tape.core.context import local
+from tape.core.arrays import Placeholder
 from tape.core.errors import ArgumentError, DTypeError, RegistryError
 from tape.core.spec import TensorSpec, require_possible
-from tape.core.tensor import Foreign, Tensor, Tensors
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout, contiguous, layout
 from tape.kernels.runtime.program import KernelFailure, Program
@@ -23,11 +23,6 @@ Layouts: TypeAlias = tuple[Layout, ...]
 Infer: TypeAlias = Callable[..., TensorSpec | Sequence[TensorSpec] | None]
 Kernel: TypeAlias = Callable[..., Any]  # from arrays and attrs to an array, or a tuple of several
 Run: TypeAlias = Callable[..., Any]  # the same, with the attrs bound and the layouts known
-# What a gradient rule reads. A slice picks inputs by position. A function is told which inputs
-# are tracked, and says for each input and output whether it is read.
-Reads: TypeAlias = (
-    Literal["inputs", "outputs", "all", "nothing"] | slice | Callable[..., list[bool]]
-)
 
 OPS: dict[str, OpDef] = {}
 replacements: list[str] = []  # the ops, rules and settings that have changed, which outdates traces
@@ -41,7 +36,7 @@ _MAX_PLANNED_INPUTS = 128  # a call with more is unlikely to recur, and NumPy is
 class Plan:
     """An op with its attrs, made ready for inputs of certain layouts."""
 
-    __slots__ = ("attrs", "inputs", "keepers", "op", "output", "outputs", "run")
+    __slots__ = ("attrs", "inputs", "op", "output", "outputs", "run", "templates")
 
     def __init__(
         self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Layouts, run: Run
@@ -50,7 +45,11 @@ class Plan:
         self.outputs = outputs  # empty if only running the op can tell
         self.output: Any = outputs[0] if len(outputs) == 1 else None
         self.run = run
-        self.keepers: dict[Any, Any] = {}  # see `recording.keeper`
+        self.templates: dict[Any, Any] = {}  # see `recording.template_for`
+
+    @property
+    def label(self) -> str:
+        return self.op.label(self.attrs)
 
     def describing(self, layouts: Sequence[Layout]) -> Plan:
         """The same op, as a record shows it whose inputs and outputs have these layouts."""
@@ -58,7 +57,16 @@ class Plan:
         return Plan(self.op, self.attrs, tuple(layouts[:count]), tuple(layouts[count:]), _refuse)
 
 
-class OpDef:
+class _Frozen(type):
+    """Makes an instance read-only once its `__init__` has returned."""
+
+    def __call__(cls, *args: object, **kwargs: object) -> Any:
+        instance = super().__call__(*args, **kwargs)
+        instance._is_frozen = True
+        return instance
+
+
+class OpDef(metaclass=_Frozen):
     """An op. Eager mode, the compiler, batching and shape inference all work from this.
 
     `infer(*layouts, **attrs)` checks the inputs and gives a `TensorSpec`, or a tuple of them;
@@ -66,13 +74,17 @@ class OpDef:
     `kernel(*arrays, **attrs)` computes with NumPy. `lower(program, *inputs, *outputs, **attrs)`
     adds native launches instead, for the dtypes that they support. If one of them fails,
     `explain_failure` raises the error.
+
+    It is frozen, and says only how to compute. What a transform does with it is in a `Table`.
     """
 
     cacheable = True  # whether attrs that compare equal mean the same
     takes_strings = False
     takes_addend = False  # whether `lower` can add an `addend` to the result as it writes that
-    expand: Callable[..., Tensor | Tensors] | None = None  # the ops that a composite is made of
+    expand: Kernel | None = None  # for a composite, the function of tensors that defines it
     follows_device = True  # or else it only hands values on, and makes its own plans for that
+    profiles_itself = False  # whether it reports its kernels to a profiler, in place of itself
+    _is_frozen = False
 
     def __init__(
         self,
@@ -82,32 +94,33 @@ class OpDef:
         lower: Callable[..., None] | None = None,
         *,
         can_fail: bool = False,
+        takes_strings: bool = False,
+        updates_first: Callable[[Attrs], bool] = lambda attrs: False,
         register: bool = True,
     ) -> None:
         self.name, self.infer, self.kernel, self.lower = name, infer, kernel, lower
-        self.label = name  # for messages
         self.can_fail = can_fail  # whether some values are errors, so a compiler must keep the op
+        self.takes_strings |= takes_strings
+        self.updates_first = updates_first  # whether the output starts as the first input's copy
         self.defaults: Attrs = getattr(infer, "__kwdefaults__", None) or {}
-        self.plans: dict[Any, Plan] = {}
-        # Whether, given its attrs, its output starts as a copy of its first input.
-        self.updates_first: Callable[[Attrs], bool] = lambda attrs: False
-        self.gradient: Callable[..., Any] | None = None
-        self.tangents: Callable[..., Any] | None = None  # a forward rule, for an op made of others
-        # Whether the rule is a fixed series of ops, fit to compile. That may depend on the plan.
-        self.fuses_gradient: bool | Callable[[Plan], bool] = False
-        self.differentiable = True
-        self.symmetric = False  # whether its first input is taken to be a Hermitian matrix
-        self.reads: Reads = "all"
-        self.batch: Callable[..., Any] | None = None  # its own rule for `vmap`, if it has one
-        if register:
-            claim(name, replace=False)
-            OPS[name] = self
+        self.plans: dict[Hashable, Plan] = {}
+        if register and OPS.setdefault(name, self) is not self:
+            raise RegistryError(f"there is already an op named {name!r}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_frozen:
+            raise dataclasses.FrozenInstanceError(f"cannot set {name!r}: an op is frozen")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return lookup, (self.name,)
+
+    def label(self, attrs: Attrs) -> str:
+        """What messages call it. An op that stands for a user's function has that one's name."""
+        return self.name
 
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         """Raises unless the op takes so many inputs and these attrs."""
@@ -219,34 +232,23 @@ class OpDef:
 
 
 class Table(weakref.WeakKeyDictionary[OpDef | type, _Entry]):
-    """What one transform does with each op. A class's entry serves its ops that have none."""
+    """What one transform does with each op. A class's entry serves its ops that have none.
+
+    An entry goes when its op does, so it must not refer to the op.
+    """
 
     def find(self, op: OpDef) -> _Entry | None:
-        keys: list[OpDef | type] = [op, *type(op).__mro__]
-        for key in keys:
-            if (entry := self.get(key)) is not None:
-                return entry
-        return None
+        if (entry := self.get(op)) is not None:
+            return entry
+        return next((self[kind] for kind in type(op).__mro__ if kind in self), None)
+
+    def add(self, entry: _Entry, *ops: OpDef | type[OpDef]) -> _Entry:
+        self.update(dict.fromkeys(ops, entry))
+        return entry
 
     def register(self, *ops: OpDef | type[OpDef]) -> Callable[[_Entry], _Entry]:
         """A decorator that makes a function the entry of these ops."""
-
-        def add(entry: _Entry) -> _Entry:
-            self.update(dict.fromkeys(ops, entry))
-            return entry
-
-        return add
-
-
-def claim(name: str, replace: bool) -> None:
-    """Makes sure that a name is free."""
-    if name in OPS or name in local.context._functions:
-        if not replace:
-            advice = "Pass replace=True to register it again."
-            raise RegistryError(f"there is already an op named {name!r}", advice)
-        OPS.pop(name, None)
-        local.context._functions.pop(name, None)
-        replacements.append(name)
+        return lambda entry: self.add(entry, *ops)
 
 
 def lookup(name: str) -> OpDef:
@@ -260,8 +262,8 @@ def lookup(name: str) -> OpDef:
     return OPS[name]
 
 
-def _refuse(*values: Any) -> NoReturn:
-    next(value for value in values if isinstance(value, Foreign)).refuse()
+def _refuse(*values: object) -> NoReturn:
+    next(value for value in values if isinstance(value, Placeholder)).refuse()
 
 
 def _explained(native: Run, explain: Run) -> Run:

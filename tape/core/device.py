@@ -13,14 +13,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tape.core.arrays import as_array
-from tape.core.context import ROOT, entered, local
+from tape.core.arrays import Placeholder, as_array
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.errors import DeviceError
 from tape.core.execute import apply_all
-from tape.core.location import Location, Site, current_site, locate
+from tape.core.location import Location, Site, attributed_to, attribution, current_site, locate
+from tape.core.scope import ROOT, entered, local
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Foreign, Tensor, wrap
+from tape.core.tensor import Tensor, wrap
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, Kind, Layout, layout, layout_of
 
@@ -57,12 +57,8 @@ class DeviceOp:
         return [_read_only(x._data) for x in self._apply(inputs)]
 
     def _apply(self, inputs: Sequence[Tensor], device: Device | None = None) -> Sequence[Tensor]:
-        origin, local.origin = local.origin, self._site
-        try:
-            with entered(ROOT.replace(device=device) if device else ROOT):
-                return apply_all(self._op, inputs, self.attrs)
-        finally:
-            local.origin = origin
+        with entered(ROOT.replace(device=device) if device else ROOT), attributed_to(self._site):
+            return apply_all(self._op, inputs, self.attrs)
 
 
 class Device:
@@ -143,10 +139,10 @@ class Device:
         return OnDevice(buffer, layout(like.shape, like.dtype, None, Kind.OWNED, self))
 
     def _buffer(self, op: OpDef, value: Any, x: Layout) -> Any:
-        if isinstance(value, Foreign):
+        if isinstance(value, Placeholder):
             return value.buffer if type(value) is OnDevice else value.refuse()
         # Scalars are not worth a word, and the backward pass repeats the forward pass's copies.
-        if any(x.strides) and not local.origin and not local.scope.device:
+        if any(x.strides) and not attribution.site and not local.scope.device:
             _report_copy(f"{op.name} copies {x} from the CPU to {self!r}")
         return self.put(outgoing(value, x))
 
@@ -172,7 +168,7 @@ class _Cpu(Device):
 CPU = _Cpu("cpu")
 
 
-class OnDevice(Foreign):
+class OnDevice(Placeholder):
     """A value in a device's buffer."""
 
     __slots__ = ("buffer", "layout")
@@ -207,7 +203,7 @@ def _read_only(array: Array) -> Array:
 
 
 def _report_copy(problem: str) -> None:
-    placement = local.context.placement
+    placement = local.settings.placement
     if placement == "error":
         raise DeviceError(problem, "Move it with .to_device() first, as this context asks.")
     if placement == "warn":

@@ -4,7 +4,6 @@
 without loops or further calls, because on small arrays those cost more than the kernel does.
 """
 
-import copy
 import operator
 import sys
 import time
@@ -13,30 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from tape.core import trees
-from tape.core.context import Scope, local
-from tape.core.definition import Attrs, OpDef, Plan, lookup
-from tape.core.location import INTERNAL, current_site, user_site
-from tape.core.recording import DROPPED, keeper, keeper_of_all
-from tape.core.tensor import Tensor, TensorLike, from_array, new_handle, next_id, operand, wrap
+from tape.core.definition import Attrs, OpDef, Plan
+from tape.core.location import INTERNAL, attribution, current_site, user_site
+from tape.core.recording import DROPPED, next_id, template_for, template_keeping_all
+from tape.core.scope import Scope, local
+from tape.core.tensor import Tensor, TensorLike, new_handle, operand, wrap
 from tape.kernels.runtime.layout import Layout, layout_of
 
 _data, _layout, _id, _aliases = map(operator.attrgetter, ("_data", "_layout", "_id", "_aliases"))
 _NO_ATTRS: Attrs = {}
-
-
-def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
-    """Runs the op of this name. Gives a tensor, or a tuple if the op has several outputs."""
-    if function := local.context._functions.get(name):
-        return function(*map(Tensor._asarray, inputs), **attrs)
-    return call(lookup(name), inputs, attrs)
-
-
-def call(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> Tensor | tuple[Tensor, ...]:
-    """Runs an op on a user's behalf: its attrs are checked and copied."""
-    op.check_call(len(inputs), attrs)
-    outputs = apply_all(op, inputs, _frozen(attrs) if op.cacheable else _copied(op, attrs))
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def apply(op: OpDef, /, *operands: Any, **attrs: Any) -> Tensor:
@@ -72,9 +56,9 @@ def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tens
         results = plan.run(*map(_data, inputs))
         results = results if isinstance(results, tuple) else (results,)
         outputs = [*map(wrap, results, plan.outputs or map(_layout_of, results))]
-        if scope.profiler and op.name != "Call":  # a compiled call reports its own kernels
+        if scope.profiler and not op.profiles_itself:
             nbytes = sum(x._layout.nbytes for x in outputs)
-            scope.profiler(op.name, current_site(), local.origin is not None, start, nbytes)
+            scope.profiler(op.name, current_site(), attribution.site is not None, start, nbytes)
     if scope.rules is not None and local.monitor:
         local.monitor.observe(plan, inputs, outputs)
     if scope.tapes:
@@ -95,9 +79,9 @@ def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequenc
         if outputs[0]._layout is not plan.output and (*map(_layout, outputs),) != plan.outputs:
             plan = plan.describing([*map(_layout, tensors)])
         if scope.rules is None:
-            kept = plan.keepers.get(tracked) or keeper(plan, tracked)
+            kept = plan.templates.get(tracked) or template_for(plan, tracked)
         else:
-            kept = keeper_of_all(plan, tracked, scope.rules.get(plan.op.name))
+            kept = template_keeping_all(plan, tracked, scope.rules.get(plan.op.name))
         site = site or (scope.tracer.site() if scope.tracer else current_site())
         values = kept.keep((*map(_data, tensors), DROPPED))
         tape.records.append((kept, (*map(_id, tensors),), values, site))
@@ -117,10 +101,10 @@ def apply_unary(op: OpDef, x: Any, attrs: Attrs) -> Tensor:
     out = new_handle(Tensor)
     out._data, out._layout, out._id = plan.run(x._data), plan.output, next_id()
     out._aliases = None
-    site = local.origin
+    site = attribution.site
     for tape in scope.tapes:
         if x._id in tape.tracked or ((x._id < 0 or x._aliases) and tape.tracks(x)):
-            kept = plan.keepers.get((True,)) or keeper(plan, (True,))
+            kept = plan.templates.get((True,)) or template_for(plan, (True,))
             site = site or user_site(sys._getframe(2))
             values = kept.keep((x._data, out._data, DROPPED))
             tape.records.append((kept, (x._id, out._id), values, site))
@@ -159,10 +143,10 @@ def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLi
                 (b._id < 0 or b._aliases is not None) and tape.tracks(b)
             )
             if first or second:
-                kept = plan.keepers.get((first, second)) or keeper(plan, (first, second))
+                kept = plan.templates.get((first, second)) or template_for(plan, (first, second))
                 caller = sys._getframe(1)
                 if INTERNAL[caller.f_code.co_filename]:
-                    site = local.origin or user_site(caller)
+                    site = attribution.site or user_site(caller)
                 else:
                     site = caller.f_code, caller.f_lasti, 0
                 values = kept.keep((a._data, b._data, out._data, DROPPED))
@@ -172,22 +156,3 @@ def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLi
         return out
 
     return run
-
-
-def _frozen(value: Any) -> Any:
-    """Attrs with their lists as tuples, so that they can be compared and cannot change."""
-    if isinstance(value, dict):
-        return {name: _frozen(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
-    return _frozen(value.tolist()) if hasattr(type(value), "tolist") else value
-
-
-def _copied(op: OpDef, attrs: Attrs) -> Attrs:
-    """Attrs of any kind, out of their owner's reach. No gradient flows to a tensor among them."""
-    if not attrs:
-        return attrs
-    advice = "Pass it as an input, or else use .numpy()"
-    tensors = [x for x in trees.flatten(attrs)[0] if isinstance(x, Tensor)]
-    constants = {id(x): from_array(x._convert(f"an attr of {op.name}", advice)) for x in tensors}
-    return copy.deepcopy(attrs, constants)

@@ -48,10 +48,12 @@ class Elementwise(OpDef):
         typing: Typing | None = None,
         arity: int | None = None,
         native_kinds: str = "biuf",
+        takes_strings: bool = False,
         register: bool = True,
     ) -> None:
+        lower = self._lower if body else None
         super().__init__(
-            name, self._infer, kernel, self._lower if body else None, register=register
+            name, self._infer, kernel, lower, takes_strings=takes_strings, register=register
         )
         ufunc: Any = kernel
         self.body, self.native_kinds = body, native_kinds

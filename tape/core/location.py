@@ -5,15 +5,13 @@ import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Hashable, Iterable, Iterator
-
-
+import threading
 import warnings
+from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 from tape import kernels
-from tape.core.context import local
 
 # A code object, an offset in it, and in a trace also a `Visit`.
 Site: TypeAlias = tuple[CodeType, int, Any]
@@ -62,6 +60,29 @@ INTERNAL = _Internal()
 _warned: dict[Any, Any] = {}  # the registry in which `warnings` notes what it has shown
 
 
+class _Attribution(threading.local):
+    site: Site | None = None  # the forward line that ops stand for, while a rule or a graph runs
+
+
+attribution = _Attribution()
+
+
+class attributed_to:
+    """In this block, ops and errors belong to an earlier line of the user's, or else to None.
+
+    It is a class because a generator would cost as much as a small op does.
+    """
+
+    def __init__(self, site: Site | None) -> None:
+        self._site = site
+
+    def __enter__(self) -> None:
+        self._previous, attribution.site = attribution.site, self._site
+
+    def __exit__(self, *exception: object) -> None:
+        attribution.site = self._previous
+
+
 def user_site(frame: FrameType) -> Site:
     """The innermost place outside this library, from a frame outwards."""
     while INTERNAL[frame.f_code.co_filename] and frame.f_back:
@@ -71,7 +92,7 @@ def user_site(frame: FrameType) -> Site:
 
 def current_site() -> Site:
     """The line that is responsible for what runs now."""
-    return local.origin or user_site(sys._getframe(1))
+    return attribution.site or user_site(sys._getframe(1))
 
 
 def locate(site: Site) -> Location:

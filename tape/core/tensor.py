@@ -6,19 +6,18 @@ Their operators and NumPy-style methods are installed from the table in `ops/int
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar, Union
+from typing import Any, ClassVar, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tape.core.arrays import as_array
-from tape.core.context import local
+from tape.core.arrays import Placeholder, as_array
 from tape.core.errors import ConversionError, DTypeError, ShapeError
+from tape.core.recording import VARIABLES, next_id
+from tape.core.scope import local
 from tape.core.spec import Unknown
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout, Shape, layout_of
@@ -28,26 +27,6 @@ Tensors: TypeAlias = Sequence["Tensor"]
 _Method: TypeAlias = "Callable[..., Tensor]"
 _T = TypeVar("_T", bound="Tensor")
 
-next_id = itertools.count(1).__next__
-
-
-class Foreign:
-    """A value that is no array here: it is traced, batched, or was not kept."""
-
-    __slots__ = ()
-    beneath: Tensor | None = None  # what it stands for, one level further out
-
-    def read(self) -> Array:
-        """The array, for Python code that depends on it."""
-        self.refuse()
-
-    def refuse(self) -> NoReturn:
-        """Raises, because an op met this value where it has no meaning."""
-        raise NotImplementedError
-
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:  # see `Tensor._mask`
-        raise DTypeError("a traced or batched tensor cannot be part of a masked array")
-
 
 class Tensor:
     """An array whose ops a `GradientTape` can record. It follows NumPy's rules."""
@@ -55,9 +34,10 @@ class Tensor:
     # `_id` names the value to tapes, which so need not keep it alive. A variable's is negative.
     __slots__ = ("__weakref__", "_aliases", "_data", "_id", "_layout")
     _aliases: Any  # None until it has, or is, a view: see `ops/basic/aliases.py`
-    _data: Any  # an ndarray or a `Foreign`
+    _data: Any  # an ndarray or a `Placeholder`
     _id: int
     _layout: Layout
+    _is_variable = False
 
     def __init__(self, value: TensorLike, dtype: DTypeLike | None = None) -> None:
         self._take(Tensor._asarray(value, dtype=dtype))
@@ -124,7 +104,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         name = type(self).__name__
-        if isinstance(self._data, Foreign):
+        if isinstance(self._data, Placeholder):
             return f"{name}({self._data!r}, shape={self.shape}, dtype={self.dtype})"
         text = np.array2string(self._data, separator=", ", prefix=f"{name}(")
         return f"{name}({text}, dtype={self.dtype})"
@@ -159,7 +139,7 @@ class Tensor:
     def _read(self) -> Array:
         """The array itself, which the caller must neither change nor give away."""
         data = snapshot(self)._data
-        return data.read() if isinstance(data, Foreign) else data
+        return data.read() if isinstance(data, Placeholder) else data
 
     def _leave(self, how: str) -> Array:
         """Reads on purpose. Tapes remember, to explain a missing gradient."""
@@ -284,6 +264,7 @@ class Variable(Tensor):
     """A tensor that tapes watch on use, and that `assign` gives a new value of the same kind."""
 
     __slots__ = ("name",)
+    _is_variable = True
 
     def __init__(
         self, value: TensorLike, dtype: DTypeLike | None = None, name: str | None = None
@@ -311,8 +292,6 @@ class Variable(Tensor):
     assign_add: ClassVar[Callable[..., Variable]]
     assign_sub: ClassVar[Callable[..., Variable]]
 
-
-VARIABLES: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()  # by id
 
 new_handle = object.__new__
 
@@ -362,7 +341,7 @@ def is_unshared(tensor: Tensor) -> bool:
 def outwards(tensor: Tensor) -> Iterator[Tensor]:
     """A tensor, and what it stands for outside each `vmap` that maps it."""
     yield tensor
-    if isinstance(tensor._data, Foreign) and tensor._data.beneath is not None:
+    if isinstance(tensor._data, Placeholder) and tensor._data.beneath is not None:
         yield from outwards(tensor._data.beneath)
 
 

@@ -1,6 +1,7 @@
-"""Ops that run a user's own kernel."""
+"""Ops that run a user's own kernel, and calls of any op by its name."""
 
 import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -8,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from tape.core import trees
 from tape.core.arrays import as_array
-from tape.core.context import ROOT, entered
-from tape.core.definition import Attrs, Layouts, OpDef, claim
-from tape.core.errors import ArgumentError, DTypeError, ShapeError
-from tape.core.execute import call
+from tape.core.definition import OPS, Attrs, Layouts, OpDef, lookup, replacements
+from tape.core.errors import ArgumentError, DTypeError, RegistryError, ShapeError
+from tape.core.execute import apply_all
 from tape.core.location import current_site, locate
+from tape.core.recording import GRADIENTS, GradientDef
+from tape.core.scope import ROOT, entered, local
 from tape.core.spec import TensorSpec, promoted
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, TensorLike, from_array
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, Kind, Layout
 
@@ -40,9 +43,12 @@ class UserOp(OpDef):
         with contextlib.suppress(ValueError):  # a built-in need not have one
             self.signature = inspect.signature(getattr(kernel, "py_func", kernel))
 
-    def __reduce__(self) -> Any:
-        rule = {name: getattr(self, name) for name in ("gradient", "differentiable", "reads")}
-        return UserOp, (self.name, self.kernel, self.user_infer, self.elementwise, False), rule
+    def __reduce__(self) -> tuple[object, ...]:
+        arguments = self.name, self.kernel, self.user_infer, self.elementwise, False
+        return UserOp, arguments, GRADIENTS.get(self)
+
+    def __setstate__(self, gradient: GradientDef) -> None:
+        GRADIENTS[self] = gradient
 
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         if self.signature:
@@ -133,3 +139,47 @@ def register_op(
 
     function.__name__, function.__doc__ = name, kernel.__doc__
     return function
+
+
+def claim(name: str, replace: bool) -> None:
+    """Makes sure that a name is free."""
+    if name in OPS or name in local.settings.functions:
+        if not replace:
+            advice = "Pass replace=True to register it again."
+            raise RegistryError(f"there is already an op named {name!r}", advice)
+        OPS.pop(name, None)
+        local.settings.functions.pop(name, None)
+        replacements.append(name)
+
+
+def execute(name: str, /, *inputs: TensorLike, **attrs: Any) -> Any:
+    """Runs the op of this name. Gives a tensor, or a tuple if the op has several outputs."""
+    if function := local.settings.functions.get(name):
+        return function(*map(Tensor._asarray, inputs), **attrs)
+    return call(lookup(name), inputs, attrs)
+
+
+def call(op: OpDef, inputs: Sequence[Any], attrs: Attrs) -> Tensor | tuple[Tensor, ...]:
+    """Runs an op on a user's behalf: its attrs are checked and copied."""
+    op.check_call(len(inputs), attrs)
+    outputs = apply_all(op, inputs, _frozen(attrs) if op.cacheable else _copied(op, attrs))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _frozen(value: Any) -> Any:
+    """Attrs with their lists as tuples, so that they can be compared and cannot change."""
+    if isinstance(value, dict):
+        return {name: _frozen(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return _frozen(value.tolist()) if hasattr(type(value), "tolist") else value
+
+
+def _copied(op: OpDef, attrs: Attrs) -> Attrs:
+    """Attrs of any kind, out of their owner's reach. No gradient flows to a tensor among them."""
+    if not attrs:
+        return attrs
+    advice = "Pass it as an input, or else use .numpy()"
+    tensors = [x for x in trees.flatten(attrs)[0] if isinstance(x, Tensor)]
+    constants = {id(x): from_array(x._convert(f"an attr of {op.name}", advice)) for x in tensors}
+    return copy.deepcopy(attrs, constants)

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.context import ROOT, entered
+from tape.core.context import find_device
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.device import CPU, Device, DeviceOp, OnDevice
 from tape.core.errors import ArgumentError, DeviceError, ShapeError
 from tape.core.execute import apply, apply_all
-from tape.core.recording import ForwardOp
-from tape.core.settings import find_device
+from tape.core.scope import ROOT, entered
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, TensorLike, from_array, wrap
-from tape.gradients.registry import Gradients, built_in
+from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.kernels.runtime.layout import Array, Kind, Layout, layout_of
-from tape.ops.basic.batching import all_mapped
+from tape.ops.basic.batching import BATCHING, over_leading_axes
 from tape.ops.basic.casts import asarray
 from tape.ops.basic.elementwise import add
 from tape.ops.basic.transfers import placed, to_device
@@ -145,9 +144,7 @@ class _Unpack(OpDef):
 
 PACK = _Pack("Pack", _common, np.asarray)
 UNPACK = _Unpack("Unpack", _each, np.asarray)
-PACK.batch = UNPACK.batch = lambda op, inputs, mapped, attrs: apply_all(
-    op, all_mapped(inputs, mapped), attrs
-)
+BATCHING[PACK] = BATCHING[UNPACK] = over_leading_axes
 
 
 @built_in("Pack", "nothing", fuse=False)

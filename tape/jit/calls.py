@@ -12,13 +12,14 @@ from tape.compiler.composite import Composite
 from tape.compiler.graph import Graph, Node, Value
 from tape.compiler.portable import Portable
 from tape.compiler.simplify import simplify
-from tape.core.context import local
 from tape.core.definition import Attrs, Layouts, Plan
 from tape.core.execute import apply_all
-from tape.core.recording import Cut, ForwardOp
+from tape.core.recording import Cut, gradient_of, next_id
+from tape.core.scope import local
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Tensor, next_id, wrap
-from tape.gradients.registry import BUILT_IN, Gradients
+from tape.core.tensor import Tensor, wrap
+from tape.gradients.registry import ForwardOp, Gradients, built_in
+from tape.gradients.transpose import TANGENTS, Tangents
 from tape.jit.path import Path
 from tape.ops.basic.transfers import device_of, to_device
 
@@ -26,7 +27,7 @@ from tape.ops.basic.transfers import device_of, to_device
 class GraphOp(Composite):
     """The op that evaluates a graph."""
 
-    takes_strings = True
+    takes_strings = profiles_itself = True
 
     def __init__(self, graph: Graph) -> None:
         specs = [TensorSpec(x.layout.shape, x.layout.dtype) for x in graph.outputs]
@@ -50,14 +51,16 @@ class CallOp(GraphOp):
 
     def __init__(self, path: Path, name: str, compile: Callable[..., Any]) -> None:
         super().__init__(path.graph)
-        self.path, self.label = path, name
-        self.gradient, self.tangents, self.reads = _call_gradient, self._tangents, "inputs"
+        self.path, self._name = path, name
         self.results = Graph(
             self.graph.inputs, self.graph.nodes, self.graph.outputs[: path.result_count]
         )
         self.pull_back = compile(self._pull_back)
-        self._push = compile(self._push_forward)
+        self.push_forward = compile(self._push_forward)
         self._connected, self._stops = _connected(self.results), _stops(self.results)
+
+    def label(self, attrs: Attrs) -> str:
+        return self._name
 
     def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Computes and commits."""
@@ -71,7 +74,7 @@ class CallOp(GraphOp):
             path.replay.commit(inputs, outputs)
         for x, connected, stop in zip(inputs, self._connected, self._stops):
             if stop and not connected:  # so that tapes can explain the missing gradient
-                how, heirs = f"{stop.op.name} in {self.label}", tuple([y._id for y in outputs])
+                how, heirs = f"{stop.op.name} in {self._name}", tuple([y._id for y in outputs])
                 for tape in local.scope.tapes:
                     if tape.tracks(x):
                         tape.cuts.append(Cut(x._id, how, stop.site, time, heirs, is_op=True))
@@ -87,10 +90,6 @@ class CallOp(GraphOp):
     def _pull_back(self, inputs: list[Tensor], grads: list[Tensor], wanted: tuple[int, ...]) -> Any:
         """Runs the graph again under a tape. The compiler drops what the gradients do not need."""
         return vjp(self._varying(inputs, wanted), *[inputs[index] for index in wanted])[1](grads)
-
-    def _tangents(self, op: ForwardOp, tangents: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        given = {index: x for index, x in enumerate(tangents) if x is not None}
-        return [*self._push([*op.inputs], given)]
 
     def _push_forward(self, inputs: list[Tensor], tangents: dict[int, Tensor]) -> Any:
         sources = [inputs[index] for index in tangents]
@@ -111,7 +110,7 @@ def _connected(graph: Graph) -> list[bool]:
     reached = set(graph.outputs)
     for node in reversed(graph.nodes):
         carries = any(x in reached and x.layout.dtype.kind in "fc" for x in node.outputs)
-        if carries and node.op.differentiable:
+        if carries and gradient_of(node.op).differentiable:
             reached.update(node.inputs)
     return [x in reached for x in graph.inputs]
 
@@ -121,11 +120,12 @@ def _stops(graph: Graph) -> list[Node | None]:
     ways: dict[Value, Node | None] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
         for x in filter(ways.__contains__, node.outputs):
-            passes = node.op.differentiable and x.layout.dtype.kind in "fc"
+            passes = gradient_of(node.op).differentiable and x.layout.dtype.kind in "fc"
             ways.update(dict.fromkeys(node.inputs, ways[x] if passes else node))
     return [*map(ways.get, graph.inputs)]
 
 
+@built_in(CallOp, "inputs", fuse=False)
 def _call_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
     call, inputs = op._plan.op, op.inputs
     assert isinstance(call, CallOp)
@@ -135,7 +135,11 @@ def _call_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
     return [by_index.get(index) for index in range(len(inputs))]
 
 
-BUILT_IN.add(_call_gradient)
+@TANGENTS.register(CallOp)
+def _call_tangents(op: ForwardOp, tangents: Tangents) -> Tangents:
+    call, given = op._plan.op, {index: x for index, x in enumerate(tangents) if x is not None}
+    assert isinstance(call, CallOp)
+    return [*call.push_forward([*op.inputs], given)]
 
 
 @functools.lru_cache(maxsize=256)

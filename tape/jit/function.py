@@ -11,10 +11,11 @@ from tape.autodiff.arguments import arrays_as_tensors, to_numpy, wants_numpy
 from tape.compiler.graph import collector_paused
 from tape.compiler.guards import GuardFailure
 from tape.compiler.trace import Trace, Untraceable
-from tape.core.context import local
-from tape.core.definition import claim, replacements
+from tape.core.definition import replacements
 from tape.core.errors import ArgumentError, RegistryError, TraceError
+from tape.core.scope import local
 from tape.core.tensor import Tensor
+from tape.core.user_ops import claim
 from tape.jit.cache import Entry, TraceCache, counts
 from tape.jit.calls import CallOp
 from tape.jit.checking import check_against_eager
@@ -89,13 +90,13 @@ class Function:
     def register(self, name: str, replace: bool = False) -> None:
         """Makes the function callable as `tape.execute(name, ...)`."""
         claim(name, replace)
-        local.context._functions[name] = self
+        local.settings.functions[name] = self
 
     def unregister(self, name: str | None = None) -> None:
         """Undoes `register`, for one name or for all of this function's."""
         names = [
             known
-            for known, f in local.context._functions.items()
+            for known, f in local.settings.functions.items()
             if f is self and name in (None, known)
         ]
         if not names:

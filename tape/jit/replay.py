@@ -8,8 +8,8 @@ from typing import TypeAlias
 from tape.compiler.compile import Executable, explained
 from tape.compiler.graph import Graph
 from tape.core import updates
-from tape.core.context import local
 from tape.core.definition import Layouts
+from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, wrap
 from tape.core.user_ops import UserOp
 from tape.kernels.runtime import buffers

@@ -8,9 +8,9 @@ from typing import NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast
 from tape import state
 from tape.autodiff.arguments import matching
 from tape.core import trees
-from tape.core.context import local
 from tape.core.errors import ArgumentError
 from tape.core.location import warn
+from tape.core.scope import local
 from tape.core.tensor import Tensor, TensorLike, Variable
 from tape.nn import wrappers
 from tape.random import Generator

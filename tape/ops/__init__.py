@@ -3,5 +3,5 @@
 # They declare the ops that rules will name, give the compiler its rewrites, and install
 # the operators of `Tensor`.
 from tape.ops import rewrites  # noqa: F401
-from tape.ops.interop import methods, numpy, strings  # noqa: F401
+from tape.ops.interop import methods, numpy  # noqa: F401
 from tape.ops.linalg import contractions  # noqa: F401

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.context import Scope, entered, local, monitored
 from tape.core.definition import Plan
 from tape.core.execute import apply_all
 from tape.core.recording import Recorder
+from tape.core.scope import Scope, entered, local, monitored
 from tape.core.tensor import Tensor, Variable, from_array
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout, layout_of
 from tape.ops.basic.casts import astype, conj
 from tape.ops.basic.shapes import matrix_transpose
+from tape.ops.linalg.matrices import HERMITIAN
 
 _DOUBLE = np.dtype(float)
 
@@ -69,7 +70,7 @@ class Bench(Recorder):
         inputs, attrs = [*map(self._widened, inputs)], plan.attrs
         if plan.op.cacheable and attrs.get("dtype") is not None:
             attrs = {**attrs, "dtype": self.dtype(np.dtype(attrs["dtype"]))}
-        if plan.op.symmetric:
+        if HERMITIAN.find(plan.op):
             inputs[0] = (inputs[0] + conj(matrix_transpose(inputs[0]))) / 2
         outputs = apply_all(plan.op, inputs, attrs)
         if inputs:  # a narrow constant is exact, whatever it is

@@ -13,9 +13,10 @@ from tape.autodiff.vmap.mapping import vmap
 from tape.core import trees
 from tape.core.definition import OPS
 from tape.core.errors import ArgumentError
-from tape.core.execute import execute
+from tape.core.recording import gradient_of
 from tape.core.spec import as_dtype
 from tape.core.tensor import Tensor
+from tape.core.user_ops import execute
 from tape.jit.function import function
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray
@@ -67,7 +68,7 @@ class _Trial:
         rng = np.random.default_rng(0)
         self.weights = [random_factors(rng, y.size).reshape(y.shape) for y in outputs]
         has_gradient = order and any(map(is_float, outputs))
-        has_gradient = has_gradient and (name not in OPS or OPS[name].differentiable)
+        has_gradient = has_gradient and (name not in OPS or gradient_of(OPS[name]).differentiable)
         self.sources = [i for i, x in enumerate(arrays) if has_gradient and is_float(x)]
 
     def outputs(self, *inputs: Tensor) -> Results:

@@ -8,7 +8,8 @@ from tape.autodiff.arguments import cotangents
 from tape.autodiff.causes import describe
 from tape.core.errors import GradientError
 from tape.core.location import locate
-from tape.core.recording import ForwardOp, Record, label
+from tape.core.recording import Record, label
+from tape.gradients.registry import ForwardOp
 from tape.gradients.sums import densify
 from tape.gradients.walk import backward, upstream
 from tape.testing.comparison import Finding, Verdict, compare, compare_modes, neighbours

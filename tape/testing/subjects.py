@@ -14,12 +14,13 @@ import numpy as np
 from tape.autodiff.arguments import cotangents, gradient_or_zeros
 from tape.core import trees
 from tape.core.arrays import as_array
-from tape.core.context import entered, local
 from tape.core.errors import DTypeError
 from tape.core.execute import apply_all
-from tape.core.recording import ForwardOp, Record, Recorder
-from tape.core.tensor import VARIABLES, Tensor, Variable, from_array, snapshot, wrap
+from tape.core.recording import VARIABLES, Record, Recorder
+from tape.core.scope import entered, local
+from tape.core.tensor import Tensor, Variable, from_array, snapshot, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
+from tape.gradients.registry import ForwardOp
 from tape.gradients.transpose import forward
 from tape.gradients.walk import backward, upstream
 from tape.kernels.runtime.layout import Array
@@ -229,18 +230,18 @@ def captured_variables(subject: Subject) -> list[Variable]:
 
 def of_record(bench: Bench, record: Record) -> Subject | None:
     """One op at the inputs that it really had, unless it cannot be run again."""
-    keeper = record[0]
-    op, attrs = keeper.plan.op, keeper.plan.attrs
+    template = record[0]
+    op, attrs = template.plan.op, template.plan.attrs
     closure = attrs["rule"] if op is CUSTOM_GRADIENT else None
     if closure and not closure.again:
         return None
     first = closure.outputs if closure else 0
     inputs = [wrap(x._data, x._layout) for x in ForwardOp(record).inputs[first:]]
-    places = [place for place, tracked in enumerate(keeper.tracked[first:]) if tracked]
+    places = [place for place, tracked in enumerate(template.tracked[first:]) if tracked]
 
     def function(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         chosen, scope = dict(zip(places, tensors)), local.scope
-        rules = {**(scope.rules or {}), op.name: keeper.rule} if keeper.rule else scope.rules
+        rules = {**(scope.rules or {}), op.name: template.rule} if template.rule else scope.rules
         with entered(scope.replace(rules=rules)):
             given = [chosen.get(place, x) for place, x in enumerate(inputs)]
             outputs = closure.again(*given) if closure else apply_all(op, given, attrs)

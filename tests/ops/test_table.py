@@ -10,6 +10,7 @@ import pytest
 import tape
 import tape.testing
 from tape.core.definition import OPS, OpDef
+from tape.core.recording import GRADIENTS
 from tape.core.user_ops import UserOp
 from tests.table import LARGE, SMALL, all_rows
 
@@ -254,4 +255,4 @@ def test_every_op_has_a_row():
 
 
 def test_every_op_has_a_rule_or_is_marked_as_having_none():
-    assert [op for op in built_in_ops() if op.differentiable and not op.gradient] == []
+    assert [op for op in built_in_ops() if not GRADIENTS.find(op)] == []

@@ -7,6 +7,7 @@ import pytest
 
 import tape
 from tape.core.definition import OPS
+from tape.ops.linalg.matrices import HERMITIAN
 from tape.testing import GradientCheckError, check_gradients, numerical_gradient
 
 X = np.random.default_rng(0).normal(size=5)
@@ -117,7 +118,7 @@ def test_a_symmetric_op_is_perturbed_symmetrically(new_op):
     a = np.array([[2.0, 1.0], [1.0, 3.0]])
     with pytest.raises(GradientCheckError):
         check_gradients(corner, a)
-    OPS["Corner"].symmetric = True
+    HERMITIAN[OPS["Corner"]] = True
     report = check_gradients(lambda a: abs(corner(a * a) - 1), a)
     assert len(report.kinks) == 1  # so the ops were also checked one by one
 

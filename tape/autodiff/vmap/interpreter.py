@@ -11,28 +11,30 @@ from typing import Any, NoReturn
 
 from tape.autodiff.vmap import rules  # noqa: F401  (it gives the core ops their rules)
 from tape.compiler.composite import Composite
-from tape.core.context import Scope, entered, local
+from tape.compiler.guards import ShapeGuard
+from tape.core.arrays import Placeholder
 from tape.core.definition import Attrs, OpDef, Plan, replacements
 from tape.core.errors import ConversionError, ShapeError
 from tape.core.execute import apply, apply_all
-from tape.core.families import Elementwise, Reduction
+from tape.core.families import Elementwise
 from tape.core.location import current_site
-from tape.core.recording import Flags, ForwardOp, new_keeper
+from tape.core.recording import GRADIENTS, Flags, gradient_of, new_template
+from tape.core.scope import Scope, entered, local
 from tape.core.spec import TensorSpec, broadcast_shapes, shapes_differ
-from tape.core.tensor import Foreign, Tensor, snapshot, wrap
+from tape.core.tensor import Tensor, snapshot, wrap
 from tape.core.user_ops import UserOp
 from tape.gradients.custom import CUSTOM_GRADIENT, Closure, attach
 from tape.gradients.invoke import input_gradients
-from tape.gradients.registry import BUILT_IN, Gradients
+from tape.gradients.registry import ForwardOp, Gradients
 from tape.gradients.sums import dense_part
 from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.ops.basic import batching
-from tape.ops.basic.batching import BatchRule, Tensors
+from tape.ops.basic.batching import BATCHING, BatchRule, Tensors
 from tape.ops.basic.casts import asarray
 from tape.ops.basic.shapes import BROADCAST_TO
 
 
-class Mapped(Foreign):
+class Mapped(Placeholder):
     """A value that differs between examples. `beneath` holds them all, along its first axis."""
 
     __slots__ = ("batch", "beneath")
@@ -62,7 +64,7 @@ class Mapped(Foreign):
 def _leave_rule(tensor: Tensor) -> None:
     """A user's gradient rule that needs actual values is run again, one example at a time."""
     if on_exit := local.scope.on_exit:
-        on_exit(wrap(Foreign(), tensor._layout))
+        on_exit(wrap(Placeholder(), tensor._layout))
 
 
 class Batch:
@@ -114,7 +116,7 @@ class Batch:
         examples = [self.example(x) if flag else x for x, flag in zip(tensors, flags)]
         plan = op.plan(tuple([x._layout for x in examples[: len(mapped)]]), attrs)
         ids, values = zip(*[(x._id, x._data) for x in examples])
-        record = new_keeper(plan, needs, "nothing", None), ids, values, current_site()
+        record = new_template(plan, needs, "nothing", None), ids, values, current_site()
         with self.entered():
             parts = input_gradients(record, [*map(self.example, grads)])
             parts = [*map(dense_part, parts, plan.inputs)]
@@ -144,20 +146,16 @@ class Batch:
 
 
 def _rule_for(plan: Plan) -> BatchRule:
-    op = plan.op
-    if isinstance(op, Elementwise):
-        return op.batch or batching.broadcasting
+    op, gradient = plan.op, gradient_of(plan.op)
+    rule = BATCHING.find(op.op if isinstance(op, ShapeGuard) else op)
     if isinstance(op, UserOp):
         return _as_promised if op.elementwise else batching.looping
     if not plan.outputs:
-        return op.batch or _refuse_shape
-    if op.name in (local.scope.rules or ()) or (op.gradient and op.gradient not in BUILT_IN):
+        return rule or _refuse_shape
+    is_users = op.name in (local.scope.rules or ()) or (gradient.rule and not gradient.built_in)
+    if is_users and not isinstance(op, Elementwise):
         return batching.looping  # a user's gradient rule was written for one example
-    if op.batch:
-        return op.batch
-    if isinstance(op, Reduction):
-        return batching.along_axis
-    return _as_one_op if isinstance(op, Composite) else batching.looping
+    return rule or batching.looping
 
 
 def _as_promised(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
@@ -182,8 +180,7 @@ class _MappedComposite(Composite):
         name = f"Mapped{op.name}"
         super().__init__(name, self._infer, self._expand, can_fail=op.can_fail, register=False)
         self.op, self.mapped = op, mapped
-        self.differentiable, self.reads = op.differentiable, op.reads
-        self.gradient, self.fuses_gradient = _mapped_gradient, op.fuses_gradient
+        GRADIENTS[self] = gradient_of(op)._replace(rule=_mapped_gradient, built_in=True)
 
     def _infer(self, *inputs: Layout, **attrs: Any) -> list[TensorSpec]:
         size = inputs[self.mapped.index(True)].shape[0]
@@ -206,9 +203,7 @@ def _mapped_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
     )
 
 
-BUILT_IN.add(_mapped_gradient)
-
-
+@BATCHING.register(Composite)
 def _as_one_op(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     return apply_all(_mapped_composite(op, mapped, len(replacements)), inputs, attrs)
 

@@ -2,10 +2,12 @@
 
 from tape.core.definition import Attrs, OpDef
 from tape.core.execute import apply
+from tape.core.families import Elementwise, Reduction
 from tape.core.recording import Flags
 from tape.core.spec import normalize_axes, reduced_shape
 from tape.core.tensor import Tensor
 from tape.ops.basic.batching import (
+    BATCHING,
     Tensors,
     aligned,
     all_mapped,
@@ -22,11 +24,13 @@ from tape.ops.basic.creation import arange
 from tape.ops.basic.reductions import ARGMAX, ARGMIN, MEAN
 from tape.ops.basic.shapes import BROADCAST_TO, CONCAT, RESHAPE, TRANSPOSE, moveaxis, reshape
 from tape.ops.basic.slicing import ASSEMBLE, EVERYTHING, SET_SLICE, SLICE
+from tape.ops.basic.transfers import TRANSFER
 from tape.ops.indexing.gathering import GATHER, SCATTER, SCATTER_ADD
 from tape.ops.linalg.products import MATMUL, with_column, with_row
 from tape.ops.math.softmax import CHECK_LABELS, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 
 
+@BATCHING.register(RESHAPE, BROADCAST_TO)
 def _to_shape(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     """The shape is taken from one example's plan, since an empty batch cannot resolve a -1."""
     (x,) = inputs
@@ -34,21 +38,25 @@ def _to_shape(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensor
     return [apply(op, x if op is RESHAPE else padded(x, len(shape)), shape=(len(x), *shape))]
 
 
+@BATCHING.register(TRANSPOSE)
 def _transpose(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     axes = normalize_axes(op.name, attrs["axes"], inputs[0].ndim - 1)
     return [apply(op, *inputs, axes=(0, *[axis + 1 for axis in axes]))]
 
 
+@BATCHING.register(SLICE, SET_SLICE)
 def _slice(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     return [apply(op, *all_mapped(inputs, mapped), key=(EVERYTHING, *attrs["key"]))]
 
 
+@BATCHING.register(ASSEMBLE)
 def _assemble(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     shape = (batch_size(inputs, mapped), *attrs["shape"])
     keys = tuple([(EVERYTHING, *key) for key in attrs["keys"]])
     return [apply(op, *all_mapped(inputs, mapped), shape=shape, keys=keys)]
 
 
+@BATCHING.register(ARGMAX, ARGMIN)
 def _arg_extreme(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     if attrs["axis"] is not None:
         return along_axis(op, inputs, mapped, attrs)
@@ -62,6 +70,7 @@ def _with_example_numbers(size: int, indices: Tensors, mapped: Flags) -> list[Te
     return aligned([arange(size), *indices], (True, *mapped))
 
 
+@BATCHING.register(GATHER)
 def _gather(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     (x, *indices), axis = inputs, attrs["axis"]
     if True not in mapped[1:]:
@@ -73,6 +82,7 @@ def _gather(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     return [moveaxis(apply(op, x, *indices, axis=axis), axis, 0)]
 
 
+@BATCHING.register(SCATTER, SCATTER_ADD)
 def _scatter(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     (base, updates), indices, axis = all_mapped(inputs, mapped)[:2], inputs[2:], attrs["axis"]
     if True not in mapped[2:]:
@@ -82,6 +92,7 @@ def _scatter(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors
     return [moveaxis(apply(op, base, updates, *indices, axis=axis), axis, 0)]
 
 
+@BATCHING.register(MATMUL)
 def _product(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     """The kernel folds the batch into the rows or columns when one factor is shared."""
     left, right = example_layouts([x._layout for x in inputs], mapped)
@@ -94,13 +105,6 @@ def _product(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors
     return [reshape(product, (len(product), *op.plan((left, right), attrs).output.shape))]
 
 
-MATMUL.batch = _product
-IDENTITY.batch = STOP_GRADIENT.batch = CHECK_LABELS.batch = over_leading_axes
-CONCAT.batch = MEAN.batch = LOGSUMEXP.batch = SOFTMAX.batch = LOG_SOFTMAX.batch = along_axis
-RESHAPE.batch = BROADCAST_TO.batch = _to_shape
-ARGMAX.batch = ARGMIN.batch = _arg_extreme
-TRANSPOSE.batch = _transpose
-SLICE.batch = SET_SLICE.batch = _slice
-ASSEMBLE.batch = _assemble
-GATHER.batch = _gather
-SCATTER.batch = SCATTER_ADD.batch = _scatter
+BATCHING.add(broadcasting, Elementwise)
+BATCHING.add(over_leading_axes, IDENTITY, STOP_GRADIENT, CHECK_LABELS, TRANSFER)
+BATCHING.add(along_axis, Reduction, CONCAT, MEAN, LOGSUMEXP, SOFTMAX, LOG_SOFTMAX)

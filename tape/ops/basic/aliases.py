@@ -86,13 +86,11 @@ def view(op: OpDef, x: Any, **attrs: Any) -> Tensor:
 
 
 def link(result: Tensor, x: Any, op: OpDef, attrs: Attrs) -> Tensor:
-    """Notes that `result` is a view of `x`, unless NumPy would have copied."""
+    """Notes that `result` is a view of `x`."""
     if not isinstance(x, Tensor):
         return result
     parent = x._aliases if type(x._aliases) is Origin else None
     made = Origin(parent.root if parent else x, parent, op, attrs)
-    if parent and op.name == "Reshape" and not made.place():
-        return result
     result._aliases = made
     (made.root._aliases or family(made.root)).add(result)
     return result

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tape.core.context import entered, local
+from tape.core.arrays import Placeholder
 from tape.core.device import OnDevice
 from tape.core.errors import DTypeError, ShapeError
 from tape.core.execute import apply
+from tape.core.scope import entered, local
 from tape.core.spec import promoted
-from tape.core.tensor import Foreign, Tensor, TensorLike, Variable, operand
+from tape.core.tensor import Tensor, TensorLike, Variable, operand
 from tape.kernels.runtime.layout import Kind
 from tape.ops.basic.casts import ASTYPE
 from tape.ops.basic.elementwise import add, subtract
@@ -61,7 +62,7 @@ def _update(
     if local.monitor:
         local.monitor.arrive(new, "a variable")
     if not (scope.tracer and scope.tracer.assign(variable, new)):
-        if isinstance(new._data, Foreign) and type(new._data) is not OnDevice:
+        if isinstance(new._data, Placeholder) and type(new._data) is not OnDevice:
             new._data.refuse()
         variable._data = new._data
     return variable

@@ -1,6 +1,6 @@
 """Batching rules that serve many ops, and the steps from which others are made.
 
-`op.batch = rule` tells `vmap` how to run an op on many examples at once, as
+`BATCHING[op] = rule` tells `vmap` how to run an op on many examples at once, as
 `rule(op, inputs, mapped, attrs)`. An input whose `mapped` flag is set has the batch as its first
 axis, and so does every output. At least one flag is set, and the op has accepted one example.
 """
@@ -8,7 +8,7 @@ axis, and so does every output. At least one flag is set, and the op has accepte
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from tape.core.definition import Attrs, OpDef
+from tape.core.definition import Attrs, OpDef, Table
 from tape.core.errors import ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.recording import Flags
@@ -21,6 +21,8 @@ from tape.ops.basic.slicing import SLICE
 
 Tensors: TypeAlias = Sequence[Tensor]
 BatchRule: TypeAlias = Callable[[OpDef, Tensors, Flags, Attrs], Tensors]
+
+BATCHING: Table[BatchRule] = Table()
 
 
 def batch_size(inputs: Tensors, mapped: Flags) -> int:

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.core.arrays import as_array
-from tape.core.context import local
 from tape.core.errors import ArgumentError, DTypeError
 from tape.core.execute import apply
 from tape.core.families import Elementwise, View
+from tape.core.scope import local
 from tape.core.spec import TensorSpec, as_dtype, inexact
 from tape.core.tensor import Tensor, TensorLike, from_array, operand, snapshot
 from tape.kernels.runtime import buffers
@@ -35,10 +35,8 @@ def _same(x: Layout) -> TensorSpec:
     return TensorSpec(x.shape, x.dtype)
 
 
-ASTYPE = Elementwise("AsType", "cast", _cast, _cast_typing, arity=1)
-COPY = Elementwise(
-    "Copy", "cast", np.array, lambda x: (x.dtype, x.dtype), arity=1
-)  # into new memory
+ASTYPE = Elementwise("AsType", "cast", _cast, _cast_typing, arity=1, takes_strings=True)
+COPY = Elementwise("Copy", "cast", np.array, lambda x: (x.dtype, x.dtype), 1, takes_strings=True)
 IDENTITY = View("Identity", _same, lambda: np.asarray)
 STOP_GRADIENT = View("StopGradient", _same, lambda: np.asarray)
 

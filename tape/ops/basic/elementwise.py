@@ -43,8 +43,10 @@ def _unary(name: str, ufunc: np.ufunc, doc: str) -> Callable[[TensorLike], Tenso
     return _described(unary(op), op, doc)
 
 
-def _binary(name: str, ufunc: np.ufunc, doc: str) -> Callable[[TensorLike, TensorLike], Tensor]:
-    op = Elementwise(name, ufunc.__name__, ufunc)
+def _binary(
+    name: str, ufunc: np.ufunc, doc: str, strings: bool = False
+) -> Callable[[TensorLike, TensorLike], Tensor]:
+    op = Elementwise(name, ufunc.__name__, ufunc, takes_strings=strings)
     return _described(binary(op), op, doc)
 
 
@@ -92,12 +94,12 @@ ceil = _unary("Ceil", np.ceil, "Rounds up.")
 trunc = _unary("Trunc", np.trunc, "Rounds towards zero.")
 rint = _unary("Rint", np.rint, "Rounds to the nearest integer, and halves to the even one.")
 
-equal = _binary("Equal", np.equal, "a == b")
-not_equal = _binary("NotEqual", np.not_equal, "a != b")
-less = _binary("Less", np.less, "a < b")
-less_equal = _binary("LessEqual", np.less_equal, "a <= b")
-greater = _binary("Greater", np.greater, "a > b")
-greater_equal = _binary("GreaterEqual", np.greater_equal, "a >= b")
+equal = _binary("Equal", np.equal, "a == b", strings=True)
+not_equal = _binary("NotEqual", np.not_equal, "a != b", strings=True)
+less = _binary("Less", np.less, "a < b", strings=True)
+less_equal = _binary("LessEqual", np.less_equal, "a <= b", strings=True)
+greater = _binary("Greater", np.greater, "a > b", strings=True)
+greater_equal = _binary("GreaterEqual", np.greater_equal, "a >= b", strings=True)
 isnan = _unary("IsNan", np.isnan, "Whether each element is NaN.")
 isinf = _unary("IsInf", np.isinf, "Whether each element is infinite.")
 isfinite = _unary("IsFinite", np.isfinite, "Whether each element is neither infinite nor NaN.")
@@ -147,7 +149,7 @@ TANH_SLOPE = _slope("TanhSlope", "tanh_slope", lambda x: 4 * _sigmoid(2 * x) * _
 ERF = Elementwise("Erf", "erf", np.vectorize(math.erf, "d"), typed_as(np.cbrt), arity=1)
 RELU = Elementwise("Relu", "relu", lambda x: np.maximum(x, 0), _real_valued, arity=1)
 POWER = Elementwise("Power", "power", np.power, native_kinds="f")
-WHERE = Elementwise("Where", "where", np.where, _choice, arity=3)
+WHERE = Elementwise("Where", "where", np.where, _choice, arity=3, takes_strings=True)
 CLIP = Elementwise("Clip", "clip", np.clip, lambda *inputs: [promoted(*inputs)] * 4, arity=3)
 REAL = Elementwise("Real", None, np.real, _part, arity=1)
 IMAG = Elementwise("Imag", None, np.imag, _part, arity=1)

@@ -10,9 +10,10 @@ from tape.core import trees
 from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError
 from tape.core.execute import apply_all
+from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array
-from tape.ops.basic.batching import looping
+from tape.ops.basic.batching import BATCHING, looping
 
 _SHAPED_BY_VALUES = (np.argwhere, np.bincount, np.delete, np.repeat, np.unique, np.unique_all)
 
@@ -31,8 +32,9 @@ class _Opaque(OpDef):
                 raise ArgumentError(f"{name} refused its arguments: {error}") from None
 
         super().__init__(name, lambda *_, arrange: None, kernel, can_fail=True, register=False)
-        self.differentiable, self.reads = False, "nothing"
-        self.batch = None if function in _SHAPED_BY_VALUES else looping
+        GRADIENTS[self] = NOT_DIFFERENTIABLE
+        if function not in _SHAPED_BY_VALUES:
+            BATCHING[self] = looping
 
 
 _op = functools.cache(_Opaque)

@@ -96,12 +96,16 @@ RESHAPE = View(
 )
 TRANSPOSE = View("Transpose", _transposed, lambda axes: operator.methodcaller("transpose", axes))
 BROADCAST_TO = View("BroadcastTo", _broadcast, _broadcaster)
-CONCAT = OpDef("Concat", _joined, lambda *arrays, axis: np.concatenate(arrays, axis), _join)
+CONCAT = OpDef(
+    "Concat", _joined, lambda *arrays, axis: np.concatenate(arrays, axis), _join, takes_strings=True
+)
 
 
 def reshape(x: TensorLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1."""
     result = view(RESHAPE, x, shape=as_shape(shape))
+    if (made := origin(result)) and made.parent and not made.place():  # NumPy would have copied
+        unlinked(result)
     if copy is False and not origin(result):
         raise ArgumentError(f"copy=False cannot give a view of the shape {result.shape}")
     return unlinked(result) if copy else result

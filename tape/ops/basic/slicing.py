@@ -114,8 +114,13 @@ def _cover(shape: Shape, keys: tuple[Key, ...]) -> bool:
 
 
 # Zeros, with each piece added at its key.
-ASSEMBLE = OpDef("Assemble", _assembled, _assemble, _lower_assemble)
-ASSEMBLE.updates_first = lambda attrs: attrs["keys"][0] == ()
+ASSEMBLE = OpDef(
+    "Assemble",
+    _assembled,
+    _assemble,
+    _lower_assemble,
+    updates_first=lambda attrs: attrs["keys"][0] == (),
+)
 
 
 class Update(OpDef):
@@ -124,9 +129,10 @@ class Update(OpDef):
     With `reuse`, the caller vouches that nothing can see that input again, and it is overwritten.
     """
 
+    takes_strings = True
+
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.updates_first = lambda attrs: True
+        super().__init__(*args, updates_first=lambda attrs: True, **options)
 
     def check_call(self, input_count: int, attrs: Attrs) -> None:
         if attrs.get("reuse"):

@@ -5,14 +5,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tape.core.context import ROOT, entered
+from tape.core.arrays import Placeholder
+from tape.core.context import find_device
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.device import CPU, Device, OnDevice, outgoing
 from tape.core.errors import ArgumentError, DeviceError
-from tape.core.execute import apply, apply_all
-from tape.core.settings import find_device
+from tape.core.execute import apply
+from tape.core.scope import ROOT, entered
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Foreign, Tensor, outwards
+from tape.core.tensor import Tensor, outwards
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Kind, Layout, contiguous, layout
 
@@ -31,7 +32,7 @@ class _Transfer(OpDef):
         out = placed(x, device)
 
         def run(value: Any) -> Any:
-            if isinstance(value, Foreign):
+            if isinstance(value, Placeholder):
                 value = value.read(as_gradient) if type(value) is OnDevice else value.refuse()
             if device is CPU:
                 return buffers.copy_of(value)
@@ -55,7 +56,6 @@ def _moved(x: Layout, *, device: Device | str, as_gradient: bool = False) -> Ten
 
 
 TRANSFER = _Transfer("Transfer", _moved, lambda x, **_: np.array(x))
-TRANSFER.batch = lambda op, inputs, mapped, attrs: apply_all(op, inputs, attrs)
 
 
 def device_of(x: Tensor) -> Device:

@@ -12,7 +12,7 @@ from tape.core.spec import TensorSpec, as_shape, least, normalize_axes, reduced_
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime.layout import Layout, Shape
 from tape.ops.basic.aliases import view
-from tape.ops.basic.batching import Tensors
+from tape.ops.basic.batching import BATCHING, Tensors
 
 
 def _diagonal(x: Layout, *, offset: int = 0, axes: Shape = (0, 1)) -> TensorSpec:
@@ -29,7 +29,7 @@ def _batched(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors
 DIAGONAL = View(
     "Diagonal", _diagonal, lambda offset, axes: operator.methodcaller("diagonal", offset, *axes)
 )
-DIAGONAL.batch = _batched
+BATCHING[DIAGONAL] = _batched
 
 
 def diagonal(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:

@@ -85,9 +85,15 @@ def _lower_scatter(
     gather.scatter(program, "put", out, indices, axis, updates)
 
 
-GATHER = OpDef("Gather", _gathered, _gather, _lower_gather, can_fail=True)
-SCATTER_ADD = OpDef("ScatterAdd", _scattered, _scatter_add, _lower_scatter_add, can_fail=True)
-SCATTER_ADD.updates_first = lambda attrs: True
+GATHER = OpDef("Gather", _gathered, _gather, _lower_gather, can_fail=True, takes_strings=True)
+SCATTER_ADD = OpDef(
+    "ScatterAdd",
+    _scattered,
+    _scatter_add,
+    _lower_scatter_add,
+    can_fail=True,
+    updates_first=lambda attrs: True,
+)
 SCATTER = Update(
     "Scatter", _overwritten, _scatter, _lower_scatter, can_fail=True
 )  # the last write wins

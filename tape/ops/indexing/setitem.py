@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.context import local
 from tape.core.errors import ArgumentError, DTypeError, GradientError, ShapeError
 from tape.core.execute import apply
+from tape.core.scope import local
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, Variable, is_unshared, operand
 from tape.kernels.runtime.layout import Shape

@@ -10,7 +10,7 @@ from tape.core.execute import apply
 from tape.core.spec import TensorSpec, normalize_axis
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime.layout import Array, Layout
-from tape.ops.basic.batching import along_axis
+from tape.ops.basic.batching import BATCHING, along_axis
 from tape.ops.basic.opaque import run_numpy
 from tape.ops.indexing.rearranging import flip
 from tape.ops.indexing.selecting import along, take, take_along_axis
@@ -47,7 +47,7 @@ def _places(table: Layout, x: Layout, *, side: str = "left") -> TensorSpec:
 
 
 ARGSORT = OpDef("ArgSort", _order, _argsort)
-ARGSORT.batch = along_axis
+BATCHING[ARGSORT] = along_axis
 SEARCHSORTED = OpDef("SearchSorted", _places, np.searchsorted)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tape.core.context import Context, find_device
 from tape.core.device import CPU, Device
 from tape.core.errors import ArgumentError
-from tape.core.settings import Context, find_device
 from tape.core.tensor import Tensor
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import DType

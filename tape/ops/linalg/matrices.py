@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.definition import Attrs, Layouts, OpDef
+from tape.core.definition import Attrs, Layouts, OpDef, Table
 from tape.core.errors import DTypeError, LinAlgError
 from tape.core.spec import TensorSpec, broadcast_shapes, inexact
 from tape.core.tensor import Tensor
 from tape.kernels.plan import elimination
 from tape.kernels.runtime.layout import Array, DType, Layout
-from tape.ops.basic.batching import broadcasting
+from tape.ops.basic.batching import BATCHING, broadcasting
 from tape.ops.basic.casts import conj
 from tape.ops.basic.creation import eye
 from tape.ops.basic.shapes import matrix_transpose
+
+HERMITIAN: Table[bool] = Table()  # whether an op takes its first input to be a Hermitian matrix
 
 
 class MatrixOp(OpDef):
@@ -43,7 +45,8 @@ class MatrixOp(OpDef):
                 raise LinAlgError(f"{name} {failure or f'failed: {error}'}") from None
 
         super().__init__(name, infer, run, lower, can_fail=bool(failure))
-        self.batch, self.symmetric, self.failure = broadcasting, symmetric, failure
+        self.failure = failure
+        BATCHING[self], HERMITIAN[self] = broadcasting, symmetric
 
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         if not super().is_native(inputs, outputs, attrs):

@@ -10,7 +10,7 @@ from tape.core.execute import apply
 from tape.core.spec import TensorSpec, normalize_axis
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array, DType, Layout
-from tape.ops.basic.batching import along_axis
+from tape.ops.basic.batching import BATCHING, along_axis
 from tape.ops.basic.slicing import ASSEMBLE, EVERYTHING, SLICE
 
 # For each `norm`, the one that scales the opposite direction by as much.
@@ -60,7 +60,7 @@ def _transform(x: Array, *, inverse: bool, **attrs: Any) -> Array:
 FFT = OpDef("FFT", _spectrum, _transform)
 RFFT = OpDef("RFFT", _half_spectrum, np.fft.rfft)
 IRFFT = OpDef("IRFFT", _signal, np.fft.irfft)
-FFT.batch = RFFT.batch = IRFFT.batch = along_axis
+BATCHING[FFT] = BATCHING[RFFT] = BATCHING[IRFFT] = along_axis
 
 
 def resized(x: Tensor, size: int, axis: int) -> Tensor:

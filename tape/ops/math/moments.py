@@ -9,7 +9,7 @@ from tape.core.execute import apply, apply_unary
 from tape.core.spec import Axes, TensorSpec, inexact, normalize_axes, reduced_shape
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import Layout, Shape
-from tape.ops.basic.batching import along_axis
+from tape.ops.basic.batching import BATCHING, along_axis
 from tape.ops.basic.casts import astype, imag, real, widened
 from tape.ops.basic.elementwise import abs, sqrt, square, where
 from tape.ops.basic.reductions import as_axes, mean
@@ -53,7 +53,7 @@ def _norm(x: Tensor, *, axis: Axes, keepdims: bool, correction: float | None) ->
 
 
 NORM = Composite("Norm", _norm_spec, _norm)
-NORM.batch = along_axis
+BATCHING[NORM] = along_axis
 SUM_OF_SQUARES = Composite(
     "SumOfSquares",
     lambda x: TensorSpec((), float),

@@ -13,7 +13,7 @@ from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.plan.scan import scan
 from tape.kernels.runtime.layout import Layout
 from tape.kernels.runtime.program import Program, Ref
-from tape.ops.basic.batching import along_axis
+from tape.ops.basic.batching import BATCHING, along_axis
 from tape.ops.basic.casts import asarray, astype
 from tape.ops.basic.creation import full
 from tape.ops.basic.shapes import broadcast_to, concat
@@ -33,7 +33,7 @@ def _running(name: str, body: Literal["add", "multiply"]) -> OpDef:
         scan(program, body, x, axis % x.layout.ndim, out)
 
     op = OpDef(name, infer, accumulate, lower)
-    op.batch = along_axis
+    BATCHING[op] = along_axis
     return op
 
 

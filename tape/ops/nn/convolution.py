@@ -21,7 +21,7 @@ from tape.kernels.plan import convolution
 from tape.kernels.plan.windows import Slide
 from tape.kernels.runtime.layout import Array, Layout, Shape, layout_of
 from tape.kernels.runtime.program import Program, Ref
-from tape.ops.basic.batching import Tensors, all_mapped, batch_size, looping
+from tape.ops.basic.batching import BATCHING, Tensors, all_mapped, batch_size, looping
 from tape.ops.basic.shapes import moveaxis
 from tape.ops.nn.windows import (
     Padding,
@@ -130,7 +130,7 @@ class _Convolution(WindowOp):
         self, name: str, roles: str, infer: Callable[..., TensorSpec], plan: Callable[..., None]
     ) -> None:
         super().__init__(name, infer, self._with_einsum, functools.partial(self._lower, plan))
-        self.roles, self.batch = roles, self._batch
+        self.roles = roles
 
     def _with_einsum(self, a: Array, b: Array, **attrs: Any) -> Array:
         spec, groups = self.infer(layout_of(a), layout_of(b), **attrs), attrs["groups"]
@@ -155,17 +155,20 @@ class _Convolution(WindowOp):
         images = [in_two_dimensions(x, int(role != "w")) for role, x in zip(self.roles, refs)]
         plan(program, *images, slides, attrs["groups"])
 
-    def _batch(self, op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
-        """Examples that share a kernel are more images, and any others are more groups."""
-        size, (a, b) = batch_size(inputs, mapped), inputs
-        if self.roles[1] == "w" and not mapped[1]:
-            result = apply(op, joined_batches(a), b, **attrs)
-            return [result.reshape(*a.shape[:2], *result.shape[1:])]
-        if not size:
-            return looping(op, inputs, mapped, attrs)
-        attrs = {**attrs, "groups": size * attrs["groups"]}
-        result = apply(op, *map(_side_by_side, all_mapped(inputs, mapped)), **attrs)
-        return [moveaxis(result.reshape(*result.shape[:-1], size, result.shape[-1] // size), -2, 0)]
+
+@BATCHING.register(_Convolution)
+def _batch(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
+    """Examples that share a kernel are more images, and any others are more groups."""
+    assert isinstance(op, _Convolution)
+    size, (a, b) = batch_size(inputs, mapped), inputs
+    if op.roles[1] == "w" and not mapped[1]:
+        result = apply(op, joined_batches(a), b, **attrs)
+        return [result.reshape(*a.shape[:2], *result.shape[1:])]
+    if not size:
+        return looping(op, inputs, mapped, attrs)
+    attrs = {**attrs, "groups": size * attrs["groups"]}
+    result = apply(op, *map(_side_by_side, all_mapped(inputs, mapped)), **attrs)
+    return [moveaxis(result.reshape(*result.shape[:-1], size, result.shape[-1] // size), -2, 0)]
 
 
 def _side_by_side(batch: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from tape.kernels.plan import pooling
 from tape.kernels.plan.windows import Slide
 from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.kernels.runtime.program import Program, Ref
+from tape.ops.basic.batching import BATCHING
 from tape.ops.nn.windows import (
     Padding,
     WindowOp,
@@ -115,7 +116,7 @@ def _pooling(
         plan(program, *map(in_two_dimensions, refs), slides)
 
     op = WindowOp(name, infer, kernel, lower)
-    op.batch = as_more_images
+    BATCHING[op] = as_more_images
     return op
 
 

@@ -8,13 +8,14 @@ from numpy.typing import DTypeLike
 from tape.compiler.composite import Composite
 from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, DTypeError, ShapeError
+from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE
 from tape.core.spec import TensorSpec, as_dtype, as_shape, broadcast_shapes
 from tape.core.tensor import Tensor
 from tape.kernels.plan import gather, philox
 from tape.kernels.plan.philox import LOW
 from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.kernels.runtime.program import Program, Ref
-from tape.ops.basic.batching import over_leading_axes
+from tape.ops.basic.batching import BATCHING, over_leading_axes
 from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import cos, log, sqrt, where
 
@@ -111,6 +112,5 @@ CHECK_PARAMETERS = OpDef(
     can_fail=True,
     register=False,
 )
-PERMUTATION.batch = CHECK_PARAMETERS.batch = over_leading_axes
-for _op in PHILOX, PERMUTATION, NORMAL, BETWEEN, CHECK_PARAMETERS:
-    _op.differentiable, _op.reads = False, "nothing"
+BATCHING[PERMUTATION] = BATCHING[CHECK_PARAMETERS] = over_leading_axes
+GRADIENTS.add(NOT_DIFFERENTIABLE, PHILOX, PERMUTATION, NORMAL, BETWEEN, CHECK_PARAMETERS)

@@ -13,7 +13,7 @@ from tape.core.families import Elementwise
 from tape.core.spec import TensorSpec, broadcast_shapes, inexact, promoted
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array, DType, Layout
-from tape.ops.basic.batching import broadcasting
+from tape.ops.basic.batching import BATCHING, broadcasting
 from tape.ops.basic.casts import astype
 
 
@@ -48,7 +48,7 @@ def from_formula(name: str, formula: Callable[..., Tensor]) -> Composite:
         return astype(formula(*map(double, inputs), **attrs), dtype, copy=False)
 
     op = Composite(name, infer, expand)
-    op.batch = broadcasting
+    BATCHING[op] = broadcasting
     return op
 
 
