@@ -51,7 +51,7 @@ class TracedFloat(Tensor):
     def __repr__(self) -> str:
         return repr(float(self))
 
-    def __round__(self, digits: int | None = None) -> float:
+    def __round__(self, digits: int | None = None) -> float:  # type: ignore[override]
         return round(float(self), digits)
 
     def __deepcopy__(self, memo: object) -> Any:

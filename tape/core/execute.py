@@ -16,7 +16,15 @@ from tape.core.definition import Attrs, OpDef, Plan
 from tape.core.location import INTERNAL, attribution, current_site, user_site
 from tape.core.recording import DROPPED, next_id, template_for, template_keeping_all
 from tape.core.scope import Scope, local
-from tape.core.tensor import Tensor, TensorLike, new_handle, operand, wrap
+from tape.core.tensor import (
+    COMMON_OPERANDS,
+    Tensor,
+    TensorLike,
+    is_operand,
+    new_handle,
+    operand,
+    wrap,
+)
 from tape.kernels.runtime.layout import Layout, layout_of
 
 _data, _layout, _id, _aliases = map(operator.attrgetter, ("_data", "_layout", "_id", "_aliases"))
@@ -118,17 +126,22 @@ def unary(op: OpDef) -> Callable[[TensorLike], Tensor]:
     return lambda x, /: apply_unary(op, x, _NO_ATTRS)
 
 
-def binary(op: OpDef, reflected: bool = False) -> Callable[[TensorLike, TensorLike], Tensor]:
-    """`apply` for an op of two inputs and one output."""
+def binary(
+    op: OpDef, is_operator: bool = False, reflected: bool = False
+) -> Callable[[TensorLike, TensorLike], Tensor]:
+    """`apply` for an op of two inputs and one output. An operator leaves an unknown type of
+    operand to that type's own method."""
     plans = op.plans
 
-    def run(a: Any, b: Any, /) -> Tensor:
-        if reflected:
-            a, b = b, a
+    def run(a: Any, b: Any, /) -> Any:
         if not isinstance(a, Tensor):
             a = operand(a)
         if not isinstance(b, Tensor):
+            if is_operator and type(b) not in COMMON_OPERANDS and not is_operand(b):
+                return NotImplemented
             b = operand(b)
+        if reflected:
+            a, b = b, a
         scope = local.scope
         if not scope.plain or not (plan := plans.get((a._layout, b._layout))):
             return apply(op, a, b)

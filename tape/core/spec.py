@@ -8,7 +8,7 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,7 @@ from tape.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tape.kernels.runtime.layout import DType, Kind, Layout, Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 STRING: DType = np.dtypes.StringDType()
 MAX_RANK = 64  # NumPy's

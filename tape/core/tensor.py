@@ -1,6 +1,6 @@
 """`Tensor` and `Variable`: handles to immutable values, and the ways in and out of them.
 
-Their operators and NumPy-style methods are installed from the table in `ops/interop/methods.py`.
+`methods.pyi` declares their operators and NumPy-style methods.
 """
 
 from __future__ import annotations
@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, TypeAlias, TypeVar, Union
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -22,13 +22,17 @@ from tape.core.spec import Unknown
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout, Shape, layout_of
 
+if TYPE_CHECKING:
+    from tape.core.methods import TensorMethods, VariableMethods
+else:
+    TensorMethods = VariableMethods = object
+
 TensorLike: TypeAlias = Union["Tensor", ArrayLike]
 Tensors: TypeAlias = Sequence["Tensor"]
-_Method: TypeAlias = "Callable[..., Tensor]"
 _T = TypeVar("_T", bound="Tensor")
 
 
-class Tensor:
+class Tensor(TensorMethods):
     """An array whose ops a `GradientTape` can record. It follows NumPy's rules."""
 
     # `_id` names the value to tapes, which so need not keep it alive. A variable's is negative.
@@ -115,15 +119,15 @@ class Tensor:
     def __copy__(self) -> Tensor:
         return snapshot(self)
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         array = self._convert("a pickle", "Use tape.stop_gradient or .numpy()")
         return type(self), (buffers.copy_of(array),)
 
     @property
-    def _mask(self) -> Any:
+    def _mask(self) -> np.bool_:
         """`np.ma` follows no protocol: it helps itself to `_data`, and then asks for this."""
         self._convert("part of a masked array", "Use np.where and .filled(), or else .numpy()")
         return np.False_
@@ -163,93 +167,7 @@ class Tensor:
             local.monitor.arrive(self, "the result")
         return self._read()
 
-    _asarray: ClassVar[_Method]  # `tape.asarray`
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
-    __eq__: ClassVar[_Method]  # type: ignore[assignment]
-    __ne__: ClassVar[_Method]  # type: ignore[assignment]
-    __lt__: ClassVar[_Method]
-    __le__: ClassVar[_Method]
-    __gt__: ClassVar[_Method]
-    __ge__: ClassVar[_Method]
-    __neg__: ClassVar[_Method]
-    __pos__: ClassVar[_Method]
-    __abs__: ClassVar[_Method]
-    __invert__: ClassVar[_Method]
-    __add__: ClassVar[_Method]
-    __radd__: ClassVar[_Method]
-    __sub__: ClassVar[_Method]
-    __rsub__: ClassVar[_Method]
-    __mul__: ClassVar[_Method]
-    __rmul__: ClassVar[_Method]
-    __truediv__: ClassVar[_Method]
-    __rtruediv__: ClassVar[_Method]
-    __floordiv__: ClassVar[_Method]
-    __rfloordiv__: ClassVar[_Method]
-    __mod__: ClassVar[_Method]
-    __rmod__: ClassVar[_Method]
-    __pow__: ClassVar[_Method]
-    __rpow__: ClassVar[_Method]
-    __matmul__: ClassVar[_Method]
-    __rmatmul__: ClassVar[_Method]
-    __and__: ClassVar[_Method]
-    __rand__: ClassVar[_Method]
-    __or__: ClassVar[_Method]
-    __ror__: ClassVar[_Method]
-    __xor__: ClassVar[_Method]
-    __rxor__: ClassVar[_Method]
-    __lshift__: ClassVar[_Method]
-    __rshift__: ClassVar[_Method]
-    __getitem__: ClassVar[_Method]
-    __setitem__: ClassVar[Callable[..., None]]
-    all: ClassVar[_Method]
-    any: ClassVar[_Method]
-    argmax: ClassVar[_Method]
-    argmin: ClassVar[_Method]
-    argpartition: ClassVar[_Method]
-    argsort: ClassVar[_Method]
-    astype: ClassVar[_Method]
-    choose: ClassVar[_Method]
-    clip: ClassVar[_Method]
-    compress: ClassVar[_Method]
-    conj: ClassVar[_Method]
-    conjugate: ClassVar[_Method]
-    copy: ClassVar[_Method]
-    cumprod: ClassVar[_Method]
-    cumsum: ClassVar[_Method]
-    diagonal: ClassVar[_Method]
-    dot: ClassVar[_Method]
-    fill: ClassVar[Callable[..., None]]
-    flatten: ClassVar[_Method]
-    max: ClassVar[_Method]
-    mean: ClassVar[_Method]
-    min: ClassVar[_Method]
-    nonzero: ClassVar[Callable[..., tuple[Tensor, ...]]]
-    partition: ClassVar[Callable[..., None]]
-    prod: ClassVar[_Method]
-    put: ClassVar[Callable[..., None]]
-    ravel: ClassVar[_Method]
-    repeat: ClassVar[_Method]
-    reshape: ClassVar[_Method]
-    round: ClassVar[_Method]
-    searchsorted: ClassVar[_Method]
-    sort: ClassVar[Callable[..., None]]
-    squeeze: ClassVar[_Method]
-    std: ClassVar[_Method]
-    sum: ClassVar[_Method]
-    swapaxes: ClassVar[_Method]
-    take: ClassVar[_Method]
-    to_device: ClassVar[_Method]
-    trace: ClassVar[_Method]
-    transpose: ClassVar[_Method]
-    var: ClassVar[_Method]
-    device: Any
-    itemsize: int
-    nbytes: int
-    strides: Shape
-    T: Tensor
-    mT: Tensor
-    real: Tensor
-    imag: Tensor
 
 
 _FILLING = "make an array that is assigned to with tape.zeros"
@@ -260,7 +178,7 @@ _ARRAY_ADVICE = (
 )
 
 
-class Variable(Tensor):
+class Variable(Tensor, VariableMethods):
     """A tensor that tapes watch on use, and that `assign` gives a new value of the same kind."""
 
     __slots__ = ("name",)
@@ -284,13 +202,10 @@ class Variable(Tensor):
     def __copy__(self) -> Variable:
         return Variable(self, name=self.name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Variable, (self.numpy(), None, self.name)
 
     __hash__ = object.__hash__  # type: ignore[assignment]
-    assign: ClassVar[Callable[..., Variable]]
-    assign_add: ClassVar[Callable[..., Variable]]
-    assign_sub: ClassVar[Callable[..., Variable]]
 
 
 new_handle = object.__new__
@@ -343,6 +258,22 @@ def outwards(tensor: Tensor) -> Iterator[Tensor]:
     yield tensor
     if isinstance(tensor._data, Placeholder) and tensor._data.beneath is not None:
         yield from outwards(tensor._data.beneath)
+
+
+COMMON_OPERANDS = frozenset({Tensor, Variable, Unknown, bool, int, float, complex, np.ndarray})
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+
+
+def is_operand(x: object) -> bool:
+    """Whether a tensor's operators should take `x`, rather than leave the work to its class."""
+    if type(x) in COMMON_OPERANDS or isinstance(x, Tensor | np.generic | int | float | complex):
+        return True
+    if getattr(type(x), "__array_ufunc__", True) is None:  # NumPy's way to opt out
+        return False
+    if any(isinstance(getattr(x, name, None), Tensor) for name in ("magnitude", "data")):
+        return False  # pint or xarray has wrapped a tensor, and will unwrap it
+    is_sequence = hasattr(x, "__len__") and hasattr(x, "__getitem__") and not hasattr(x, "keys")
+    return is_sequence or any(hasattr(x, name) for name in _ARRAY_PROTOCOLS)
 
 
 def operand(x: Any) -> Tensor:

@@ -190,3 +190,40 @@ def test_a_record_keeps_its_own_copy_of_numpy_operands():
         0,
     )
     assert_array_equal(t.gradient(parts, w), expected)
+
+
+class Unit:
+    """A type that tensors do not know, and that answers every operator itself."""
+
+    def answer(self, other):
+        return "answered"
+
+    __radd__ = __rmul__ = __rpow__ = __rmatmul__ = __rdivmod__ = __rlshift__ = answer
+    __eq__ = __gt__ = answer
+
+
+@pytest.mark.parametrize("name", ["add", "mul", "pow", "matmul", "lshift", "eq", "lt"])
+def test_an_operator_leaves_an_unknown_type_to_its_own_method(name):
+    assert getattr(operator, name)(tape.ones(2), Unit()) == "answered"
+
+
+def test_operators_that_neither_side_knows():
+    x = tape.asarray(1.0)
+    assert x == pytest.approx(1) and x != pytest.approx(2) and divmod(x, Unit()) == "answered"
+    assert (x == object()) is False
+    with pytest.raises(TypeError, match="unsupported operand"):
+        {} - x
+    for target in tape.ones(2), tape.Variable(1.0):
+        with pytest.raises(tape.DTypeError):
+            target += Unit()
+
+
+def test_a_wrapper_of_a_tensor_does_its_own_arithmetic():
+    pint, xarray = pytest.importorskip("pint"), pytest.importorskip("xarray")
+    for f in (
+        lambda x: (x * pint.Quantity(x, "m")).magnitude.sum(),
+        lambda x: (x * (x * pint.Unit("m"))).magnitude.sum(),
+        lambda x: (x * xarray.DataArray(x)).data.sum(),
+        lambda x: (x * xarray.DataArray([2.0, 4.0])).sum(),
+    ):
+        assert tape.grad(f)(np.array([1.0, 2.0])).tolist() == [2, 4]

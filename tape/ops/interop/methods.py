@@ -1,26 +1,34 @@
-"""Installs the operators and the NumPy-style methods of `Tensor` and `Variable`."""
+"""Supplies the operators and the NumPy-style methods that `core/methods.pyi` declares."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import NotImplementedType
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from tape.core.definition import OPS
 from tape.core.execute import binary
-from tape.core.tensor import Tensor, Variable
+from tape.core.spec import Axes
+from tape.core.tensor import COMMON_OPERANDS, Tensor, TensorLike, Variable, is_operand
 from tape.ops.basic import assignment, casts, elementwise, shapes, transfers
 from tape.ops.indexing import getitem, setitem
-from tape.ops.interop import standard
+from tape.ops.interop import protocols, standard
 from tape.ops.interop.numpy.elementwise import cast
 from tape.ops.interop.numpy.shapes import reshape
 from tape.ops.interop.protocols import IMPLEMENTATIONS
 from tape.ops.math import arithmetic
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
-def _reshape(x: Tensor, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+
+def _reshape(
+    x: Tensor, *shape: int | Sequence[int], order: str = "C", copy: bool | None = None
+) -> Tensor:
     """The same elements in another shape."""
-    return reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+    sizes = shape[0] if len(shape) == 1 else shape
+    return reshape(x, sizes, order, copy=copy)  # type: ignore[arg-type]
 
 
 def _strides(x: Tensor) -> tuple[int, ...]:
@@ -30,9 +38,10 @@ def _strides(x: Tensor) -> tuple[int, ...]:
     return tuple([math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize for axis in range(x.ndim)])
 
 
-def _transpose(x: Tensor, *axes: Any) -> Tensor:
+def _transpose(x: Tensor, *axes: Axes) -> Tensor:
     """Reorders the axes. The default reverses them."""
-    return shapes.permute_dims(x, axes[0] if len(axes) == 1 else axes or None)
+    order = axes[0] if len(axes) == 1 else axes or None
+    return shapes.permute_dims(x, order)  # type: ignore[arg-type]
 
 
 def _flatten(x: Tensor, order: str = "C") -> Tensor:
@@ -40,7 +49,7 @@ def _flatten(x: Tensor, order: str = "C") -> Tensor:
     return reshape(x, -1, order, copy=True)
 
 
-def _fill(x: Tensor, value: Any) -> None:
+def _fill(x: Tensor, value: TensorLike) -> None:
     """Sets every element."""
     x[...] = value
 
@@ -49,53 +58,55 @@ def _round(x: Tensor, ndigits: int | None = None) -> Tensor | int:
     return int(arithmetic.round(x)) if ndigits is None else arithmetic.round(x, ndigits)
 
 
-def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
-    return lambda x, *args, **kwargs: _fill(x, function(x, *args, **kwargs))
+def _in_place(
+    function: Callable[Concatenate[Tensor, _P], TensorLike],
+) -> Callable[Concatenate[Tensor, _P], None]:
+    return lambda x, /, *args, **kwargs: _fill(x, function(x, *args, **kwargs))
 
 
-def _through_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that is registered after this module has run."""
-    return lambda x, *args, **kwargs: function(x, *args, **kwargs)
+def _operator(
+    function: Callable[[TensorLike, TensorLike], _R], reflected: bool = False
+) -> Callable[[Tensor, TensorLike], _R | NotImplementedType]:
+    """The operator for a function that is more than one op."""
+
+    def method(x: Tensor, other: TensorLike, /) -> _R | NotImplementedType:
+        if type(other) not in COMMON_OPERANDS and not is_operand(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return function(other, x) if reflected else function(x, other)
+
+    return method
 
 
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    return lambda a, b: function(b, a)
+_ARITHMETIC = {
+    "add": "Add", "sub": "Subtract", "mul": "Multiply", "truediv": "Divide",
+    "floordiv": "FloorDivide", "mod": "Remainder", "matmul": "MatMul",
+    "and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor",
+    "lshift": "BitwiseLeftShift", "rshift": "BitwiseRightShift",
+}  # fmt: skip
 
-
-_OPERATORS = {
-    "add": "Add",
-    "sub": "Subtract",
-    "mul": "Multiply",
-    "truediv": "Divide",
-    "floordiv": "FloorDivide",
-    "mod": "Remainder",
-    "matmul": "MatMul",
-    "and": "BitwiseAnd",
-    "or": "BitwiseOr",
-    "xor": "BitwiseXor",
-    "lshift": "BitwiseLeftShift",
-    "rshift": "BitwiseRightShift",
-}
+_COMPARISONS = {
+    "eq": "Equal", "ne": "NotEqual",
+    "lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual",
+}  # fmt: skip
 
 _AS_IN_NUMPY = (
     "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "copy",
-    "cumprod", "cumsum", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat",
-    "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "var",
+    "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel",
+    "repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 )  # fmt: skip
 
-_METHODS: dict[str, Any] = {
-    **{f"__{name}__": binary(OPS[op]) for name, op in _OPERATORS.items()},
-    **{f"__r{name}__": binary(OPS[op], reflected=True) for name, op in _OPERATORS.items()},
-    "__pow__": elementwise.pow,
-    "__rpow__": _reflected(elementwise.pow),
-    "__eq__": lambda a, b: NotImplemented if b is None else elementwise.equal(a, b),
-    "__ne__": lambda a, b: NotImplemented if b is None else elementwise.not_equal(a, b),
-    "__lt__": elementwise.less,
-    "__le__": elementwise.less_equal,
-    "__gt__": elementwise.greater,
-    "__ge__": elementwise.greater_equal,
-    "__divmod__": IMPLEMENTATIONS[np.divmod],
-    "__rdivmod__": _reflected(IMPLEMENTATIONS[np.divmod]),
+# As in NumPy these raise for an unknown operand, so `x += y` never gives `x` another type.
+_AUGMENTED = {f"__i{name}__": binary(OPS[op]) for name, op in _ARITHMETIC.items()}
+_AUGMENTED["__ipow__"] = elementwise.pow
+
+TENSOR_METHODS: dict[str, object] = {
+    **{f"__{name}__": binary(OPS[op], True) for name, op in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"__r{name}__": binary(OPS[op], True, reflected=True) for name, op in _ARITHMETIC.items()},
+    **{name: setitem.in_place(function) for name, function in _AUGMENTED.items()},
+    "__pow__": _operator(elementwise.pow),
+    "__rpow__": _operator(elementwise.pow, reflected=True),
+    "__divmod__": _operator(IMPLEMENTATIONS[np.divmod]),
+    "__rdivmod__": _operator(IMPLEMENTATIONS[np.divmod], reflected=True),
     "__neg__": elementwise.negative,
     "__pos__": arithmetic.positive,
     "__abs__": elementwise.abs,
@@ -105,6 +116,8 @@ _METHODS: dict[str, Any] = {
     "__getitem__": getitem.getitem,
     "__setitem__": setitem.setitem,
     "_asarray": staticmethod(casts.asarray),
+    "__array_ufunc__": protocols.array_ufunc,
+    "__array_function__": protocols.array_function,
     "__array_namespace__": standard.array_namespace,
     "__dlpack__": standard.to_dlpack,
     "__dlpack_device__": lambda x: standard.DLPACK_CPU,
@@ -112,16 +125,15 @@ _METHODS: dict[str, Any] = {
     "__array_priority__": 1000,
     "__pandas_priority__": 5000,
     **{name: IMPLEMENTATIONS[getattr(np, name)] for name in _AS_IN_NUMPY},
-    **{name: _through_numpy(getattr(np, name)) for name in ("diagonal", "dot", "trace")},
     "astype": cast,
     "compress": lambda x, condition, *args, **kwargs: np.compress(condition, x, *args, **kwargs),
     "conj": casts.conj,
     "conjugate": casts.conj,
     "fill": _fill,
     "flatten": _flatten,
-    "partition": _in_place(np.partition),
+    "partition": _in_place(IMPLEMENTATIONS[np.partition]),
     "reshape": _reshape,
-    "sort": _in_place(np.sort),
+    "sort": _in_place(IMPLEMENTATIONS[np.sort]),
     "to_device": transfers.to_device,
     "transpose": _transpose,
     "device": property(transfers.device_of),
@@ -134,16 +146,13 @@ _METHODS: dict[str, Any] = {
     "imag": property(casts.imag),
 }
 
-_AUGMENTED = {f"__i{name}__": _METHODS[f"__{name}__"] for name in [*_OPERATORS, "pow"]}
-_METHODS.update({name: setitem.in_place(method) for name, method in _AUGMENTED.items()})
-
-_VARIABLE_METHODS: dict[str, Any] = {
+VARIABLE_METHODS: dict[str, object] = {
     "assign": assignment.assign,
     "assign_add": assignment.assign_add,
     "assign_sub": assignment.assign_sub,
-    **{name: assignment.updating(method) for name, method in _AUGMENTED.items()},
+    **{name: assignment.updating(function) for name, function in _AUGMENTED.items()},
 }
 
-for _class, _members in (Tensor, _METHODS), (Variable, _VARIABLE_METHODS):
+for _class, _members in (Tensor, TENSOR_METHODS), (Variable, VARIABLE_METHODS):
     for _name, _member in _members.items():
         setattr(_class, _name, _member)

@@ -43,7 +43,7 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
     return register
 
 
-def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
     name = f"{function.__module__}.{function.__name__}".replace("numpy.", "np.", 1)
@@ -57,7 +57,7 @@ def _learn_from_scipy(ufunc: np.ufunc) -> None:
         IMPLEMENTATIONS[ufunc] = SCIPY_UFUNCS[ufunc.__name__]
 
 
-def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if ufunc not in IMPLEMENTATIONS:
         _learn_from_scipy(ufunc)
     if method == "__call__" and not options and ufunc in IMPLEMENTATIONS:
@@ -145,7 +145,3 @@ def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writ
         return x
 
     return function(*convert(args), **{key: convert(value) for key, value in kwargs.items()})
-
-
-Tensor.__array_ufunc__ = _array_ufunc  # type: ignore[attr-defined]
-Tensor.__array_function__ = _array_function  # type: ignore[attr-defined]

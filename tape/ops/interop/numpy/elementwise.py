@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tape.core.errors import ArgumentError, DTypeError
-from tape.core.spec import as_dtype, inexact
+from tape.core.spec import Casting, as_dtype, inexact
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic import casts, elementwise
 from tape.ops.basic.casts import asarray, astype, imag, real
@@ -145,9 +146,9 @@ overrides(np.iscomplex)(lambda x: imag(x) != 0)
 
 def cast(
     x: Tensor,
-    dtype: Any,
+    dtype: DTypeLike,
     order: str = "K",
-    casting: Any = "unsafe",
+    casting: Casting = "unsafe",
     subok: bool = True,
     copy: bool = True,
 ) -> Tensor:

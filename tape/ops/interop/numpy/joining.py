@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.core.errors import ArgumentError, ShapeError
-from tape.core.spec import as_shape
+from tape.core.spec import Casting, as_shape
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic import shapes
 from tape.ops.basic.casts import asarray, astype
@@ -21,7 +21,7 @@ from tape.ops.interop.numpy.shapes import at_least
 from tape.ops.interop.numpy.signatures import overrides
 
 
-def _cast_all(arrays: Sequence[Any], dtype: DTypeLike | None, casting: str) -> Sequence[Any]:
+def _cast_all(arrays: Sequence[Any], dtype: DTypeLike | None, casting: Casting) -> Sequence[Any]:
     return arrays if dtype is None else [cast(operand(x), dtype, casting=casting) for x in arrays]
 
 
@@ -32,7 +32,7 @@ def concatenate(
     axis: int | None = 0,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> Tensor:
     return concat(_cast_all(arrays, dtype, casting), axis)
 
@@ -43,21 +43,21 @@ def stack(
     axis: int = 0,
     *,
     dtype: DTypeLike | None = None,
-    casting: str = "same_kind",
+    casting: Casting = "same_kind",
 ) -> Tensor:
     return shapes.stack(_cast_all(arrays, dtype, casting), axis)
 
 
 @overrides(np.vstack)
 def vstack(
-    tup: Sequence[Any], *, dtype: DTypeLike | None = None, casting: str = "same_kind"
+    tup: Sequence[Any], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
 ) -> Tensor:
     return concatenate([at_least(2, x) for x in tup], 0, dtype=dtype, casting=casting)
 
 
 @overrides(np.hstack)
 def hstack(
-    tup: Sequence[Any], *, dtype: DTypeLike | None = None, casting: str = "same_kind"
+    tup: Sequence[Any], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
 ) -> Tensor:
     arrays = [at_least(1, x) for x in tup]
     return concatenate(arrays, int(arrays[0].ndim > 1), dtype=dtype, casting=casting)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape.core.errors import ShapeError
-from tape.core.spec import shapes_differ
+from tape.core.spec import Casting, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic import elementwise
 from tape.ops.basic.casts import astype
@@ -61,7 +61,7 @@ def _put_cycling(a: Tensor, places: Tensor, values: TensorLike) -> None:
 
 @_writes(np.copyto)
 def copyto(
-    dst: Tensor, src: TensorLike, casting: str = "same_kind", where: TensorLike = True
+    dst: Tensor, src: TensorLike, casting: Casting = "same_kind", where: TensorLike = True
 ) -> None:
     src = elementwise.where(where, src, dst)
     dst[...] = cast(src, dst.dtype, casting=casting)
