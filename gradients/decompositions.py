@@ -14,22 +14,21 @@ from tape.ops.basic.casts import conj, imag, real, stop_gradient
 from tape.ops.basic.creation import arange, zeros_like
 from tape.ops.basic.elementwise import chain, where
 from tape.ops.basic.shapes import concat
-from tape.ops.indexing.rearranging import tril
+from tape.ops.indexing.rearranging import tril, triu
 from tape.ops.linalg.decompositions import eigh, svd
-from tape.ops.linalg.matrices import adjoint, on_diagonal
+from tape.ops.linalg.matrices import adjoint, mirrored, on_diagonal
 from tape.ops.linalg.norms import vector_norm
 from tape.ops.linalg.solvers import inv, solve_triangular
 
 _EPS = float(np.finfo(float).eps)  # NumPy decomposes in double precision, whatever the dtype
+_ULPS = 16  # values of any dtype that are no further apart count as equal
 
 
-def _hermitian(x: Tensor) -> Tensor:
-    return 0.5 * (x + adjoint(x))
-
-
-def _mirrored(x: Tensor) -> Tensor:
-    """The Hermitian matrix that has this lower triangle."""
-    return _hermitian(tril(x) + tril(x, -1))
+def _in_triangle(grad: Tensor, UPLO: str) -> Tensor:
+    """From the gradient of a Hermitian matrix, that of the triangle from which it was read. An
+    element off the diagonal stands for its mirror image too."""
+    triangle = tril if UPLO == "L" else triu
+    return where(on_diagonal(grad.shape[-1]), real(grad), triangle(grad + adjoint(grad)))
 
 
 def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:
@@ -44,27 +43,36 @@ def _gaps(values: Tensor) -> Tensor:
     return values[..., None, :] - values[..., :, None]
 
 
-def _ties(values: Tensor) -> Tensor:
-    """For each pair of values, whether no more than rounding parts them."""
-    size = values.shape[-1]
-    noise = 4 * size * _EPS * vector_norm(values, axis=-1, ord=math.inf)[..., None, None]
-    return (abs(_gaps(values)) <= noise) & ~on_diagonal(size)
+def _largest(values: Tensor) -> Tensor:
+    return vector_norm(values, axis=-1, keepdims=True, ord=math.inf)
+
+
+def _noise(values: Tensor, size: Tensor) -> Tensor:
+    """The values' error from the decomposition, and from rounding a number of this size."""
+    rounding = _ULPS * float(np.finfo(values.dtype).eps)
+    return 4 * values.shape[-1] * _EPS * _largest(values) + rounding * size
+
+
+def _ties(values: Tensor, noise: Tensor) -> Tensor:
+    """For each pair of values, whether they differ by no more than noise."""
+    return (abs(_gaps(values)) <= noise[..., None]) & ~on_diagonal(values.shape[-1])
 
 
 def _inverse_gaps(values: Tensor) -> Tensor:
     """1 / (values[j] - values[i]), with 0 for i == j, and NaN for a tie."""
-    gaps = where(_ties(values), math.nan, _gaps(values))
+    gaps = where(_ties(values, _noise(values, abs(values))), math.nan, _gaps(values))
     return where(on_diagonal(values.shape[-1]), 0.0, 1.0 / gaps)
 
 
-def _curvature_unknown(a: Tensor, repeats: Tensor) -> Tensor:
-    """Zeros, whose derivative is NaN for each matrix that has a repeated value.
+def _curvature_unknown(x: Tensor, values: Tensor, vanishes: Tensor | bool = False) -> Tensor:
+    """Zeros, whose derivative by `x` is NaN for each matrix with a repeated or vanishing value.
 
-    A second derivative holds the limit of (grad[i] - grad[j]) / (values[i] - values[j]), which no
-    rule can see. Where both gradients are 0, `chain` would otherwise pass that limit off as 0.
+    A second derivative holds (grad[i] - grad[j]) / (values[i] - values[j]). No rule can see its
+    limit at a tie, and near one it is lost in rounding. Either could otherwise pass for 0.
     """
-    slope = where(repeats.any(-1)[..., None, None], math.nan, a.dtype.type(0))
-    return chain(a - stop_gradient(a), slope)
+    repeats = _ties(values, _noise(values, _largest(values))).any(-1) | vanishes
+    slope = where(repeats.any(-1)[..., None, None], math.nan, x.dtype.type(0))
+    return chain(x - stop_gradient(x), slope)
 
 
 def _phase_gradient(vectors: Tensor, twist: Tensor, row: Tensor | int) -> Tensor:
@@ -90,8 +98,8 @@ def _leading_columns(q: Tensor, grad: Tensor, count: int) -> tuple[Tensor, Tenso
 @built_in("Cholesky", "outputs")
 def cholesky_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     (factor,) = op.outputs
-    half = solve_triangular(factor, _mirrored(adjoint(factor) @ grad), "C", lower=True)
-    return [0.5 * _hermitian(solve_triangular(factor, adjoint(half), "C", lower=True))]
+    half = solve_triangular(factor, mirrored(adjoint(factor) @ grad), "C", lower=True)
+    return [_in_triangle(0.5 * solve_triangular(factor, adjoint(half), "C", lower=True), "L")]
 
 
 @built_in("QR", "all")
@@ -104,7 +112,7 @@ def qr_gradient(op: ForwardOp, for_q: Tensor, for_r: Tensor) -> Gradients:
     is_wide = a.shape[-1] > k
     if is_wide:
         for_q = for_q + a[..., k:] @ adjoint(for_others)
-    scaled = for_q + q @ _mirrored(square @ adjoint(for_square) - adjoint(for_q) @ q)
+    scaled = for_q + q @ mirrored(square @ adjoint(for_square) - adjoint(for_q) @ q)
     first = adjoint(solve_triangular(square, adjoint(scaled)))
     return [concat([first, q @ for_others], -1) if is_wide else first]
 
@@ -112,8 +120,8 @@ def qr_gradient(op: ForwardOp, for_q: Tensor, for_r: Tensor) -> Gradients:
 @built_in("Eigvalsh", "inputs")
 def eigvalsh_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     values, v = eigh(op.inputs[0], **op.attrs)
-    result = _hermitian((v * grad[..., None, :]) @ adjoint(v))
-    return [result + _curvature_unknown(op.inputs[0], _ties(values).any(-1))]
+    result = (v * grad[..., None, :]) @ adjoint(v) + _curvature_unknown(v, values)
+    return [_in_triangle(result, op.attrs["UPLO"])]
 
 
 @built_in("Eigh", "outputs")
@@ -123,7 +131,7 @@ def eigh_gradient(op: ForwardOp, for_values: Tensor, for_v: Tensor) -> Gradients
         row = 0 if op.attrs["UPLO"] == "L" else v.shape[-1] - 1
         for_v = for_v + _phase_gradient(v, imag(_column_dots(v, for_v)), row)
     core = _with_diagonal(chain(adjoint(v) @ for_v, _inverse_gaps(values)), for_values)
-    return [_hermitian(v @ core @ adjoint(v))]
+    return [_in_triangle(v @ core @ adjoint(v) + _curvature_unknown(v, values), op.attrs["UPLO"])]
 
 
 @built_in("Eig", "outputs")
@@ -137,26 +145,29 @@ def eig_gradient(op: ForwardOp, for_values: Tensor, for_v: Tensor) -> Gradients:
     core = _with_diagonal(chain(adjoint(v) @ for_v, conj(_inverse_gaps(values))), for_values)
     inverse = inv(v)
     condition = abs(stop_gradient(inverse)).max((-2, -1), keepdims=True)
-    spans = condition < np.finfo(v.dtype).eps ** -0.75  # a defective matrix's vectors do not
-    return [chain(adjoint(inverse) @ core @ adjoint(v), where(spans, 1.0, math.nan))]
+    is_basis = condition < np.finfo(v.dtype).eps ** -0.75  # or else the matrix is defective
+    result = adjoint(inverse) @ core @ adjoint(v) + _curvature_unknown(v, values)
+    return [chain(result, where(is_basis, 1.0, math.nan))]
 
 
 @built_in("Svdvals", "inputs")
 def svdvals_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    """A singular value of 0 counts as repeated: it meets its own negative."""
-    u, s, vh = svd(op.inputs[0], full_matrices=False)
-    repeats = _ties(s).any(-1) | (s == 0)
-    return [(u * grad[..., None, :]) @ vh + _curvature_unknown(op.inputs[0], repeats)]
+    """The values are found again here, so one that is mere noise may differ from the op's."""
+    (a,) = op.inputs
+    u, s, vh = svd(a, full_matrices=False)
+    return [(u * grad[..., None, :]) @ vh + _curvature_unknown(a, s, s <= _noise(s, s))]
 
 
-@built_in("SVD", "outputs")
+@built_in("SVD", "all")
 def svd_gradient(op: ForwardOp, for_u: Tensor, for_s: Tensor, for_vh: Tensor) -> Gradients:
-    u, s, vh = op.outputs
+    (a,), (u, s, vh) = op.inputs, op.outputs
     left = _leading_columns(u, for_u, s.shape[-1])
     right = _leading_columns(adjoint(vh), adjoint(for_vh), s.shape[-1])
     if u.shape[-2] < vh.shape[-1]:
-        return [adjoint(_tall_svd_gradient(*right, s, for_s, *left))]
-    return [_tall_svd_gradient(*left, s, for_s, *right)]
+        result = adjoint(_tall_svd_gradient(*right, s, for_s, *left))
+    else:
+        result = _tall_svd_gradient(*left, s, for_s, *right)
+    return [result + _curvature_unknown(a, s, s == 0)]
 
 
 def _tall_svd_gradient(
@@ -167,10 +178,13 @@ def _tall_svd_gradient(
         twist = imag(_column_dots(u, for_u))
         for_v = for_v + _phase_gradient(v, twist + imag(_column_dots(v, for_v)), 0)
         for_s = for_s + chain(1j * twist[..., 0, :], 1.0 / s)
-    gaps = chain(_inverse_gaps(s), 2.0 / (by_column + by_row))
-    within = adjoint(u) @ for_u
-    turn_u, turn_v = (_hermitian(chain(x, gaps)) for x in (within, adjoint(v) @ for_v))
-    result = u @ _with_diagonal(turn_u * by_column + by_row * turn_v, for_s)
+    # s[j] / (s[j]**2 - s[i]**2), without the squares, which leave the range long before s does
+    weights = chain(_inverse_gaps(s), by_column / (by_column + by_row))
+    within_u, within_v = adjoint(u) @ for_u, adjoint(v) @ for_v
+    core = chain(within_u - adjoint(within_u), weights) - chain(
+        within_v - adjoint(within_v), weights.mT
+    )
+    result = u @ _with_diagonal(core, for_s)
     if u.shape[-2] > u.shape[-1]:
-        result = result + chain(for_u - u @ within, 1.0 / by_column)
+        result = result + chain(for_u - u @ within_u, 1.0 / by_column)
     return result @ adjoint(v)

@@ -79,10 +79,13 @@ def pinv_gradient(op: ForwardOp, grad: Tensor, for_rest: Tensor) -> Gradients:
     (a, rtol), (inverse, rest) = op.inputs, op.outputs
     p, g = adjoint(inverse), adjoint(grad)
 
+    # Each projects twice: what rounding leaves after once grows with the condition number.
     def off_columns(x: Tensor) -> Tensor:
+        x = x - matrix_chain(a, inverse, x)
         return x - matrix_chain(a, inverse, x)
 
     def off_rows(x: Tensor) -> Tensor:
+        x = x - matrix_chain(x, inverse, a)
         return x - matrix_chain(x, inverse, a)
 
     for_kept = (

@@ -2,7 +2,7 @@
 SciPy's `solve_triangular` and `expm`. `np.linalg` comes here when it is given a tensor."""
 
 import math
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tape.core.errors import ArgumentError, LinAlgError, ShapeError
 from tape.core.spec import normalize_axis
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.ops.basic.casts import stop_gradient
+from tape.ops.basic.casts import astype, stop_gradient, widened
 from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import matrix_transpose
 from tape.ops.indexing import diagonals
@@ -19,8 +19,8 @@ from tape.ops.interop.protocols import implements
 from tape.ops.linalg import contractions
 from tape.ops.linalg.contractions import multi_dot, tensordot, vecdot
 from tape.ops.linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
-from tape.ops.linalg.matrices import check_matrix, on_diagonal
-from tape.ops.linalg.norms import matrix_norm, norm, vector_norm
+from tape.ops.linalg.matrices import as_read, check_matrix, on_diagonal
+from tape.ops.linalg.norms import Order, matrix_norm, norm, vector_norm
 from tape.ops.linalg.products import matmul
 from tape.ops.linalg.solvers import (
     det,
@@ -101,7 +101,7 @@ def trace(x: TensorLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) 
     return diagonals.trace(x, offset, -2, -1, dtype)
 
 
-def cond(x: TensorLike, p: Any = None) -> Tensor:
+def cond(x: TensorLike, p: Order = None) -> Tensor:
     """The condition number, norm(x, p) * norm(inv(x), p). It is infinite if `x` is singular."""
     x = operand(x)
     check_matrix("cond", x)
@@ -111,9 +111,11 @@ def cond(x: TensorLike, p: Any = None) -> Tensor:
         s = svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
         return where(s[..., 0] == 0, math.inf, ratio)
-    singular = slogdet(stop_gradient(x)).sign == 0
-    inverse = inv(where(singular[..., None, None], on_diagonal(x.shape[-1]), x))
-    return where(singular, math.inf, matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p))
+    sign, logarithm = slogdet(stop_gradient(x))
+    x = widened(x, float)  # the inverse of a float32 matrix, or its slope, may be out of range
+    inverse = inv(where((sign == 0)[..., None, None], on_diagonal(x.shape[-1]), x))
+    product = matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p)
+    return astype(where(sign == 0, math.inf, product), logarithm.dtype, copy=False)
 
 
 for _name in {*__all__} & {*np.linalg.__all__} - {"LinAlgError", "pinv"}:
@@ -121,8 +123,15 @@ for _name in {*__all__} & {*np.linalg.__all__} - {"LinAlgError", "pinv"}:
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: TensorLike, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Tensor:
+def _pinv(
+    a: TensorLike,
+    rcond: TensorLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: TensorLike | EllipsisType | None = ...,
+) -> Tensor:
     """NumPy's default tolerance is not the standard's."""
+    a = as_read("Pinv", a, hermitian)
     if rtol is ...:
         return pinv(a, rtol=1e-15 if rcond is None else rcond)
     if rcond is not None:

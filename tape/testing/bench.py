@@ -12,9 +12,7 @@ from tape.core.recording import Recorder
 from tape.core.scope import Scope, entered, local, monitored
 from tape.core.tensor import Tensor, Variable, from_array
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout, layout_of
-from tape.ops.basic.casts import astype, conj
-from tape.ops.basic.shapes import matrix_transpose
-from tape.ops.linalg.matrices import HERMITIAN
+from tape.ops.basic.casts import astype
 
 _DOUBLE = np.dtype(float)
 
@@ -70,8 +68,6 @@ class Bench(Recorder):
         inputs, attrs = [*map(self._widened, inputs)], plan.attrs
         if plan.op.cacheable and attrs.get("dtype") is not None:
             attrs = {**attrs, "dtype": self.dtype(np.dtype(attrs["dtype"]))}
-        if HERMITIAN.find(plan.op):
-            inputs[0] = (inputs[0] + conj(matrix_transpose(inputs[0]))) / 2
         outputs = apply_all(plan.op, inputs, attrs)
         if inputs:  # a narrow constant is exact, whatever it is
             for x in outputs:

@@ -9,7 +9,7 @@ import pytest
 COPY = """
 import resource, sys
 import numpy as np
-from tape.kernels import loops
+from tape.kernels.plan import loops
 from tape.kernels.runtime.layout import layout_of
 from tape.kernels.runtime.program import Program
 from tests import guard_pages

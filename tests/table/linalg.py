@@ -23,11 +23,6 @@ def row(name, function, calls, bad=(), dtypes=DTYPES, reference=None):
     return Row(name, function, reference or function, calls, dtypes, bad, ulps=256)
 
 
-def hermitian(function):
-    """Its gradient is symmetric, and so is the derivative only along symmetric changes."""
-    return lambda a, **options: function(a + a.conj().mT, **options)
-
-
 def executing(name):
     return lambda *inputs: tape.execute(name, *inputs)
 
@@ -115,7 +110,7 @@ ROWS = [
     ),
     row(
         "Cholesky",
-        hermitian(np.linalg.cholesky),
+        np.linalg.cholesky,
         [Call(square()), Call(square("nn"), upper=True)],
         [Call(sample("nn", -2, -1))],
     ),
@@ -128,12 +123,12 @@ ROWS = [
     row("QR wide", np.linalg.qr, [Call(WIDE, "complete")], dtypes=("complex128",)),
     row(
         "Eigh",
-        hermitian(np.linalg.eigh),
+        np.linalg.eigh,
         [Call(square())],
         [Call(square(), UPLO="X")],
     ),
-    row("Eigh upper", hermitian(np.linalg.eigh), [Call(square(), UPLO="U")], (), ("complex128",)),
-    row("Eigvalsh", hermitian(np.linalg.eigvalsh), [Call(square()), Call(square(), UPLO="u")]),
+    row("Eigh upper", np.linalg.eigh, [Call(square(), UPLO="U")], (), ("complex128",)),
+    row("Eigvalsh", np.linalg.eigvalsh, [Call(square()), Call(square(), UPLO="u")]),
     row(
         "Eig",
         np.linalg.eig,

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import tape
-from tape.core.definition import OPS
-from tape.ops.linalg.matrices import HERMITIAN
 from tape.testing import GradientCheckError, check_gradients, numerical_gradient
 
 X = np.random.default_rng(0).normal(size=5)
@@ -110,17 +108,10 @@ def test_a_rule_for_reverse_mode_only_passes(new_op, rule):
     assert not check_gradients(new_op(lambda x: 2 * x, rule), X).forward_mode
 
 
-def test_a_symmetric_op_is_perturbed_symmetrically(new_op):
-    def rule(op, grad):
-        return grad * (np.ones((2, 2)) - np.eye(2)) / 2
-
-    corner = new_op(lambda a: a[1, 0], rule, "Corner")
-    a = np.array([[2.0, 1.0], [1.0, 3.0]])
+def test_a_symmetric_gradient_of_one_triangle_is_wrong(new_op):
+    corner = new_op(lambda a: a[1, 0], lambda op, grad: grad * (1 - np.eye(2)) / 2)
     with pytest.raises(GradientCheckError):
-        check_gradients(corner, a)
-    HERMITIAN[OPS["Corner"]] = True
-    report = check_gradients(lambda a: abs(corner(a * a) - 1), a)
-    assert len(report.kinks) == 1  # so the ops were also checked one by one
+        check_gradients(corner, np.array([[2.0, 1.0], [1.0, 3.0]]))
 
 
 @pytest.mark.parametrize("f", [np.linalg.cholesky, np.linalg.eigvalsh])

@@ -1,6 +1,6 @@
 """Cholesky, QR, eigenvalues and singular values."""
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tape.kernels.runtime.layout import Layout
 from tape.ops.linalg.matrices import (
     MatrixOp,
     adjoint,
+    as_read,
     check_matrix,
     real_dtype,
     same_square,
@@ -86,27 +87,31 @@ CHOLESKY = MatrixOp(
     lambda a: same_square("Cholesky")(a),
     np.linalg.cholesky,
     "was given a matrix that is not positive definite",
-    symmetric=True,
     lower=elimination.cholesky,
 )
 QR = MatrixOp(
     "QR", _q_and_r, lambda a, complete: np.linalg.qr(a, "complete" if complete else "reduced")
 )
-EIGH = MatrixOp("Eigh", _hermitian_pairs, np.linalg.eigh, _DIVERGED, symmetric=True)
-EIGVALSH = MatrixOp("Eigvalsh", _hermitian_values, np.linalg.eigvalsh, _DIVERGED, symmetric=True)
+EIGH = MatrixOp("Eigh", _hermitian_pairs, np.linalg.eigh, _DIVERGED)
+EIGVALSH = MatrixOp("Eigvalsh", _hermitian_values, np.linalg.eigvalsh, _DIVERGED)
 EIG = MatrixOp("Eig", _general_pairs, np.linalg.eig, _DIVERGED)
 SVD = MatrixOp("SVD", _singular_triples, np.linalg.svd, _DIVERGED)
 SVDVALS = MatrixOp("Svdvals", lambda a: _singular_triples(a)[1], np.linalg.svdvals, _DIVERGED)
 
 
 def cholesky(a: TensorLike, /, *, upper: bool = False) -> Tensor:
-    """The triangular L with L @ L.H == a, or L.H if `upper`. The gradient is symmetric."""
+    """The triangular L with L @ L.H == a, or L.H if `upper`. It reads the triangle that it gives,
+    and the gradient lies in that triangle."""
     a = operand(a)
     check_matrix("Cholesky", a, square=True)
     return adjoint(apply(CHOLESKY, adjoint(a))) if upper else apply(CHOLESKY, a)
 
 
-def qr(a: TensorLike, mode: str = "reduced") -> Any:
+@overload
+def qr(a: TensorLike, mode: Literal["r"]) -> Tensor: ...
+@overload
+def qr(a: TensorLike, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
+def qr(a: TensorLike, mode: str = "reduced") -> QRResult | Tensor:
     """Orthonormal Q and upper triangular R with Q @ R == a. Mode "complete" makes Q square, and
     mode "r" gives R alone."""
     if mode not in ("reduced", "complete", "r"):
@@ -116,8 +121,8 @@ def qr(a: TensorLike, mode: str = "reduced") -> Any:
 
 
 def eigh(a: TensorLike, UPLO: str = "L") -> EighResult:
-    """A Hermitian matrix's eigenvalues, ascending, and its eigenvectors, as columns. It reads one
-    triangle, and the gradient is symmetric."""
+    """A Hermitian matrix's eigenvalues, ascending, and its eigenvectors, as columns. It reads the
+    triangle that `UPLO` names, and the gradient lies in that triangle."""
     return EighResult(*apply_all(EIGH, [a], {"UPLO": str(UPLO).upper()}))
 
 
@@ -136,11 +141,24 @@ def eigvals(a: TensorLike) -> Tensor:
     return eig(a).eigenvalues  # found alone, they may come in another order than the vectors
 
 
+@overload
+def svd(
+    a: TensorLike, full_matrices: bool = ..., compute_uv: Literal[True] = ..., hermitian: bool = ...
+) -> SVDResult: ...
+@overload
+def svd(
+    a: TensorLike, full_matrices: bool = ..., *, compute_uv: Literal[False], hermitian: bool = ...
+) -> Tensor: ...
+@overload
+def svd(
+    a: TensorLike, full_matrices: bool = ..., compute_uv: bool = ..., hermitian: bool = ...
+) -> SVDResult | Tensor: ...
 def svd(
     a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+) -> SVDResult | Tensor:
     """U, S and Vh with (U * S) @ Vh == a, and S descending. `full_matrices` makes U and Vh square.
-    `hermitian` is NumPy's hint, and changes nothing."""
+    With `hermitian`, it reads only the lower triangle."""
+    a = as_read("SVD", a, hermitian)
     if not compute_uv:
         return svdvals(a)
     return SVDResult(*apply_all(SVD, [a], {"full_matrices": bool(full_matrices)}))

@@ -6,25 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.definition import Attrs, Layouts, OpDef, Table
+from tape.core.definition import Attrs, Layouts, OpDef
 from tape.core.errors import DTypeError, LinAlgError
 from tape.core.spec import TensorSpec, broadcast_shapes, inexact
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.plan import elimination
 from tape.kernels.runtime.layout import Array, DType, Layout
 from tape.ops.basic.batching import BATCHING, broadcasting
-from tape.ops.basic.casts import conj
+from tape.ops.basic.casts import conj, real
 from tape.ops.basic.creation import eye
+from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import matrix_transpose
-
-HERMITIAN: Table[bool] = Table()  # whether an op takes its first input to be a Hermitian matrix
+from tape.ops.indexing.rearranging import tril
 
 
 class MatrixOp(OpDef):
     """An op on the last two axes of its inputs, which broadcasts the others.
 
-    `failure` says what it means if NumPy gives up. A `symmetric` op reads one triangle of a
-    Hermitian matrix, and has a Hermitian gradient. `lower` serves small real matrices, and LAPACK
+    `failure` says what it means if NumPy gives up. `lower` serves small real matrices, and LAPACK
     the others.
     """
 
@@ -34,7 +33,6 @@ class MatrixOp(OpDef):
         infer: Callable[..., Any],
         kernel: Callable[..., Any],
         failure: str = "",
-        symmetric: bool = False,
         lower: Callable[..., None] | None = None,
     ) -> None:
         def run(*arrays: Array, **attrs: Any) -> Any:
@@ -46,7 +44,7 @@ class MatrixOp(OpDef):
 
         super().__init__(name, infer, run, lower, can_fail=bool(failure))
         self.failure = failure
-        BATCHING[self], HERMITIAN[self] = broadcasting, symmetric
+        BATCHING[self] = broadcasting
 
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         if not super().is_native(inputs, outputs, attrs):
@@ -101,6 +99,19 @@ def real_dtype(dtype: DType) -> DType:
 def adjoint(x: Tensor) -> Tensor:
     """The conjugate transpose."""
     return matrix_transpose(conj(x) if x.dtype.kind == "c" else x)
+
+
+def mirrored(x: Tensor) -> Tensor:
+    """The Hermitian matrix that has this lower triangle. The rest of `x` is not read."""
+    below = tril(x, -1)
+    return where(on_diagonal(x.shape[-1]), real(x), below + adjoint(below))
+
+
+def as_read(name: str, a: TensorLike, hermitian: bool) -> Tensor:
+    """The matrix that NumPy's function sees: with `hermitian`, only the lower triangle counts."""
+    a = operand(a)
+    check_matrix(name, a, square=hermitian)
+    return mirrored(a) if hermitian else a
 
 
 def on_diagonal(size: int) -> Tensor:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels import lapack
 from tape.kernels.plan import elimination
 from tape.kernels.runtime.layout import Layout
-from tape.ops.basic.casts import asarray, astype, stop_gradient
+from tape.ops.basic.casts import asarray, astype, stop_gradient, widened
 from tape.ops.basic.creation import full, zeros
 from tape.ops.basic.shapes import RESHAPE, matrix_transpose, moveaxis, reshape
 from tape.ops.linalg.decompositions import svdvals
 from tape.ops.linalg.matrices import (
     MatrixOp,
     adjoint,
+    as_read,
     check_alike,
     check_matrix,
     on_diagonal,
@@ -99,7 +100,7 @@ ADJUGATE = MatrixOp("Adjugate", same_square("Adjugate"), lapack.adjugate)
 EXPM = MatrixOp("Expm", same_square("Expm"), lapack.expm)
 
 
-def _solve(op: MatrixOp, a: TensorLike, b: TensorLike, **attrs: Any) -> Tensor:
+def _solve(op: MatrixOp, a: TensorLike, b: TensorLike, **attrs: bool) -> Tensor:
     b = operand(b)
     if b.ndim != 1:
         return apply(op, a, b, **attrs)
@@ -173,8 +174,10 @@ def _tolerance(rtol: TensorLike | None, a: Tensor) -> Tensor:
 def pinv(a: TensorLike, *, rtol: TensorLike | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero."""
     a = operand(a)
-    check_matrix("Pinv", a)
-    return apply(PINV, a, _tolerance(rtol, a)[..., None, None])
+    dtype = stacked("Pinv", a._layout).dtype
+    # The rule squares the inverse, which needs the range and the digits of float64.
+    inverse = apply(PINV, widened(a, float), _tolerance(rtol, a)[..., None, None])
+    return astype(inverse, dtype, copy=False)
 
 
 def matrix_rank(
@@ -184,13 +187,14 @@ def matrix_rank(
     *,
     rtol: TensorLike | None = None,
 ) -> Tensor:
-    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    """How many singular values exceed `tol`, or `rtol` times the largest. With `hermitian`, it
+    reads only the lower triangle."""
     if tol is not None and rtol is not None:
         raise ArgumentError("matrix_rank takes tol or rtol, not both")
     a = stop_gradient(A)
     if a.ndim < 2:
         return astype((a != 0).any(), int)
-    s = svdvals(a)
+    s = svdvals(as_read("matrix_rank", a, hermitian))
     bound = _tolerance(rtol, a)[..., None] * s[..., :1] if tol is None else asarray(tol)[..., None]
     return (s > bound).sum(-1)
 
@@ -207,16 +211,17 @@ def lstsq(
     a = astype(a, np.result_type(inexact(a.dtype), real_dtype(inexact(b.dtype))), copy=False)
     is_least = rcond is not None and rcond < 0  # LAPACK's way to ask for the precision itself
     rtol = _tolerance(np.finfo(a.dtype).eps if is_least else rcond, a)
-    columns = b[:, None] if b.ndim == 1 else b
-    inverse, s = pinv(a, rtol=rtol), svdvals(a)
+    s, dtype = svdvals(a), np.result_type(a.dtype, inexact(b.dtype))
+    a, columns = widened(a, float), b[:, None] if b.ndim == 1 else b
+    inverse = pinv(a, rtol=rtol)
     x = inverse @ columns
-    x = x + stop_gradient(inverse @ (columns - a @ x))  # zero, but for the rounding that it mends
+    x = x + inverse @ (columns - a @ x)  # adds zero, but mends the rounding of x and its gradient
     if a.shape[-2] > a.shape[-1]:
-        residuals = squared_magnitude(columns - a @ x).sum(-2)
+        residuals = astype(squared_magnitude(columns - a @ x).sum(-2), s.dtype, copy=False)
     else:
         residuals = zeros((*x.shape[:-2], 0), s.dtype)
     rank = (s > rtol * s[..., :1]).sum(-1, np.int32)
-    return x[..., 0] if b.ndim == 1 else x, residuals, rank, s
+    return astype(x[..., 0] if b.ndim == 1 else x, dtype, copy=False), residuals, rank, s
 
 
 def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:

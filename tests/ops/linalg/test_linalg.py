@@ -150,8 +150,8 @@ def test_a_singular_matrix_spoils_only_its_own_log_determinant():
 def test_functions_of_repeated_values_alone(values, kind):
     a, b = with_spectrum(values, kind), with_singular_values(values, 3, 5, kind)
     for f, x in [
-        (la.eigvalsh, a),
-        (lambda a: la.eigh(a).eigenvalues, a),
+        (lambda a: la.eigvalsh((a + a.conj().T) / 2), a),
+        (lambda a: la.eigh((a + a.conj().T) / 2).eigenvalues, a),
         (lambda a: la.eigvals(a).real, np.diag(values).astype(kind)),
         (la.svdvals, b),
         (lambda b: la.svd(b).S, b),
@@ -212,24 +212,32 @@ def test_the_columns_that_complete_a_basis_do_no_harm_unused(f):
 
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize(
-    "f",
+    ("f", "read"),
     [
-        la.cholesky,
-        lambda a: la.cholesky(a, upper=True),
-        lambda a: la.eigh(a).eigenvectors,
-        lambda a: la.eigvalsh(a, "U"),
+        (la.cholesky, np.tril),
+        (lambda a: la.cholesky(a, upper=True), np.triu),
+        (lambda a: la.eigh(a).eigenvectors, np.tril),
+        (lambda a: la.eigvalsh(a, "U"), np.triu),
+        (lambda a: la.svd(a, compute_uv=False, hermitian=True), np.tril),
+        (lambda a: la.pinv(a, hermitian=True), np.tril),
     ],
 )
-def test_symmetric_gradients(f, kind):
-    a = with_spectrum([1, 2, 4], kind)
+def test_the_gradient_lies_in_the_triangle_that_is_read(f, read, kind):
+    a = read(with_spectrum([1, 2, 4], kind))
+    assert_allclose(f(tape.asarray(a)), f(a), atol=1e-14)
     gradient = tape.grad(lambda a: (f(a) * normal(3, 3, seed=1)).sum().real)(a)
-    assert_allclose(gradient, gradient.conj().T, atol=1e-15)
-    check_gradients(f, a)
+    assert_allclose(gradient, read(gradient))
+    check_gradients(f, a, order=2)
+
+
+def test_a_matrix_of_which_only_one_triangle_is_filled():
+    lowest = tape.grad(lambda b: la.eigvalsh(np.diag([1.0, 2.0]) + np.diag(b, -1))[0])
+    assert_allclose(lowest(np.array([0.5])), -(0.5**0.5))
 
 
 def test_the_log_determinant_by_cholesky():
     a = with_spectrum([1, 2, 4])
-    gradient = tape.grad(lambda a: 2 * np.log(np.diagonal(la.cholesky(a))).sum())(a)
+    gradient = tape.grad(lambda a: 2 * np.log(np.diagonal(la.cholesky((a + a.T) / 2))).sum())(a)
     assert_allclose(gradient, la.inv(a))
 
 
