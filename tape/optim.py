@@ -13,13 +13,13 @@ import numpy as np
 
 from tape import state
 from tape.autodiff.arguments import matching, require_differentiable
-from tape.compiler.floats import WEAKEN, TracedFloat
 from tape.core import trees
 from tape.core.errors import ArgumentError, DTypeError
 from tape.core.execute import apply
 from tape.core.scope import entered, local
 from tape.core.spec import inexact
 from tape.core.tensor import Tensor, Variable, operand
+from tape.jit.floats import WEAKEN, TracedFloat
 from tape.jit.function import function
 from tape.ops.basic.casts import asarray, astype, widened
 from tape.ops.basic.elementwise import add, maximum, sqrt

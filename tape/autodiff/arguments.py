@@ -145,8 +145,11 @@ def is_outermost() -> bool:
 
 def wants_numpy(arguments: Any) -> bool:
     """Whether a transform's results go back to plain NumPy code, which gave it these arguments."""
-    if not is_outermost():
-        return False
+    return is_outermost() and are_numpy(arguments)
+
+
+def are_numpy(arguments: object) -> bool:
+    """Whether there are arrays or floats among them, and no tensor."""
     found = False
     for leaf in trees.each_leaf(arguments):
         if isinstance(leaf, Tensor):

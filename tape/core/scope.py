@@ -41,13 +41,14 @@ class Tracer(Interpreter, Protocol):
     def assign(self, tensor: Handle, value: Handle) -> bool:
         """Defers an assignment to a tensor from outside the trace, and says whether it did."""
 
-    def depend(self, read: Callable[[], object]) -> None:
-        """Makes the trace good only while `read()` gives what it gives now."""
+    def depend(self, holder: object, name: str | None = None) -> None:
+        """Makes the trace good only while an attribute stays as it is. Without a name, that goes
+        for all the variables, modules and containers that the holder has."""
 
     def site(self) -> Site:
         """Where the user's code is now."""
 
-    def spoil(self) -> None:
+    def spoil(self, reason: str) -> None:
         """Marks the trace as good for this call only."""
 
     def abandon(self, reason: str) -> NoReturn:

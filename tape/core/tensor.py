@@ -189,7 +189,7 @@ class Variable(Tensor, VariableMethods):
     ) -> None:
         initial = Tensor._asarray(value, dtype=dtype)
         if tracer := local.scope.tracer:
-            tracer.spoil()  # a replay would not make another variable
+            tracer.spoil("it created a Variable")  # a replay would not make another variable
         elif local.scope.device and not initial._layout.device:
             initial = initial.to_device(local.scope.device)
         is_here = not initial._layout.device

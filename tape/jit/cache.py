@@ -2,133 +2,118 @@
 
 import collections
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Callable, Hashable
-from typing import Any
 
-from tape.compiler.trace import Trace
 from tape.core.definition import replacements
-from tape.core.location import current_site, locate
+from tape.core.location import Site, current_site, locate
 from tape.core.updates import fork_safe_lock
-from tape.jit.keys import Call, difference
-from tape.jit.named import Names, Reading
-from tape.jit.path import Path
-from tape.jit.repeats import Repeat, can_repeat
+from tape.jit.keys import Call
+from tape.jit.trace import Trace
 
 MAX_KEYS = 64  # kinds of call
-MAX_STATES = 8  # sets of named values, for each of those
-MAX_PATHS = 16  # ways through the branches, for each of those
+MAX_PATHS = 16  # ways through the branches, for one kind of call and one captured state
+_MAX_TRACES = 32  # for one kind of call
 _QUIET_TRACES = 7
+_PATIENCE = 8  # misses in a row, after which most calls run eagerly rather than trace in vain
 
 counts: collections.Counter[str] = collections.Counter()  # see `tape.metrics`
+tick = itertools.count().__next__
 
 
 class TraceWarning(UserWarning):
-    """A compiled function is traced again and again, has to run eagerly, or changes a copy."""
+    """A compiled function is traced again and again, or has to run eagerly."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Entry:
-    """The paths for one key, by the state of the names. None means to run eagerly."""
+    """What is known of one kind of call."""
 
-    names: Names
-    paths: dict[Hashable, list[Path] | None] = dataclasses.field(default_factory=dict)
-    is_unsettled: bool = False  # whether its last trace changed state that it reads
+    arguments: dict[str, tuple[Hashable, str]]  # see `Call.by_argument`
+    wants_numpy: bool
+    traces: tuple[Trace, ...] = ()  # the last to be used comes first
+    used: int = 0  # when, by `tick`
+    misses: int = 0  # how many calls in a row no trace has fitted
+    is_eager: bool = False  # whether it has given up tracing
+    is_unsettled: bool = False  # whether its last trace changed state, or drew from a source
+    assigns: bool = True  # as far as is known
+
+    def is_worth_tracing(self) -> bool:
+        is_due = self.misses.bit_count() == 1 or self.misses % 256 == 0
+        return not self.is_eager and (self.misses <= _PATIENCE or is_due)
 
 
 class TraceCache:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.captured: frozenset[int] = frozenset()  # the ids of the tensors that paths capture
-        self.repeats: dict[Hashable, Repeat] = {}  # by signature
-        self.updating = fork_safe_lock()  # calls that assign take turns, whatever their paths
+    """Readers take no lock, so each change replaces a value whole, under `updating`."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        self.entries: dict[Hashable, Entry] = {}
+        self.captured: frozenset[int] = frozenset()  # see `Call`
+        self.revision = len(replacements)
+        self.updating = fork_safe_lock()  # calls that trace or assign take turns
         self._function, self._name = function, name
-        self._entries: collections.OrderedDict[tuple[Any, ...], Entry] = collections.OrderedDict()
-        self._revision = len(replacements)
-        self._lock = fork_safe_lock()
+        self._whole: dict[int, object] = {}
         self._warned: set[str] = set()
         self._traces = 0
 
-    def entry(self, call: Call) -> Entry:
-        """The call's entry, or a new one that is not stored until it has a path."""
-        if self._revision != len(replacements):
-            self._revision = len(replacements)
-            self._entries.clear()
-        try:
-            self._entries.move_to_end(call.key)
-            return self._entries[call.key]
-        except KeyError:
-            statics = [leaf for leaf, slot in zip(call.leaves, call.slots) if slot is None]
-            return Entry(Names([self._function, *statics]))
+    def entry(self, call: Call, wants_numpy: Callable[[], bool]) -> Entry:
+        if self.revision != len(replacements):
+            self.entries, self.revision = {}, len(replacements)
+        if (entry := self.entries.get(call.key)) is None:
+            entry = Entry(call.by_argument(self._function), wants_numpy())
+            with self.updating:
+                entries = sorted(self.entries.items(), key=lambda item: -item[1].used)
+                self.entries = dict(entries[: MAX_KEYS - 1])
+                entry = self.entries.setdefault(call.key, entry)
+        entry.used = tick()
+        return entry
 
-    def expect_again(self, signature: Hashable, call: Call, as_numpy: bool) -> None:
-        """Lets calls with this one's signature go straight to its path, if it has just one."""
-        entry = self._entries.get(call.key)
-        if entry and (paths := entry.paths.get(state := entry.names.state())):
-            path = paths[0]
-            if path.fits() and can_repeat(path, call.tensors + path.captured):
-                self.repeats[signature] = Repeat(path, entry.names, state, self._revision, as_numpy)
+    def keep_whole(self, things: list[object]) -> None:
+        """From now on these containers, or those of these classes, are passed as they are."""
+        self._whole.update({id(x): x for x in things})
+        self.captured |= self._whole.keys()
 
-    def admits(
-        self, entry: Entry, call: Call, trace: Trace, changed: dict[Hashable, Reading]
-    ) -> bool:
-        """Whether a trace that changed these names is good for later calls too."""
-        kept = [x.text for x in changed.values() if any(map(trace.made, x.leaves))]
-        state = [x.text for x in changed.values() if x.is_state]
-        was_unsettled, entry.is_unsettled = entry.is_unsettled, bool(state) and not trace.spoiled
-        if kept or (was_unsettled and entry.is_unsettled):
-            entry.names.ignore(changed)
-            what = "keeps a tensor in {!r}" if kept else "changes {!r} on each call"
-            advice = "use a Variable for state, and tape.random for random numbers"
-            self.give_up(entry, call, f"it {what.format(*kept, *state)} ({advice})")
-            return False
-        entry.names.ignore(key for key, x in changed.items() if not (x.is_state or trace.spoiled))
-        if trace.spoiled:
-            self.count_trace(entry, call, "it created a Variable")
-        elif state:  # perhaps only this once, as it does a table that it fills on first use
-            self._store(entry, call, [])
-        return not (trace.spoiled or state)
-
-    def keep(self, entry: Entry, call: Call, path: Path) -> None:
-        paths = entry.paths.get(entry.names.state()) or []
-        if len(paths) >= MAX_PATHS:
+    def keep(self, entry: Entry, trace: Trace) -> None:
+        paths = sum(other.fits() for other in entry.traces)
+        if paths >= MAX_PATHS:
             causes = "its branches, data-dependent shapes or conversions to Python"
-            self.give_up(entry, call, f"{causes} have taken more than {MAX_PATHS} paths")
+            self.give_up(entry, f"{causes} have taken more than {MAX_PATHS} paths")
             return
         if not paths:
-            self.count_trace(entry, call)
-        self._store(entry, call, [path, *paths])
+            self.count_trace(entry)
+        entry.traces = (trace, *entry.traces[: _MAX_TRACES - 1])
+        kept = [each for known in self.entries.values() for each in known.traces]
+        self.captured = frozenset(id(x) for each in kept for x in each.reached).union(self._whole)
 
-    def give_up(self, entry: Entry, call: Call, reason: str) -> None:
-        self._store(entry, call, None)
-        self._warn("eager", f"{self._name} now runs eagerly, because {reason}")
+    def give_up(self, entry: Entry, reason: str, site: Site | None = None) -> None:
+        entry.is_eager = True
+        problem, stop, advice = reason.partition(". ")
+        where = f" ({locate(site)})" if site else ""
+        message = f"{self._name} now runs eagerly, because {problem}{where}{stop}{advice}"
+        self._warn("eager", message)
 
-    def warn_of_copy(self, argument: str) -> None:
-        problem = f"{self._name} changes a copy of its argument {argument!r}, and not the caller's"
-        self._warn("copy", f"{problem}. Return the new value, or use a Variable")
-
-    def count_trace(self, entry: Entry, call: Call, cause: str | None = None) -> None:
+    def count_trace(self, entry: Entry, cause: str | None = None) -> None:
         self._traces += 1
         counts["retraces"] += self._traces > 1
         if self._traces > _QUIET_TRACES:
-            if cause is None and call.key in self._entries:
-                cause = f"the value of {entry.names.last_changed!r} changed"
-            elif cause is None and self._entries:
-                cause = difference(self._function, next(reversed(self._entries)), call)
+            cause = cause or self._cause(entry)
             message = f"{self._name} has been traced {self._traces} times, which is slow"
             self._warn("retracing", message + (f". This time, {cause}" if cause else ""))
 
-    def _store(self, entry: Entry, call: Call, paths: list[Path] | None) -> None:
-        with self._lock:
-            self.repeats.clear()
-            entry.paths[entry.names.state()] = paths
-            self._entries[call.key] = entry
-            if len(entry.paths) > MAX_STATES:
-                del entry.paths[next(iter(entry.paths))]
-            if len(self._entries) > MAX_KEYS:
-                self._entries.popitem(last=False)
-            lists = [paths for each in [*self._entries.values()] for paths in each.paths.values()]
-            kept = [path for paths in lists for path in paths or ()]
-            self.captured = frozenset(id(x) for path in kept for x in path.captured + path.shared)
+    def _cause(self, entry: Entry) -> str | None:
+        if entry.traces:
+            watch = entry.traces[0].watches.first_changed()
+            return watch and f"the value of {watch.text!r} changed ({locate(watch.site)})"
+        others = [other for other in self.entries.values() if other is not entry]
+        old = max(others, key=lambda other: other.used, default=entry).arguments
+        if old.keys() != entry.arguments.keys():
+            return "the structure of its arguments changed"
+        for name, (key, now) in entry.arguments.items():
+            if key != old[name][0]:
+                how = f" from {old[name][1]} to {now}" if old[name][1] != now else ""
+                return f"the argument {name!r} changed{how}"
+        return None
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -20,7 +20,7 @@ from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, wrap
 from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.gradients.transpose import TANGENTS, Tangents
-from tape.jit.path import Path
+from tape.jit.trace import Trace
 from tape.ops.basic.transfers import device_of, to_device
 
 
@@ -47,13 +47,13 @@ class GraphOp(Composite):
 
 
 class CallOp(GraphOp):
-    """A path as an op. Its gradient is another compiled function."""
+    """A trace as an op. Its gradient is another compiled function."""
 
-    def __init__(self, path: Path, name: str, compile: Callable[..., Any]) -> None:
-        super().__init__(path.graph)
-        self.path, self._name = path, name
+    def __init__(self, trace: Trace, name: str, compile: Callable[..., Any]) -> None:
+        super().__init__(trace.graph)
+        self.trace, self._name = trace, name
         self.results = Graph(
-            self.graph.inputs, self.graph.nodes, self.graph.outputs[: path.result_count]
+            self.graph.inputs, self.graph.nodes, self.graph.outputs[: trace.differentiable]
         )
         self.pull_back = compile(self._pull_back)
         self.push_forward = compile(self._push_forward)
@@ -64,14 +64,14 @@ class CallOp(GraphOp):
 
     def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Computes and commits."""
-        path, pairs = self.path, zip(inputs, self._connected)
+        trace, pairs = self.trace, zip(inputs, self._connected)
         visible = [x if connected else wrap(x._data, x._layout) for x, connected in pairs]
         time = next_id()
-        with path.replay.turn:
+        with trace.replay.turn:
             outputs = [*apply_all(self, visible, {})]
-            for index, source in enumerate(path.assigned, path.result_count):
+            for index, source in enumerate(trace.assigned, len(trace.results.values)):
                 outputs[index] = to_device(outputs[index], device_of(inputs[source]))
-            path.replay.commit(inputs, outputs)
+            trace.replay.commit(inputs, outputs)
         for x, connected, stop in zip(inputs, self._connected, self._stops):
             if stop and not connected:  # so that tapes can explain the missing gradient
                 how, heirs = f"{stop.op.name} in {self._name}", tuple([y._id for y in outputs])
@@ -81,10 +81,10 @@ class CallOp(GraphOp):
         return outputs
 
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
-        if inputs != self.path.layouts:
+        if inputs != self.trace.layouts:
             return super()._host_plan(inputs, outputs, attrs)
         return Plan(
-            self, attrs, inputs, self.path.replay.executable.layouts, self.path.replay.compute
+            self, attrs, inputs, self.trace.replay.executable.layouts, self.trace.replay.compute
         )
 
     def _pull_back(self, inputs: list[Tensor], grads: list[Tensor], wanted: tuple[int, ...]) -> Any:
@@ -130,7 +130,7 @@ def _call_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
     call, inputs = op._plan.op, op.inputs
     assert isinstance(call, CallOp)
     wanted = tuple(filter(op.needs_gradient, range(len(inputs))))
-    results = call.pull_back([*inputs], [*grads[: call.path.result_count]], wanted)
+    results = call.pull_back([*inputs], [*grads[: call.trace.differentiable]], wanted)
     by_index = dict(zip(wanted, results))
     return [by_index.get(index) for index in range(len(inputs))]
 

@@ -1,91 +1,95 @@
-"""`function`: finds the path that fits a call, or traces a new one."""
+"""`function`: finds the trace that fits a call, or makes a new one."""
 
+import contextlib
 import functools
 import os
 import sys
 import types
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
-from tape.autodiff.arguments import arrays_as_tensors, to_numpy, wants_numpy
+from tape.autodiff.arguments import are_numpy, is_outermost, to_numpy, wants_numpy
 from tape.compiler.graph import collector_paused
 from tape.compiler.guards import GuardFailure
-from tape.compiler.trace import Trace, Untraceable
 from tape.core.definition import replacements
 from tape.core.errors import ArgumentError, RegistryError, TraceError
 from tape.core.scope import local
-from tape.core.tensor import Tensor
 from tape.core.user_ops import claim
-from tape.jit.cache import Entry, TraceCache, counts
+from tape.jit.cache import Entry, TraceCache, counts, tick
 from tape.jit.calls import CallOp
 from tape.jit.checking import check_against_eager
+from tape.jit.containers import METHODS, is_record
+from tape.jit.eager import run_eagerly
 from tape.jit.inspection import Graph, describe
-from tape.jit.keys import Call, argument_name, take_apart
-from tape.jit.named import changes
-from tape.jit.path import Path
-from tape.jit.repeats import signature
+from tape.jit.keys import Call
+from tape.jit.trace import Trace, objection
+from tape.jit.tracer import Tracer, Untraceable
 
+_P, _Q = ParamSpec("_P"), ParamSpec("_Q")
+_R = TypeVar("_R", covariant=True)
 _MODES = ("", "off", "check")
 
 
-class Function:
+class Function(Generic[_P, _R]):
     """A function that `tape.function` has compiled."""
 
     __name__: str
     __qualname__: str
-    __wrapped__: Callable[..., Any]
+    __wrapped__: Callable[_P, _R]
 
-    def __init__(self, f: Callable[..., Any], mode: str = "") -> None:
+    def __init__(self, f: Callable[_P, _R], mode: str = "") -> None:
         if not callable(f):
             raise ArgumentError(f"tape.function needs a function, not {f!r}")
         self.__name__ = self.__qualname__ = type(f).__name__
         functools.update_wrapper(self, f, updated=())
         self._cache, self._mode = TraceCache(f, self.__name__), mode
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope, cache = local.scope, self._cache
-        key: list[Any] = []
-        inputs: list[Tensor] = []
-        ids: list[int] = []
-        if not (
-            scope.is_idle
-            and not self._mode
-            and signature((*args, kwargs) if kwargs else args, key, inputs, ids)
-            and (len(ids) < 2 or len({*ids}) == len(ids))
-            and cache.captured.isdisjoint(ids)
-        ):
-            return self._call(args, kwargs, None)
-        if repeat := cache.repeats.get(known := (*key, bool(kwargs))):
-            path, names, state, revision, as_numpy = repeat
-            if revision == len(replacements) and names.state() is state and path.fits():
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        cache = self._cache
+        call = Call(args, kwargs, cache.captured)
+        # The short way, for a call like the last of its kind. It is the whole cost of a small step.
+        entry = cache.entries.get(call.key)
+        if entry and entry.traces and local.scope.is_idle and not self._mode:
+            trace = entry.traces[0]
+            if trace.is_plain and cache.revision == len(replacements) and trace.fits():
                 counts["cache_hits"] += 1
-                inputs += path.captured
-                return path.result(inputs, path.replay.run(inputs), as_numpy)
-        return self._call(args, kwargs, known)
+                entry.used, entry.misses, entry.is_unsettled = tick(), 0, False
+                outputs = trace.replay.run(call.inputs + trace.captured)
+                return trace.results.deliver(call, outputs, entry.wants_numpy)  # type: ignore[return-value]
+        return cast(_R, self._call(call))
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Function[Concatenate[Any, _Q], _R]", instance: object, owner: type | None = None
+    ) -> "Function[_Q, _R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         """As a method, it keeps each instance's traces on that instance."""
         if not isinstance(getattr(instance, "__dict__", None), dict):  # a class, or one with slots
             return self if instance is None else types.MethodType(self, instance)
-        methods = vars(instance).get("_compiled_methods")
+        methods = vars(instance).get(METHODS)
         if methods is None or methods.instance is not instance:
-            methods = vars(instance)["_compiled_methods"] = _Methods(instance)
+            methods = vars(instance)[METHODS] = _Methods(instance)
         return methods[self]
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         is_global = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
         return self.__qualname__ if is_global else (function, (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<tape.function {self.__qualname__}>"
 
-    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+    def graph(self, /, *args: _P.args, **kwargs: _P.kwargs) -> Graph:
         """The simplified graph for these arguments. No variable changes."""
+        tracer = Tracer()
         try:
-            path = Path(self.__wrapped__, take_apart(args, kwargs, ()), Trace())
+            trace = Trace(self.__wrapped__, Call(args, kwargs, ()), tracer)
         except Untraceable as reason:
             raise TraceError(f"{self.__name__} has no graph, because {reason}") from None
-        return describe(path.replay.executable)
+        finally:
+            tracer.roll_back()
+        return describe(trace.replay.executable)
 
     def register(self, name: str, replace: bool = False) -> None:
         """Makes the function callable as `tape.execute(name, ...)`."""
@@ -104,115 +108,156 @@ class Function:
         for known in names:
             claim(known, replace=True)
 
-    def _call(self, args: Any, kwargs: Any, signature: Hashable) -> Any:
-        scope, mode = local.scope, self._mode
-        as_numpy = wants_numpy((args, kwargs))
+    def _call(self, call: Call) -> object:
+        scope = local.scope
         # Inside another trace or a vmap, its ops simply join those around it.
-        if scope.interpreter or scope.rules is not None or scope.on_exit or mode == "off":
-            result = self._eagerly(args, kwargs)
-        else:
-            call = take_apart(args, kwargs, self._cache.captured)
-            result = self._compiled(call, mode == "check" and not scope.tapes)
-            if signature:
-                self._cache.expect_again(signature, call, as_numpy)
-        return to_numpy(result) if as_numpy else result
-
-    def _eagerly(self, args: Any, kwargs: Any) -> Any:
-        """Arrays become tensors, as they do in a trace."""
-        args, kwargs = arrays_as_tensors((args, kwargs))
-        return self.__wrapped__(*args, **kwargs)
-
-    def _compiled(self, call: Call, check: bool) -> Any:
-        entry = self._cache.entry(call)
-        paths = candidates = entry.paths.get(entry.names.state(), [])
-        if paths is None:
-            return self._eagerly(*call.arguments())
+        if scope.interpreter or scope.rules is not None or scope.on_exit or self._mode == "off":
+            return run_eagerly(self.__wrapped__, call, wants_numpy((call.args, call.kwargs)))
+        entry = self._cache.entry(call, lambda: are_numpy((call.args, call.kwargs)))
+        candidates = known = entry.traces
+        is_miss = True
         while candidates:
-            path, *candidates = candidates
-            if not path.fits():
+            trace, candidates = candidates[0], candidates[1:]
+            if not trace.fits():
                 continue
             try:
-                result = self._run(path, call, check)
+                result = self._replay(entry, trace, call)
             except GuardFailure as failure:
                 counts["guard_failures"] += 1
-                taken = path.decisions[: failure.number + 1]
-                candidates = [p for p in candidates if p.decisions[: len(taken)] != taken]
+                taken, is_miss = trace.decisions[: failure.number + 1], False
+                candidates = tuple([x for x in candidates if x.decisions[: len(taken)] != taken])
                 continue
             counts["cache_hits"] += 1
-            if path is not paths[0]:  # the next call is likely to go the same way
-                paths.sort(key=lambda other: other is not path)
+            entry.misses, entry.is_unsettled = 0, False
+            if trace is not entry.traces[0]:  # the next call is likely to go the same way
+                entry.traces = (trace, *[x for x in entry.traces if x is not trace])
             return result
-        with collector_paused():
-            return self._trace(entry, call, check)
+        entry.misses += is_miss
+        if not entry.is_worth_tracing():
+            return self._eagerly(entry, call)
+        with self._cache.updating:
+            if {*entry.traces} <= {*known}:
+                with collector_paused():
+                    return self._trace(entry, call)
+        return self._call(call)  # another thread has traced it meanwhile
 
-    def _run(self, path: Path, call: Call, check: bool) -> Any:
-        inputs, scope = call.tensors + path.captured, local.scope
-        is_here = not path.is_on_device and not scope.device
-        if path.assigned and path.would_miss_aliases(inputs):
-            return self._eagerly(*call.arguments())
-        if check and is_here:
-            eagerly = functools.partial(self._eagerly, *call.arguments())
-            return check_against_eager(self.__name__, path, inputs, eagerly)
-        is_recorded = scope.tapes and any(tape.tracks(x) for tape in scope.tapes for x in inputs)
-        if is_here and not is_recorded:
-            return path.result(inputs, path.replay.run(inputs))
-        must_wait = path.decisions and not is_here  # a device may answer a guard too late
-        if must_wait or (is_recorded and not path.self_contained) or not path.graph.outputs:
-            return self._eagerly(*call.arguments())
-        path.as_op = path.as_op or CallOp(path, self.__name__, Function)
-        return path.result(inputs, path.as_op.run(inputs))
+    def _eagerly(self, entry: Entry, call: Call, with_arrays: bool = False) -> object:
+        as_numpy = entry.wants_numpy and is_outermost()
+        with self._cache.updating if entry.assigns else contextlib.nullcontext():
+            if not with_arrays:
+                return run_eagerly(self.__wrapped__, call, as_numpy)
+            result = cast(Callable[..., object], self.__wrapped__)(*call.args, **call.kwargs)
+        return to_numpy(result) if as_numpy else result
 
-    def _trace(self, entry: Entry, call: Call, check: bool) -> Any:
-        cache, trace, before = self._cache, Trace(), entry.names.readings()
+    def _replay(self, entry: Entry, trace: Trace, call: Call) -> object:
+        inputs, scope = call.inputs + trace.captured, local.scope
+        if trace.writes_to_shared_array(call):
+            return self._eagerly(entry, call, with_arrays=True)
+        is_here = not trace.is_on_device and not scope.device
+        is_recorded = any(tape.tracks(x) for tape in scope.tapes for x in inputs)
+        if (
+            trace.writes_to_aliases(inputs)
+            or (is_recorded and not trace.self_contained)
+            or (not is_here and trace.decisions)  # a device may answer a guard too late
+            or (not trace.graph.outputs and (is_recorded or not is_here))
+        ):
+            return self._eagerly(entry, call)
+        if self._mode == "check" and is_here:
+            eagerly = functools.partial(self._eagerly, entry, call)
+            op = self._as_op(trace) if is_recorded else None
+            return check_against_eager(self.__name__, trace, call, eagerly, op)
+        try:
+            run = trace.replay.run if is_here and not is_recorded else self._as_op(trace).run
+            outputs = run(inputs)
+        except GuardFailure:
+            raise
+        except Exception:
+            if not trace.catches:
+                raise
+        else:
+            return trace.results.deliver(call, outputs, entry.wants_numpy and is_outermost())
+        return self._eagerly(entry, call)  # nothing has changed, and the function may catch this
+
+    def _as_op(self, trace: Trace) -> CallOp:
+        if trace.as_op is None:
+            trace.as_op = CallOp(trace, self.__name__, Function)
+        return cast(CallOp, trace.as_op)
+
+    def _trace(self, entry: Entry, call: Call) -> object:
+        cache, tracer = self._cache, Tracer()
         counts["traces"] += 1
         try:
-            path = Path(self.__wrapped__, call, trace)
+            trace = Trace(self.__wrapped__, call, tracer)
         except Untraceable as reason:
-            cache.give_up(entry, call, str(reason))
-            return self._eagerly(*call.arguments())
-        path.replay.turn = cache.updating
-        if path.lost_change is not None:
-            cache.warn_of_copy(argument_name(self.__wrapped__, path.lost_change))
-        if path.shared:
-            args, kwargs = call.arguments()
-            call = take_apart(args, kwargs, cache.captured | {*map(id, path.shared)})
+            tracer.roll_back()
+            cache.give_up(entry, str(reason), reason.site)
+            return self._eagerly(entry, call)
+        except Exception:
+            records = [type(x) for x in call.containers if is_record(type(x))]
+            if not records or not call.inputs:
+                raise
+            tracer.roll_back()  # perhaps it needs real arrays and floats in its records
+            return self._with_whole(records, call)
+        reached = {*map(id, trace.reached)}
+        if shared := [x for x in call.containers if id(x) in reached]:
+            tracer.roll_back()
+            return self._with_whole([*shared], call)
 
-        entry.names.include(trace.bodies)
-        after = entry.names.readings()
-        changed = changes(before, after)
-        changed.update({key: x for key, x in after.items() if any(map(trace.made, x.leaves))})
-        if not cache.admits(entry, call, trace, changed):
-            leaked = [x for reading in changed.values() for x in reading.leaves if trace.made(x)]
-            return path.finish_eagerly(trace, call, leaked)
+        trace.replay.turn, entry.assigns = cache.updating, bool(trace.assigned)
+        problem = objection(trace, tracer)
+        was_unsettled, entry.is_unsettled = entry.is_unsettled, bool(problem and not tracer.spoiled)
+        if problem or tracer.spoiled:
+            try:
+                return self._finish(entry, trace, tracer, call)
+            finally:
+                if problem and (problem.is_lasting or (was_unsettled and entry.is_unsettled)):
+                    cache.give_up(entry, problem.reason, problem.site)
+                elif tracer.spoiled:
+                    cache.count_trace(entry, tracer.spoiled)
 
-        trace.known.clear()
+        tracer.known.clear()
+        if tracer.shared:  # which makes these arguments part of the key
+            known = cache.captured | reached
+            entry = cache.entry(Call(call.args, call.kwargs, known), lambda: entry.wants_numpy)
         try:
-            return self._run(path, call, check)
+            return self._replay(entry, trace, call)
         except GuardFailure:  # the compiled value rounds to the other side of a comparison
-            return self._eagerly(*call.arguments())
+            return self._eagerly(entry, call)
         finally:
-            cache.keep(entry, call, path)
+            cache.keep(entry, trace)
+
+    def _finish(self, entry: Entry, trace: Trace, tracer: Tracer, call: Call) -> object:
+        """Completes a call whose trace is good for no other."""
+        shares_array = trace.writes_to_shared_array(call)
+        if shares_array or trace.writes_to_aliases(call.inputs + trace.captured):
+            tracer.roll_back()
+            return self._eagerly(entry, call, with_arrays=shares_array)
+        return trace.finish_eagerly(tracer, call, entry.wants_numpy and is_outermost())
+
+    def _with_whole(self, things: list[object], call: Call) -> object:
+        self._cache.keep_whole(things)
+        return self._call(Call(call.args, call.kwargs, self._cache.captured))
 
 
-class _Methods(dict[Function, Function]):
+class _Methods(dict[Function[..., object], Function[..., object]]):
     """An instance's compiled methods. A copy of the instance starts without them."""
 
     def __init__(self, instance: object) -> None:
         self.instance = instance
 
-    def __missing__(self, method: Function) -> Function:
+    def __missing__(self, method: Function[..., object]) -> Function[..., object]:
         bound = types.MethodType(method.__wrapped__, self.instance)
         return self.setdefault(method, Function(bound, method._mode))
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Methods, (None,)
 
 
-def function(f: Callable[..., Any]) -> Function:
-    """Compiles a function of tensors, arrays and floats. It gives what `f` gives, only faster.
+def function(f: Callable[_P, _R]) -> Function[_P, _R]:
+    """Compiles a function of tensors, arrays and floats. It does what `f` does, only faster.
 
-    The first call of each kind traces `f`, and later ones replay its ops natively, so Python's
-    own side effects, such as `print`, happen only while it is traced.
+    The first call of each kind traces `f`, and later ones replay its ops natively, so `print`
+    happens only while it is traced.
     """
     mode = os.environ.get("TAPE_FUNCTION", "")
     if mode not in _MODES:

@@ -1,21 +1,20 @@
 """Takes a call apart into what a trace depends on, its key, and what a replay is given."""
 
-import argparse
-import dataclasses
 import inspect
-import types
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tape.autodiff.arguments import is_array
-from tape.core import trees
-from tape.core.tensor import Tensor, operand, wrap
+from tape.core.tensor import Tensor, Variable, operand, wrap
+from tape.jit import containers
+from tape.jit.containers import DESCEND, Shell, is_container
 from tape.kernels.runtime.layout import Kind, layout
 
-FLOAT = layout((), np.dtype(float), (), Kind.WEAK)
-_PLAIN = frozenset((int, bool, str, bytes))
+_FLOAT = layout((), np.dtype(float), (), Kind.WEAK)
+_PLAIN = frozenset((int, bool, str, bytes, type(None)))
+_REPEAT = object()  # in a key, before the number of the earlier object that an argument is
 
 
 class _Identity:
@@ -31,15 +30,19 @@ class _Identity:
         return id(self.thing)
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: object) -> Hashable:
     """Equal for two values only if no function could tell them apart: 1 is not 1.0, nor True."""
-    kind: Any = type(value)
+    kind = type(value)
     if kind in _PLAIN:
         return kind, value
     if isinstance(value, Tensor):
         return _Identity(value)
-    if isinstance(value, float | complex | np.generic | slice):
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    if isinstance(value, float | complex | slice):
         return kind, repr(value)
+    if isinstance(value, tuple):
+        return kind, *map(static_key, value)
     if isinstance(value, set | frozenset):
         return kind, frozenset(map(static_key, value))
     try:
@@ -49,91 +52,142 @@ def static_key(value: Any) -> Hashable:
     return kind, value
 
 
-def _argument_key(value: Any) -> Hashable:
-    """An object that is just a bundle of settings counts with them."""
-    if isinstance(value, types.SimpleNamespace | argparse.Namespace):
-        names = [*vars(value)]
-    elif dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-    else:
-        return static_key(value)
-    return static_key(value), *[static_key(getattr(value, name, None)) for name in names]
+class Call:
+    """The arguments of one call.
 
+    `captured` has the ids of objects that the function also reaches by other ways, and of classes
+    that it needs as they are. Such a tensor is part of the key, and such a container stays whole.
+    """
 
-class Call(NamedTuple):
-    key: tuple[Any, ...]  # the structure, and then an entry for each leaf
-    leaves: list[Any]
-    tensors: list[Tensor]  # the run-time inputs, each once
-    slots: list[int | None]  # for each leaf, its place among them, or None if it is static
+    __slots__ = ("_captured", "_seen", "args", "containers", "inputs", "key", "kwargs", "sources")
 
-    def arguments(self) -> Any:
-        """The positional and the keyword arguments again."""
-        return self.key[0].unflatten(self.leaves)
+    def __init__(
+        self, args: Sequence[object], kwargs: Mapping[str, object], captured: Container[int]
+    ) -> None:
+        self.args, self.kwargs, self._captured = args, kwargs, captured
+        self.inputs: list[Tensor] = []  # the tensors, arrays and floats, each once
+        self.sources: list[Any] = []  # the caller's own object for each input
+        self.containers: list[Any] = []  # the mutable ones
+        self._seen: dict[int, int] = {}
+        key: list[object] = []
+        self._add(args, key)
+        if kwargs:
+            key.append(tuple(kwargs))
+            self._add(kwargs.values(), key)
+        self.key = tuple(key)
 
+    def _add(self, items: Iterable[Any], key: list[object]) -> None:
+        """The commonest types come first, because this runs on every call."""
+        seen = self._seen
+        for x in items:
+            kind = type(x)
+            if kind is float:
+                tensor = wrap(np.array(x), _FLOAT)
+                key.append(_FLOAT)
+            elif kind in _PLAIN:
+                key += kind, x
+                continue
+            elif (identity := id(x)) in seen:
+                key += _REPEAT, seen[identity]
+                continue
+            elif kind is Tensor or kind is Variable or isinstance(x, Tensor):
+                seen[identity], tensor = len(seen), x
+                key += _Identity(x) if identity in self._captured else x._is_variable, x._layout
+            elif (
+                kind is np.ndarray and (t := x.dtype).kind == "f" and t.isnative and x.flags.aligned
+            ):
+                seen[identity] = len(seen)
+                tensor = wrap(x, like := layout(x.shape, x.dtype, x.strides, Kind.BORROWED))
+                key.append(like)
+            elif kind is tuple:
+                key += kind, len(x)
+                self._add(x, key)
+                continue
+            elif self._is_tree(x):
+                self._add_container(x, key)
+                continue
+            elif is_array(x):
+                seen[identity], tensor = len(seen), operand(x)
+                key += kind, tensor._layout
+            else:
+                key.append(static_key(x))
+                continue
+            self.inputs.append(tensor)
+            self.sources.append(x)
 
-def take_apart(args: Any, kwargs: Any, captured: Container[int]) -> Call:
-    """`captured` has the ids of the tensors that the function also reaches by other ways."""
-    leaves, structure = trees.flatten((args, kwargs))
-    key: list[Any] = [structure]
-    tensors: list[Tensor] = []
-    slots: list[int | None] = []
-    places: dict[int, int] = {}
-    for leaf in leaves:
-        kind = type(leaf)
-        if kind is float:
-            tensor = wrap(np.array(leaf), FLOAT)
-        elif (place := places.get(id(leaf))) is not None:
-            key.append(place)
-            slots.append(place)
-            continue
-        elif isinstance(leaf, Tensor):
-            tensor, places[id(leaf)] = leaf, len(tensors)
-        elif is_array(leaf):
-            tensor, places[id(leaf)] = operand(leaf), len(tensors)
+    def _is_tree(self, x: object) -> bool:
+        kind: type = type(x)
+        return is_container(kind) and id(x) not in self._captured and id(kind) not in self._captured
+
+    def _add_container(self, x: Any, key: list[object]) -> None:
+        kind = type(x)
+        if kind is list or kind is dict:
+            shell: Shell | None = None
+            keys, children = (x, x.values()) if kind is dict else ((), x)
         else:
-            key.append(_argument_key(leaf))
-            slots.append(None)
-            continue
-        if id(leaf) in captured:
-            key.append((tensor._layout, _Identity(leaf)))
-        else:
-            key.append(
-                tensor._layout if kind is Tensor or tensor is not leaf else (tensor._layout, kind)
-            )
-        slots.append(len(tensors))
-        tensors.append(tensor)
-    return Call(tuple(key), leaves, tensors, slots)
+            shell, children = containers.split(x)
+            keys = shell.keys
+        if not shell or shell.is_mutable:
+            self._seen[id(x)] = len(self._seen)
+            self.containers.append(x)
+        names = [name if type(name) is str else static_key(name) for name in keys]
+        key += (kind, *shell[2:]) if shell else kind, len(children), *names
+        self._add(children, key)
+
+    def substitute(self, stand_ins: Sequence[object]) -> "Substitution":
+        """The arguments again, in containers of their own, with a stand-in for each input."""
+        remaining = iter(stand_ins)
+        copies: dict[int, object] = {}
+        statics: list[object] = []
+
+        def replace(x: object) -> object:
+            if type(x) is float:
+                return next(remaining)
+            if type(x) is tuple or self._is_tree(x):
+                return DESCEND
+            if id(x) in self._seen:
+                copies[id(x)] = next(remaining)
+                return copies[id(x)]
+            statics.append(x)
+            return x
+
+        args = [containers.rebuild(x, replace, copies) for x in self.args]
+        kwargs = {name: containers.rebuild(x, replace, copies) for name, x in self.kwargs.items()}
+        own = [copies[id(x)] for x in self.containers]
+        return Substitution(args, kwargs, statics, own, [*map(containers.split, own)])
+
+    def by_argument(self, function: Callable[..., object]) -> dict[str, tuple[Hashable, str]]:
+        """Each argument's own key and a short description, by its name."""
+        try:
+            names = [*inspect.signature(function).parameters]
+        except ValueError:  # a built-in need not have a signature
+            names = []
+        names += [f"args[{place}]" for place in range(len(names), len(self.args))]
+        arguments = {**dict(zip(names, self.args)), **self.kwargs}
+        return {name: (Call([x], {}, ()).key, _shown(x)) for name, x in arguments.items()}
 
 
-def difference(function: Callable[..., Any], old: tuple[Any, ...], call: Call) -> str | None:
-    """Says which argument makes a call's key differ from an older one."""
-    structure = call.key[0]
-    if old[0] != structure:
-        return "the structure of its arguments changed"
-    for index, (was, now) in enumerate(zip(old[1:], call.key[1:])):
-        if was != now:
-            name = argument_name(function, structure.paths()[index])
-            how = f" from {_shown(was)} to {_shown(now)}" if _shown(was) != _shown(now) else ""
-            return f"the argument {name!r} changed{how}"
-    return None
+class Substitution(NamedTuple):
+    args: list[object]
+    kwargs: dict[str, object]
+    statics: list[object]  # the objects that the function is given as they are
+    containers: list[object]  # a copy of each of the call's
+    contents: list[tuple[Shell, list[object]]]  # of each of those, at first
+
+    def changes(self) -> dict[int, tuple[Shell, list[object]]]:
+        """What is now in the containers that the function has changed, by their numbers."""
+        now = enumerate(map(containers.split, self.containers))
+        return {
+            index: (shell, children)
+            for (index, (shell, children)), (old, before) in zip(now, self.contents)
+            if shell != old or [*map(id, children)] != [*map(id, before)]
+        }
 
 
-def argument_name(function: Callable[..., Any], leaf_path: tuple[Any, ...]) -> str:
-    """The argument that holds a leaf of `(args, kwargs)`."""
-    is_keyword, place, *_ = leaf_path
-    try:
-        return str(place) if is_keyword else [*inspect.signature(function).parameters][place]
-    except (IndexError, ValueError):
-        return f"args[{place}]"
-
-
-def _shown(entry: Any) -> str:
-    if isinstance(entry, _Identity):
-        return f"a {type(entry.thing).__name__}"
-    if isinstance(entry, int):
-        return "a repeat of another"
-    if isinstance(entry, tuple):
-        return repr(entry[1]) if isinstance(entry[0], type) else _shown(entry[0])
-    if entry.device:
-        return f"{entry!r} on {entry.device!r}"
-    return repr(entry) if entry.contiguous else f"{entry!r} with strides {entry.strides}"
+def _shown(x: object) -> str:
+    if not (isinstance(x, Tensor) or is_array(x)):
+        return repr(x) if type(x) in _PLAIN else f"a {type(x).__name__}"
+    like = operand(x)._layout
+    if like.device:
+        return f"{like!r} on {like.device!r}"
+    return repr(like) if like.contiguous else f"{like!r} with strides {like.strides}"

@@ -7,18 +7,18 @@ import numpy as np
 
 from tape.autodiff.arguments import is_array
 from tape.compiler.graph import Value
-from tape.compiler.trace import Trace, Untraceable
 from tape.core import trees
 from tape.core.definition import Plan
 from tape.core.errors import TraceError
 from tape.core.execute import apply_all
 from tape.core.spec import TensorSpec, Unknown, as_shape
 from tape.core.tensor import Tensor, operand
+from tape.jit.tracer import Tracer, Untraceable
 from tape.kernels.runtime.layout import Array, layout
 from tape.ops.indexing.gathering import NONZERO
 
 
-class _ShapeTrace(Trace):
+class _ShapeTracer(Tracer):
     def execute(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         specs: Sequence[Any] = plan.outputs
         if plan.op is NONZERO:
@@ -47,7 +47,7 @@ def infer_shapes(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     An argument may be a `TensorSpec`, in which None is a size that is not known.
     """
-    trace = _ShapeTrace()
+    trace = _ShapeTracer()
 
     def placeholder(x: Any) -> Any:
         x = operand(x) if is_array(x) else x

@@ -63,15 +63,13 @@ class Module:
     def training(self) -> bool:
         """Whether it is in training mode. A compiled function keeps a trace for each answer."""
         if tracer := local.scope.tracer:
-            tracer.depend(lambda: self._training)
+            tracer.depend(self, "_training")
         return self._training
 
     def train(self, mode: bool = True) -> Self:
         """Sets the mode of this module and of all those in it."""
-        if tracer := local.scope.tracer:
-            tracer.abandon("it calls train() or eval(), which a replay would not")
         for member in _walk(_Member(self)):
-            if isinstance(member.value, Module):
+            if isinstance(member.value, Module) and member.value.training != bool(mode):
                 member.value._training = bool(mode)
         return self
 
@@ -188,6 +186,9 @@ def _walk(member: _Member) -> Iterator[_Member]:
         parts, frozen, random = [((), x._variables())], True, True
     else:
         parts, wrapped = wrappers.contents(x), True
+    if parts and (tracer := local.scope.tracer):
+        tracer.depend(x)
+        tracer.depend(x, "frozen")
     holders = (*holders, id(x))
     for keys, tree in parts:
         leaves, structure = trees.flatten(tree)

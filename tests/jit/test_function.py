@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 import tape
-from tape.compiler import trace
-from tape.jit import cache
+from tape.jit import cache, tracer
 
 X = np.array([1.0, -2.0, 3.0])
 SCALE = 2.0
@@ -316,8 +315,8 @@ def test_python_kernels_run_between_native_stretches():
 
 
 def test_a_trace_that_is_too_long_is_refused(monkeypatch):
-    assert trace.MAX_NODES >= 1_000_000
-    monkeypatch.setattr(trace, "MAX_NODES", 100)
+    assert tracer.MAX_NODES >= 1_000_000
+    monkeypatch.setattr(tracer, "MAX_NODES", 100)
     with pytest.raises(tape.TraceError, match="body of the loop"):
         tape.function(lambda x: sum(x * n for n in range(100)))(X)
 

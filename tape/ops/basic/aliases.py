@@ -96,6 +96,17 @@ def link(result: Tensor, x: Any, op: OpDef, attrs: Attrs) -> Tensor:
     return result
 
 
+def link_steps(result: Tensor, x: object, steps: Steps) -> None:
+    """Notes that `result` is the view of `x` that some steps lead to."""
+    if isinstance(x, Tensor):
+        parent = origin(x)
+        root = parent.root if parent else x
+        for op, attrs in steps:
+            parent = Origin(root, parent, op, attrs)
+        result._aliases = parent
+        family(root).add(result)
+
+
 def unlinked(x: Tensor) -> Tensor:
     """A function's own new tensor, as the copy that NumPy would have made."""
     if origin(x):

@@ -4,15 +4,15 @@ Nothing is computed unless Python asks for a value. Then the ops so far run eage
 answer becomes a guard.
 """
 
+import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
 from tape.compiler.graph import Builder, Node, Value, evaluate
 from tape.compiler.guards import GUARD, ShapeGuard
-from tape.compiler.reach import Body
 from tape.core.arrays import Placeholder
 from tape.core.definition import Plan
 from tape.core.device import OnDevice
@@ -23,6 +23,9 @@ from tape.core.recording import gradient_of, next_id
 from tape.core.scope import ROOT, entered, local
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, Variable, wrap
+from tape.core.user_ops import UserOp
+from tape.jit.captures.observer import Observer
+from tape.jit.captures.search import UNKNOWN
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout_of
 
 MAX_NODES = 1 << 20
@@ -31,8 +34,12 @@ MAX_NODES = 1 << 20
 class Untraceable(BaseException):
     """The function must run eagerly. No `except Exception` in it may swallow this."""
 
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.site = current_site()
 
-class Trace(Builder):
+
+class Tracer(Builder):
     """The tracer of one call."""
 
     def __init__(self) -> None:
@@ -43,12 +50,11 @@ class Trace(Builder):
         self.shared: dict[int, Tensor] = {}  # the arguments that it also reached by other ways
         self.writes: dict[int, Tensor] = {}  # the new values of captured tensors, by handle
         self.decisions: list[object] = []  # what each guard expects
-        self.conditions: list[tuple[Callable[[], object], object]] = []
-        self.bodies: dict[int, Body] = {}  # the user's code that ran ops
-        self.spoiled = False
+        self.observer = Observer(self)
+        self.spoiled = ""  # why the trace is good for this call only, if it is
         self.self_contained = True  # whether the graph alone says how to differentiate the call
         self.known: dict[Value, Tensor] = {}
-        self._computed = 0  # how many nodes `known` covers
+        self._assigned: set[int] = set()  # the ids of the variables that it has assigned
         self._outside: dict[int, Value] = {}
         self._arrays: dict[tuple[int, Layout], tuple[Array, Value]] = {}
         self._guarded: set[Value] = set()
@@ -72,7 +78,8 @@ class Trace(Builder):
 
     def adopt(self, tensor: Tensor) -> Tensor:
         data = tensor._data
-        if local.scope.rules:
+        # A variable's gradient is that of its present value, and not of what was assigned to it.
+        if local.scope.rules or (tensor._id in self._assigned and tensor.dtype.kind in "fc"):
             self.self_contained = False
         if isinstance(data, Placeholder) and type(data) is not OnDevice:
             if type(data) is Value and data.owner is not self:
@@ -82,13 +89,13 @@ class Trace(Builder):
             self.shared[id(tensor)] = tensor
             return self.proxies[id(tensor)]
         if id(tensor) in self.writes:
-            self.self_contained &= tensor.dtype.kind not in "fc"
             return self.writes[id(tensor)]
         if id(tensor) in self._outside:
             value = self._outside[id(tensor)]
         elif tensor._layout.kind is Kind.BORROWED:
+            self.observer.note_adopted(data)
             value = self._array(data)
-        elif self._is_outside(tensor):
+        elif self.is_outside(tensor):
             value = self._outside[id(tensor)] = self.argument(tensor._layout, _frozen(tensor))
             self.captured.append(tensor)
         else:
@@ -107,7 +114,15 @@ class Trace(Builder):
             self.nodes.append(node)
         else:
             node = self._run_to_learn_shapes(plan, values)
-        self.self_contained &= not gradient_of(plan.op).is_closure
+        if self.observer.catches and plan.op.can_fail and plan.op is not GUARD:
+            try:
+                self.compute(node.outputs[0])  # so that an error is raised where it can be caught
+            except Exception:
+                self.nodes.pop()
+                raise
+        # A compiled gradient runs the forward pass again, and a user's kernel may draw anew.
+        is_repeatable = not isinstance(plan.op, UserOp) and not gradient_of(plan.op).is_closure
+        self.self_contained &= is_repeatable
         return [value.tensor() for value in node.outputs]
 
     def read(self, value: Value) -> Array:
@@ -124,27 +139,34 @@ class Trace(Builder):
 
     def compute(self, value: Value) -> Tensor:
         """The value in this call."""
-        if value.node and value not in self.known:
-            with entered(ROOT):
-                evaluate(self.nodes[self._computed :], self.known)
-            self._computed = len(self.nodes)
+        pending = [value]
+        with self._computing():
+            while pending:
+                if (node := pending[-1].node) is None or pending[-1] in self.known:
+                    pending.pop()
+                elif missing := [x for x in node.inputs if x.node and x not in self.known]:
+                    pending += missing
+                else:
+                    evaluate([node], self.known)
         return self.known[value] if value in self.known else value.constant_tensor()
 
     def assign(self, tensor: Tensor, value: Tensor) -> bool:
         data = self.adopt(value)._data
         if type(data) is not Value:  # batched, which only a handle of the function's own may be
-            if not isinstance(tensor, Variable) and (
-                self.made(tensor) or not self._is_outside(tensor)
-            ):
+            if not isinstance(tensor, Variable) and not self.is_outside(tensor):
                 return False
             data.refuse()
         if id(tensor) in self.proxies:
             tensor = self.adopt(tensor)
+        if isinstance(tensor, Variable):
+            self._assigned.add(tensor._id)
         value = data.tensor(tensor._id if isinstance(tensor, Variable) else value._id)
-        if self.made(tensor) or not self._is_outside(tensor):
+        if not self.is_outside(tensor):
             tensor._take(value)
         else:
+            was_contained = self.self_contained
             self.adopt(tensor)
+            self.self_contained = was_contained
             self.writes[id(tensor)] = value
         return True
 
@@ -152,8 +174,13 @@ class Trace(Builder):
         """Whether this is a tensor of this trace."""
         return isinstance(x, Tensor) and type(x._data) is Value and x._data.owner is self
 
-    def depend(self, read: Callable[[], object]) -> None:
-        self.conditions.append((read, read()))
+    def depend(self, holder: object, name: str | None = None) -> None:
+        search = self.observer.search
+        if name is None:
+            search.members(holder)
+        elif (value := search.attribute(holder, name)) is not UNKNOWN:
+            if id(holder) in search.reached:
+                search.reach(value, name)
 
     def site(self) -> Site:
         code, offset, origin = current_site()
@@ -161,13 +188,17 @@ class Trace(Builder):
         while frame is not self._entry and frame.f_back:
             if not INTERNAL[frame.f_code.co_filename]:
                 path += frame.f_code.co_firstlineno, frame.f_lasti
-                if id(frame.f_code) not in self.bodies:
-                    self.bodies[id(frame.f_code)] = Body(frame.f_code, frame.f_globals)
             frame = frame.f_back
         return code, offset, Visit(hash(tuple(path)), attribution.site is not None)
 
-    def spoil(self) -> None:
-        self.spoiled = True
+    def spoil(self, reason: str) -> None:
+        self.spoiled = reason
+
+    def roll_back(self) -> None:
+        """Undoes what the function did to captured state, so that it can run again."""
+        for watch in reversed(self.observer.search.watches.values()):
+            if not watch.holds():
+                watch.restore()
 
     def abandon(self, reason: str) -> NoReturn:
         raise Untraceable(reason)
@@ -188,9 +219,21 @@ class Trace(Builder):
                 self.inputs.append(value)
                 self.captured.append(wrap(array.view(), layout_of(array, Kind.BORROWED)))
 
-    def _is_outside(self, tensor: Tensor) -> bool:
+    def is_outside(self, tensor: Tensor) -> bool:
+        """Whether a handle was there before the trace, or is a variable's."""
+        if self.made(tensor):
+            return False
         is_older = tensor._id < self._first_id and tensor._layout.kind is not Kind.WEAK
         return is_older or isinstance(tensor, Variable)
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        try:
+            with entered(ROOT):
+                yield
+        except Exception as error:  # whatever the function does next, another call may not fail
+            self.spoil(f"it caught a {type(error).__name__}")
+            raise
 
     def _array(self, array: Array) -> Value:
         key = array.ctypes.data, layout_of(array)
@@ -205,12 +248,12 @@ class Trace(Builder):
         return value
 
     def _run_to_learn_shapes(self, plan: Plan, values: list[Value]) -> Node:
-        results = apply_all(plan.op, [self.compute(value) for value in values], plan.attrs)
+        with self._computing():
+            results = apply_all(plan.op, [self.compute(value) for value in values], plan.attrs)
         specs = [TensorSpec(x.shape, x.dtype) for x in results]
         op = ShapeGuard(plan.op, specs, len(self.decisions))
         self.decisions.append(specs)
         node = Node(op, values, plan.attrs, [x._layout for x in results], self.site(), self)
-        self._computed += self._computed == len(self.nodes)
         self.nodes.append(node)
         self.known.update(zip(node.outputs, results))
         return node
