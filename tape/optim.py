@@ -13,7 +13,7 @@ import numpy as np
 
 from tape import state
 from tape.autodiff.arguments import matching, require_differentiable
-from tape.core import trees
+from tape.core import trees, updates
 from tape.core.errors import ArgumentError, DTypeError
 from tape.core.execute import apply
 from tape.core.scope import entered, local
@@ -21,9 +21,10 @@ from tape.core.spec import inexact
 from tape.core.tensor import Tensor, Variable, operand
 from tape.jit.floats import WEAKEN, TracedFloat
 from tape.jit.function import function
+from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray, astype, widened
-from tape.ops.basic.elementwise import add, maximum, sqrt
-from tape.ops.math.moments import squared_magnitude, sum_of_squares
+from tape.ops.basic.elementwise import add, maximum, sqrt, squared_magnitude
+from tape.ops.math.moments import sum_of_squares
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_by_global_norm"]
 
@@ -39,6 +40,8 @@ class Optimizer:
         home = self._variables[0].device
         self._lr = Variable(_setting("lr", lr))
         self._steps = Variable(asarray(np.zeros(len(self._variables), np.int64), device=home))
+        self._labels = state.names(self._structure)
+        self._order = Variable(self._ranks())
         self._slots = {slot: [*map(_zeros_for, self._variables)] for slot in slots}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -73,12 +76,23 @@ class Optimizer:
 
     def load_state_dict(self, values: Any) -> None:
         """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
-        state.restore(self._state(), values)
+        with updates.atomic():
+            if not state.restore(self._state(), values, optional=[self._newer_names()]):
+                by_rank = np.argsort(self._order.numpy())
+                self._steps.assign(self._steps[by_rank[self._ranks()]])
+                self._order.assign(self._ranks())
+
+    def _ranks(self) -> Array:
+        """Each variable's place among the sorted names, which says whose each count of steps is."""
+        return np.argsort(np.argsort(self._labels))
+
+    def _newer_names(self) -> list[str]:
+        return ["step_order"]
 
     def _state(self) -> dict[str, Variable]:
-        labels = state.by_name(self._structure.unflatten(self._variables))[0]
-        slots = {slot: dict(zip(labels, each)) for slot, each in self._slots.items()}
-        return state.by_name({"lr": self._lr, "steps": self._steps, **slots})[0]
+        slots = {slot: dict(zip(self._labels, each)) for slot, each in self._slots.items()}
+        counts = {"steps": self._steps, "step_order": self._order}
+        return state.by_name({"lr": self._lr, **counts, **slots})[0]
 
     @function
     def _step(self, gradients: Any) -> None:

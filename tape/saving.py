@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tape import state, storage
+from tape.core import updates
 from tape.core.errors import CheckpointError
 from tape.core.scope import local
-from tape.core.tensor import Tensor, Variable, from_array
+from tape.core.tensor import Tensor, Variable, from_array, snapshot
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType
 
@@ -49,7 +50,10 @@ def save(
         local.scope.tracer.abandon("it saves a file")
     file = storage.name_of(path)
     arrays, tags = {}, {}
-    for name, leaf in state.by_name(tree)[0].items():
+    with updates.atomic():  # the values of one moment, whatever other threads go on to do
+        leaves = state.by_name(tree)[0]
+        leaves |= {name: snapshot(x) for name, x in leaves.items() if isinstance(x, Tensor)}
+    for name, leaf in leaves.items():
         if name == "__metadata__":
             raise CheckpointError(f"{file} cannot hold {name!r}, which safetensors reserves")
         tensor = state.as_tensor(name, leaf, f"the tree for {file}")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tape.core import trees
+from tape.core import trees, updates
 from tape.core.errors import ArgumentError, CheckpointError, DTypeError
 from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, operand, snapshot, wrap
@@ -45,11 +45,16 @@ def by_name(
 ) -> tuple[dict[str, Any], trees.Structure]:
     """The leaves of a tree, in which an object with a `state_dict` stands for what that gives.
 
-    A module's variables inside wrappers are left out if the `stored` names include none of them.
+    An object's `_newer_names`, which release 0.1 did not save, are left out if the `stored` names
+    include none of them.
     """
-    leaves, structure = trees.flatten(_expanded(tree, stored, ()))
-    names = [dotted(*map(_key, path)) if path else "value" for path in structure.accessors()]
-    return distinct(zip(names, leaves)), structure
+    with updates.atomic():
+        leaves, structure = trees.flatten(_expanded(tree, stored, ()))
+    return distinct(zip(names(structure), leaves)), structure
+
+
+def names(structure: trees.Structure) -> list[str]:
+    return [dotted(*map(_key, path)) if path else "value" for path in structure.accessors()]
 
 
 def _expanded(tree: object, stored: Collection[str] | None, prefix: tuple[object, ...]) -> object:
@@ -57,9 +62,9 @@ def _expanded(tree: object, stored: Collection[str] | None, prefix: tuple[object
     for index, (path, x) in enumerate(zip(structure.accessors(), leaves)):
         if hasattr(x, "state_dict"):
             values, place = x.state_dict(), (*prefix, *map(_key, path))
-            wrapped = x._wrapped_names() if hasattr(x, "_wrapped_names") else []
-            if wrapped and stored and not any(dotted(*place, name) in stored for name in wrapped):
-                values = {name: value for name, value in values.items() if name not in wrapped}
+            newer = x._newer_names() if hasattr(x, "_newer_names") else []
+            if newer and stored and not any(dotted(*place, name) in stored for name in newer):
+                values = {name: value for name, value in values.items() if name not in newer}
             leaves[index] = _expanded(values, stored, place)
     return structure.unflatten(leaves)
 
@@ -112,7 +117,8 @@ def current(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
 
     Gradients flow to the variables only from values that are taken while a tape is recording.
     """
-    values = {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
+    with updates.atomic():
+        values = {names[0]: snapshot(variable) for variable, names in _aliases(variables).items()}
     if local.scope.tapes:
         return values
     return {name: wrap(x._data, x._layout) for name, x in values.items()}
@@ -142,8 +148,9 @@ def restore(
             other = fitted(name, given[name], variable, source)
             if not np.array_equal(value._read(), other._read(), equal_nan=True):
                 raise CheckpointError(f"{first!r} and {name!r} differ in {source}, but are shared")
-    for variable, value in zip(aliases, values):
-        variable.assign(value)
+    with updates.atomic():
+        for variable, value in zip(aliases, values):
+            variable.assign(value)
     return absent
 
 

@@ -8,6 +8,8 @@ The pool takes no lock: a buffer changes hands in one list or dict operation.
 import contextlib
 import ctypes
 import functools
+import math
+import os
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -50,13 +52,13 @@ def allocator(layout: Layout) -> Callable[[], Array]:
     def allocate() -> Array:
         try:
             block = idle.pop().block
-        except IndexError:
+        except (IndexError, AttributeError):  # none, or one that Ctrl-C cut short
             block = _new_block(size)
         array: Array = np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
         # Python ignores a Ctrl-C that falls in a callback, so a small pool gives it none to run.
         take_back = idle.append if 2 * pool_bytes <= IDLE_LIMIT else _take_back_and_trim
-        loan = _loans[id(block)] = _Loan(array, take_back)
-        loan.block = block
+        loan = _Loan(array, take_back)
+        loan.block, _loans[id(block)] = block, loan  # no signal handler runs between these two
         return array
 
     return allocate
@@ -74,6 +76,14 @@ def copy_of(array: Array) -> Array:
 def owns_memory(array: Array) -> bool:
     """Whether the array is no view of something else."""
     return array.base is None or isinstance(array.base, ctypes.Array)
+
+
+@functools.cache
+def physical_memory() -> float:
+    """In bytes, or infinity where the system does not say."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def idle_bytes() -> int:

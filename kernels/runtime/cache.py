@@ -5,12 +5,15 @@ It appears by an atomic rename, so processes may share the folder, and one that 
 compiled again. Loading needs llvmlite alone, which spares a warm process Numba's start-up.
 """
 
+import ast
 import contextlib
 import functools
 import hashlib
 import importlib
+import importlib.metadata
 import os
 import re
+import sysconfig
 import threading
 import uuid
 from collections import Counter
@@ -25,10 +28,12 @@ import platformdirs
 from tape.kernels.runtime import target
 
 FOLDER = Path(os.environ.get("TAPE_CACHE_DIR") or platformdirs.user_cache_dir("numba-tape"))
+MAX_BYTES = 1 << 30  # beyond this, the entries that were used longest ago are deleted
 counts: Counter[str] = Counter()  # kernels "compiled", and "loaded" from disk
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_KERNEL_IMPORT = re.compile(r"^from tape\.kernels(?:\.([\w.]+))? import ([\w, ]*)", re.MULTILINE)
+_ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]{32})?")  # other files there are not ours
+_CODE_OPTION = re.compile(r"NUMBA_(?!CACHE_DIR|NUM_THREADS|THREADING).*")
 
 _jit = llvm.create_lljit_compiler()
 _libraries: dict[str, tuple[int, Any]] = {}
@@ -47,9 +52,8 @@ def load(factory: str, *settings: Hashable) -> int:
     settings is part of the entry's key, so it must tell any two of them apart.
     """
     module, _, name = factory.partition(".")
-    depends_on = (target.TRIPLE, target.CPU, target.FEATURES, llvmlite.__version__)
     sources = _fingerprint(f"codegen.{module}"), _fingerprint("runtime.machine_code")
-    key = hashlib.sha256(repr((factory, settings, sources, depends_on)).encode()).hexdigest()[:40]
+    key = hashlib.sha256(repr((factory, settings, sources, _toolchain())).encode()).hexdigest()[:40]
     with _lock:
         if key not in _libraries:
             entry = _read(FOLDER / key)
@@ -62,15 +66,25 @@ def load(factory: str, *settings: Hashable) -> int:
 
 
 @functools.cache
+def _toolchain() -> tuple[object, ...]:
+    """All that machine code depends on, besides its source."""
+    versions = llvmlite.__version__, importlib.metadata.version("numba")
+    abi = sysconfig.get_config_var("EXT_SUFFIX")
+    options = sorted(x for x in os.environ.items() if _CODE_OPTION.fullmatch(x[0]))
+    return target.TRIPLE, target.CPU, target.FEATURES, versions, abi, options
+
+
+@functools.cache
 def _fingerprint(module: str) -> str:
     """A hash of a module's source and of the kernel modules that it imports."""
     path = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py")
     if not path.is_file():
         return ""
     source = path.read_text(encoding="utf-8")
-    for package, names in _KERNEL_IMPORT.findall(source):
-        imported = [package, *(f"{package}.{n.strip()}".lstrip(".") for n in names.split(","))]
-        source += "".join(_fingerprint(name) for name in imported if name)
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("tape.kernels"):
+            for name in node.module, *[f"{node.module}.{alias.name}" for alias in node.names]:
+                source += _fingerprint(str(name).removeprefix("tape.kernels."))
     return hashlib.sha256(source.encode()).hexdigest()
 
 
@@ -95,6 +109,8 @@ def _read(path: Path) -> bytes | None:
         content = path.read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
     checksum, entry = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     return entry if checksum == _checksum(path, entry) else None
 
@@ -109,6 +125,16 @@ def _write(path: Path, entry: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+        if counts["compiled"] % 64 == 1:  # a listing costs as much as a small kernel does
+            _trim(path.parent)
+
+
+def _trim(folder: Path) -> None:
+    entries = [(x.stat(), x.path) for x in os.scandir(folder) if _ENTRY_NAME.fullmatch(x.name)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        if (total := total + status.st_size) > MAX_BYTES:
+            os.unlink(path)
 
 
 def _checksum(path: Path, entry: bytes) -> bytes:

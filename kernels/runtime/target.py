@@ -1,6 +1,7 @@
 """The processor that kernels are compiled for: the host, unless Numba's settings say otherwise."""
 
 import os
+import re
 
 import llvmlite.binding as llvm
 
@@ -12,6 +13,8 @@ CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES: str = os.environ.get(
     "NUMBA_CPU_FEATURES", "" if CPU == "generic" else llvm.get_host_cpu_features().flatten()
 )
+if os.environ.get("NUMBA_ENABLE_AVX") == "0" and "NUMBA_CPU_FEATURES" not in os.environ:
+    FEATURES = re.sub(r"\+(?=avx|fma|f16c|vaes|vpclmul|xop)", "-", FEATURES)
 
 
 def has(feature: str) -> bool:

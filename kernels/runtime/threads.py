@@ -5,10 +5,13 @@ pool busy runs its own tasks, so any number of Python threads may compute at onc
 divided depends only on the thread count, never on who turns up to do it.
 """
 
+import contextlib
 import ctypes
+import math
 import os
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from tape.kernels.runtime import cache
 
@@ -48,7 +51,31 @@ def _available_cores() -> int:
     return os.cpu_count() or 1
 
 
-count = min(_available_cores(), MAX_THREADS)
+def cgroup_quota(root: Path = Path("/sys/fs/cgroup"), own: str = "") -> int:
+    """How many cores' worth of time a container may use: the least that any group above allows."""
+    quotas, group = [MAX_THREADS], Path(own.lstrip("/"))
+    files = [[root / folder / "cpu.max"] for folder in (group, *group.parents)]
+    files.append([root / "cpu" / f"cpu.cfs_{name}_us" for name in ("quota", "period")])  # version 1
+    for paths in files:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
+            quota, period = map(int, " ".join(path.read_text() for path in paths).split())
+            quotas += [math.ceil(quota / period)] if quota > 0 else []
+    return min(quotas)
+
+
+def _initial_count() -> int:
+    own, memberships = "", Path("/proc/self/cgroup")
+    if memberships.exists():
+        own = memberships.read_text().partition("0::")[2].partition("\n")[0]
+    limits = [_available_cores(), cgroup_quota(own=own)]
+    for name in "NUMBA_NUM_THREADS", "OMP_NUM_THREADS":
+        first = os.environ.get(name, "").partition(",")[0].strip()  # OpenMP has one for each level
+        if first.isdecimal() and int(first):
+            return min(int(first), *limits)
+    return min(limits)
+
+
+count = _initial_count()
 
 
 def share(work: float, grain: float) -> int:

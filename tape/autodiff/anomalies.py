@@ -1,6 +1,7 @@
 """`detect_anomaly`: notes every array that is not finite, and objects when one matters."""
 
 import contextlib
+import dataclasses
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,16 +10,27 @@ import numpy as np
 
 from tape.autodiff.blame import Origin, anomaly_error, is_finite
 from tape.core.definition import Plan
-from tape.core.location import current_site
-from tape.core.recording import Record, next_id
+from tape.core.location import current_site, locate
+from tape.core.recording import Record, label, next_id
 from tape.core.scope import local, monitored
 from tape.core.tensor import Tensor
 from tape.gradients.registry import override_gradients
 from tape.kernels.runtime.layout import Array, Kind
+from tape.ops.basic.elementwise import ABS, CHAIN, HYPOT
+from tape.ops.math.moments import NORM
+
+
+@dataclasses.dataclass
+class AnomalyReport:
+    """What `detect_anomaly` saw that is no error."""
+
+    conventions: list[str] = dataclasses.field(default_factory=list)
+    """The ops, with their lines, whose derivative was chosen and not computed: where zero met
+    infinity in the chain rule, or a magnitude was at its corner."""
 
 
 @contextlib.contextmanager
-def detect_anomaly() -> Iterator[None]:
+def detect_anomaly() -> Iterator[AnomalyReport]:
     """Raises `AnomalyError` if a NaN or an infinity reaches a result, a gradient or a variable in
     the block. The error names the op that made it, its line and its inputs.
 
@@ -26,12 +38,12 @@ def detect_anomaly() -> Iterator[None]:
     """
     if tracer := local.scope.tracer:
         tracer.abandon("it uses detect_anomaly")
-    if local.monitor:
-        yield
+    if isinstance(local.monitor, _Detector):
+        yield local.monitor.report
         return
     detector = _Detector()
     with override_gradients({}), monitored(detector):  # no shortcut, and records keep every value
-        yield
+        yield detector.report
     detector.finish()
 
 
@@ -41,11 +53,15 @@ class _Detector:
         self.origins: dict[int, tuple[weakref.ref[Array], Origin]] = {}
         self.unused: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.rule_of: Record | None = None
+        self.report = AnomalyReport()
 
     def observe(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         floats = {i: x for i, x in enumerate(outputs) if x.dtype.kind in "fc"}
         if not floats or not all(isinstance(x._data, np.ndarray) for x in (*inputs, *outputs)):
             return  # an interpreter's ops are seen when it runs them on arrays
+        if self.rule_of and _is_convention(plan, self.rule_of, [x._data for x in inputs]):
+            line = f"{label(self.rule_of)} ({locate(self.rule_of[3])})"
+            self.report.conventions = [*dict.fromkeys([*self.report.conventions, line])]
         for x in inputs:
             self.unused.pop(id(x._data), None)
         for index, x in floats.items():
@@ -101,6 +117,16 @@ class _Detector:
         ]
         origin = Origin(plan, output, arrays, parents, current_site(), self.rule_of, next_id())
         origins[key] = weakref.ref(x._data, lambda _: origins.pop(key)), origin
+
+
+def _is_convention(plan: Plan, rule_of: Record, arrays: list[Array]) -> bool:
+    if plan.op is not CHAIN:
+        return False
+    template, _, values, _ = rule_of
+    if template.plan.op in (ABS, HYPOT, NORM) and not np.all(values[-1]):
+        return True
+    a, b = arrays
+    return bool(np.any(((a == 0) & np.isinf(b)) | (np.isinf(a) & (b == 0))))
 
 
 def _is_bad(x: Tensor) -> bool:

@@ -125,9 +125,17 @@ def unwrapped(results: object) -> Any:
 
 
 def raise_hidden_cause(error: BaseException | None) -> None:
-    """NumPy reports a refused `array[0] = tensor` as "setting an array element with a sequence"."""
-    if type(error) is ValueError and isinstance(error.__cause__, ConversionError):
-        raise error.__cause__.with_traceback(error.__traceback__) from None
+    """NumPy reports a refused `array[0] = tensor` as "setting an array element with a sequence",
+    and some of SciPy's solvers report a refused conversion as a `SystemError`."""
+    cause = error
+    while cause and type(cause) in (ValueError, SystemError):
+        cause = cause.__cause__
+    if not error or cause is error or not isinstance(cause, ConversionError):
+        return
+    if str(error).startswith("setting an array element") and not cause.is_in_library:
+        cure = "An ndarray cannot hold gradients: make it a tensor first, with tape.asarray(array)."
+        cause.args = "a recorded tensor would lose its gradient as an element of an ndarray", cure
+    raise cause.with_traceback(error.__traceback__) from None
 
 
 def announce(x: Tensor, role: str) -> Tensor:

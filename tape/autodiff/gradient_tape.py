@@ -18,6 +18,7 @@ from tape.core.errors import ArgumentError, DTypeError, GradientError, ShapeErro
 from tape.core.location import current_site
 from tape.core.recording import Cut, Record, Recorder, next_id
 from tape.core.scope import entered, local
+from tape.core.signals import Block
 from tape.core.tensor import Tensor, snapshot, wrap
 from tape.gradients.invoke import gradient_for
 from tape.gradients.registry import ForwardOp
@@ -26,7 +27,7 @@ from tape.gradients.walk import backward, downstream, upstream
 Unconnected = Literal["raise", "zero", "none"]
 
 
-class GradientTape:
+class GradientTape(Block):
     """Records the ops in its `with` block that use a variable or a watched tensor.
 
     It gives one `gradient` and frees its values as it does, unless it is `persistent`.
@@ -34,25 +35,25 @@ class GradientTape:
 
     def __init__(self, persistent: bool = False, watch_variables: bool = True) -> None:
         self._persistent, self._watch_variables = persistent, watch_variables
-        self._recorder = Recorder(watch_variables)
-        self._used_up = self._in_block = False
+        self._recorder = Recorder(watch_variables, persistent)
+        self._used_up = self._is_open = False
         self._watched: dict[int, tuple[Any, int]] = {}  # each handle, and the id that it had
         self._events: list[causes.Event] = []
         self._history: causes.History | None = None  # of a used-up tape that missed a source
         self._withheld: dict[int, str] = {}  # why rules sent no gradient to some sources
 
     def __enter__(self) -> Self:
-        if self._in_block:
+        if self._is_open:
             raise GradientError("this tape is already recording", "Make another to nest.")
-        self._in_block = True
+        self._is_open = True
         self._note("opened")
         self._start()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._in_block = False
-        self._note("closed")
+    def _close(self, error: BaseException | None) -> None:
         self._stop()
+        self._is_open = False
+        self._note("closed")
         raise_hidden_cause(error)
 
     @property
@@ -91,7 +92,7 @@ class GradientTape:
         self._recorder.clear()
         self._watched.clear()
         self._events, self._history, self._withheld = [], None, {}
-        if self._in_block:
+        if self._is_open:
             self._note("opened")
         self._recorder.watch_variables, self._used_up = self._watch_variables, False
 

@@ -79,8 +79,8 @@ class Recording:
         # The function gets handles of its own, which it may assign to.
         chosen = self.structure.unflatten(map(snapshot, self.sources))
         scope = local.scope
-        local.scope = scope.with_tapes((*scope.tapes, self.recorder))
         try:
+            local.scope = scope.with_tapes((*scope.tapes, self.recorder))
             result = f(*[chosen.get(place, arg) for place, arg in enumerate(args)], **kwargs)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise ArgumentError(
@@ -88,7 +88,7 @@ class Recording:
                 )
             self.result = unwrapped(result[0] if has_aux else result)
             self.aux = result[1] if has_aux else None
-        except ValueError as error:
+        except (ValueError, SystemError) as error:
             raise_hidden_cause(error)
             raise
         finally:

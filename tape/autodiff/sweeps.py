@@ -11,12 +11,13 @@ import numpy as np
 from tape.autodiff.arguments import as_results, gradient_or_zeros, require_differentiable
 from tape.autodiff.vmap.interpreter import Batch
 from tape.core import trees
-from tape.core.errors import DTypeError, GradientError
+from tape.core.errors import DTypeError, GradientError, SizeError
 from tape.core.recording import Record
 from tape.core.tensor import Tensor
 from tape.gradients.sums import Pending, accumulate
 from tape.gradients.transpose import forward
 from tape.gradients.walk import backward
+from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Shape
 from tape.ops.basic.casts import astype
 from tape.ops.basic.creation import arange
@@ -42,6 +43,7 @@ def as_targets(root: str, tree: Any, sources: Tensors) -> tuple[list[Tensor], tr
 
 def blocks(records: list[Record], targets: Tensors, sources: Tensors) -> list[list[Tensor]]:
     """For each target and each source, the derivatives, shaped as the one and then the other."""
+    _require_room(sum(x.size for x in targets), sources)
     if _directions(sources) < _directions(targets):
         with contextlib.suppress(GradientError):  # some rule serves reverse mode only
             columns = _Sweep(records, sources, targets, backwards=False).blocks()
@@ -56,6 +58,15 @@ def batch_block(records: list[Record], target: Tensor, source: Tensor) -> Tensor
     """For each index of a first axis, the Jacobian of the target's part for the source's."""
     ((block,),) = _Sweep(records, [target], [source], backwards=True, shared_axes=1).blocks()
     return moveaxis(block, target.ndim - 1, 0)
+
+
+def _require_room(rows: int, sources: Tensors) -> None:
+    """Refuses at once what would otherwise fill the memory, after a long time."""
+    nbytes = rows * sum(x._layout.nbytes for x in sources)
+    if nbytes > buffers.physical_memory():
+        problem = f"a Jacobian of {rows:,} by {sum(x.size for x in sources):,} needs"
+        advice = "Use tape.jvp, vjp or hvp for its products, or batch_jacobian for its blocks."
+        raise SizeError(f"{problem} {nbytes / 2**30:,.0f} GiB, more than this machine has", advice)
 
 
 def _directions(tensors: Tensors) -> int:

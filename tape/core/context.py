@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Self, get_args
 
+import threadpoolctl
+
 from tape.core.definition import OPS, replacements
 from tape.core.device import CPU, Device
 from tape.core.errors import ArgumentError, DeviceError
@@ -145,11 +147,35 @@ def set_num_threads(count: int) -> None:
     if _current.context is not DEFAULT:
         _current.context._limit = count
         _make_current(_current.context)
-    elif count != threads.count:
+    else:
+        _set_for_all(count)
+
+
+def _set_for_all(count: int) -> None:
+    if count != threads.count:
         threads.count = count
         replacements.append("threads")
         for op in OPS.values():
             op.plans.clear()
+
+
+class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpoolctl` limit our pool. It finds pools by a loaded library: ours is LLVM."""
+
+    user_api = internal_api = "tape"
+    filename_prefixes = ("libllvmlite", "llvmlite")
+
+    def get_num_threads(self) -> int:
+        return threads.count
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _set_for_all(min(max(num_threads, 1), threads.MAX_THREADS))
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_PoolController)
 
 
 def _thread_count(count: int) -> int:

@@ -58,8 +58,14 @@ class LinAlgError(TapeError, np.linalg.LinAlgError):
     """A matrix does not suit its use: it is singular, say, or not square."""
 
 
+class SizeError(TapeError, MemoryError):
+    """A result cannot fit in memory."""
+
+
 class ConversionError(TapeError, TypeError):
     """A value was about to leave a tape or a transform by accident."""
+
+    is_in_library = False  # whether a library's function did that, and the error names it
 
 
 class GradientError(TapeError, RuntimeError):

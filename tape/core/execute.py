@@ -127,10 +127,13 @@ def unary(op: OpDef) -> Callable[[TensorLike], Tensor]:
 
 
 def binary(
-    op: OpDef, is_operator: bool = False, reflected: bool = False
+    op: OpDef,
+    is_operator: bool = False,
+    reflected: bool = False,
+    with_itself: Callable[[Tensor], Tensor] | None = None,
 ) -> Callable[[TensorLike, TensorLike], Tensor]:
     """`apply` for an op of two inputs and one output. An operator leaves an unknown type of
-    operand to that type's own method."""
+    operand to that type's own method. `with_itself` serves a tensor that is both operands."""
     plans = op.plans
 
     def run(a: Any, b: Any, /) -> Any:
@@ -142,6 +145,8 @@ def binary(
             b = operand(b)
         if reflected:
             a, b = b, a
+        elif a is b and with_itself:
+            return with_itself(a)
         scope = local.scope
         if not scope.plain or not (plan := plans.get((a._layout, b._layout))):
             return apply(op, a, b)

@@ -96,13 +96,13 @@ class Cut(NamedTuple):
 class Recorder:
     """The part of a tape that ops write to."""
 
-    __slots__ = ("cuts", "records", "started", "tracked", "watch_variables")
+    __slots__ = ("cuts", "is_persistent", "records", "started", "tracked", "watch_variables")
 
-    def __init__(self, watch_variables: bool) -> None:
+    def __init__(self, watch_variables: bool, is_persistent: bool = False) -> None:
         self.records: list[Record] = []
         self.tracked: set[int] = set()
         self.cuts: list[Cut] = []
-        self.watch_variables = watch_variables
+        self.watch_variables, self.is_persistent = watch_variables, is_persistent
         self.started = next_id()  # values with smaller ids are older than the tape
 
     def clear(self) -> None:
@@ -110,9 +110,10 @@ class Recorder:
 
     def tracks(self, tensor: Handle) -> bool:
         if tensor._id < 0 and self.watch_variables:
-            if not tensor._is_variable and _is_outdated(tensor):
+            is_float = tensor._layout.dtype.kind in "fc"
+            if is_float and not tensor._is_variable and _is_outdated(tensor):
                 warn(_OUTDATED)
-            return tensor._layout.dtype.kind in "fc"
+            return is_float
         if tensor._id in self.tracked:
             return True
         root = getattr(tensor._aliases, "root", None)

@@ -13,6 +13,7 @@ from tape.core.arrays import Handle
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.location import Site
 from tape.core.recording import Record, Recorder, Rule
+from tape.core.signals import Block
 from tape.kernels.runtime.layout import Array
 
 # It is told an op's name and site, whether it ran backward, when it began, and its results' bytes.
@@ -130,6 +131,11 @@ class Scope:
         tapes = tuple([other for other in self.tapes if other is not tape])
         return self.replace(tapes=tapes, outer=self.outer and self.outer.without(tape))
 
+    def may_differentiate_twice(self) -> bool:
+        """Whether anything can ask for a second derivative of the ops that run now."""
+        passes = sum([1 + tape.is_persistent for tape in self.all_tapes()])
+        return passes > 1 or self.tracer is not None
+
     def all_tapes(self) -> Iterator[Recorder]:
         """The tapes of this level and of those outside it."""
         yield from self.tapes
@@ -151,14 +157,17 @@ class _Local(threading.local):
 local = _Local()
 
 
-@contextlib.contextmanager
-def entered(scope: Scope) -> Iterator[None]:
+class entered(Block):
     """Runs a block in another scope."""
-    previous, local.scope = local.scope, scope
-    try:
-        yield
-    finally:
-        local.scope = previous
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._is_open, self._previous, local.scope = True, local.scope, self._scope
+
+    def _close(self, error: BaseException | None) -> None:
+        local.scope = self._previous
 
 
 @contextlib.contextmanager

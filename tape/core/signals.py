@@ -1,12 +1,53 @@
-"""Keeps Python's signal handlers, Ctrl-C's among them, out of a block that must not be split."""
+"""Keeps Python's signal handlers, Ctrl-C's among them, from splitting what must stay whole."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 20 times the cost
 import contextlib
 import threading
-from collections.abc import Iterator
-from types import FrameType
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType, MethodType
+from typing import TYPE_CHECKING
 
 _NUMBERS = sorted(_signal.valid_signals())
+
+
+class _Exit:
+    """Ctrl-C can fall as `__enter__` returns or as `__exit__` begins, where no `try` covers it.
+    But the `with` statement then drops its bound `__exit__`, and a weak reference notices that."""
+
+    def __get__(self, block: "Block | None", owner: type) -> Callable[..., None]:
+        if block is None:
+            return Block._exit
+        bound = MethodType(Block._exit, block)
+        if not block._is_open:
+            block._guard = weakref.ref(bound, block._abandoned)
+        return bound
+
+
+class Block:
+    """A context manager that is closed whenever a signal handler raises.
+
+    Its `__enter__` sets `_is_open` before it changes anything, and `_close` may run twice.
+    """
+
+    _is_open = False
+    _guard: object = None
+
+    def _close(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def _exit(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(error)
+        self._is_open, self._guard = False, None
+
+    def _abandoned(self, _: object) -> None:
+        if self._is_open:
+            self._exit(None, None, None)
+
+    if TYPE_CHECKING:
+        __exit__ = _exit
+    else:
+        __exit__ = _Exit()
 
 
 @contextlib.contextmanager

@@ -8,12 +8,14 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from types import FrameType
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from tape.core.location import INTERNAL
 from tape.kernels.runtime.layout import DType, Kind, Layout, Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -43,8 +45,9 @@ class TensorSpec:
 class Unknown:
     """A size that `infer_shapes` was not told: a factor times some unnamed sizes.
 
-    It is never known to be unequal, less or greater. So a shape rule needs no special case for
-    it, as long as each check tests for the failure: `if k != n: raise`.
+    To our shape rules it is never known to be unequal, less or greater. So they need no special
+    case for it, as long as each check tests for the failure: `if k != n: raise`. Users' code may
+    branch on the answer, and so gets an error.
     """
 
     def __init__(self, factor: int = 1, sizes: Counter[object] | None = None) -> None:
@@ -66,7 +69,23 @@ class Unknown:
         return Unknown()
 
     def _never(self, other: object) -> bool:
+        if other is not self:
+            self._refuse_users()
         return False
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self and other is not None:
+            self._refuse_users()
+        return other is self
+
+    def __bool__(self) -> bool:
+        self._refuse_users()
+        return True
+
+    def _refuse_users(self) -> None:
+        caller = sys._getframe(2)
+        if not INTERNAL[caller.f_code.co_filename] and not _is_shape_rule(caller):
+            self.__index__()
 
     def __index__(self) -> int:
         raise ShapeError("the function needs the value of a size that is unknown")
@@ -74,9 +93,17 @@ class Unknown:
     def __repr__(self) -> str:
         return "None"
 
+    __hash__ = object.__hash__
     __rmul__ = __mul__
     __add__ = __radd__ = __sub__ = __rsub__ = __rfloordiv__ = __mod__ = __rmod__ = _anything
     __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _never
+
+
+def _is_shape_rule(frame: FrameType | None) -> bool:
+    """Whether users' code is running as the `infer` of one of their ops."""
+    while frame and not INTERNAL[frame.f_code.co_filename]:
+        frame = frame.f_back
+    return frame is not None and frame.f_globals["__name__"].startswith("tape.core.")
 
 
 def least(a: int, b: int) -> Any:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, Union
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tape.core.advice import blocked_call
 from tape.core.arrays import Placeholder, as_array
 from tape.core.errors import ConversionError, DTypeError, ShapeError
 from tape.core.recording import VARIABLES, next_id
@@ -161,13 +162,22 @@ class Tensor(TensorMethods):
         scope = local.scope
         excused = scope.on_exit(self) if scope.on_exit else ()
         if any(tape.tracks(self) and tape not in excused for tape in scope.all_tapes()):
-            problem = f"a tensor that a tape is recording would lose its gradient as {into}"
-            raise ConversionError(problem, advice + " to leave the tape on purpose.")
+            raise _conversion_error(into, advice)
         if local.monitor:
             local.monitor.arrive(self, "the result")
         return self._read()
 
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
+
+
+def _conversion_error(into: str, advice: str) -> ConversionError:
+    problem = "a tensor that a tape is recording would lose its gradient"
+    if not (call := blocked_call()):
+        ending = "" if advice.endswith(".") else " to leave the tape on purpose."
+        return ConversionError(f"{problem} as {into}", advice + ending)
+    error = ConversionError(f"{problem} in {call[0]}", call[1])
+    error.is_in_library = True
+    return error
 
 
 _FILLING = "make an array that is assigned to with tape.zeros"

@@ -8,6 +8,7 @@ from tape.core.errors import ArgumentError
 from tape.kernels.runtime import threads
 
 _T = TypeVar("_T")
+PATIENCE = 0.5  # seconds between checks that a worker is still there
 
 
 class Sealed(Generic[_T]):

@@ -1,6 +1,7 @@
 """Data parallelism: each step sends the parameters to the shards, and sums what comes back."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import uuid
@@ -20,7 +21,7 @@ from tape.core import trees
 from tape.core.errors import ArgumentError
 from tape.core.location import warn
 from tape.core.tensor import Tensor, Variable, from_array
-from tape.distributed.cluster import Sealed, require_client, workers_threads
+from tape.distributed.cluster import PATIENCE, Sealed, require_client, workers_threads
 from tape.jit.function import function
 from tape.kernels.runtime.layout import Array
 
@@ -48,13 +49,10 @@ def value_and_grad(
         sources, structure = as_sources("params", params)
         arrays = structure.unflatten([x._read() for x in sources])
         sent = client.submit(_same, Sealed(arrays), pure=False)
-        parts = [
-            client.submit(_step, shipped, sent, shard, pure=False, **_near(worker))
-            for shard, worker in placed.balanced()
-        ]
-        while len(parts) > _FAN_IN:
-            groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
-            parts = [client.submit(_total, group, pure=False) for group in groups]
+        parts = _submit_step(client, shipped, sent, placed)
+        while not _finish_soon(parts):
+            if placed.are_homeless():  # Dask would keep waiting for the workers that they had
+                parts = _submit_step(client, shipped, sent, placed)
         value, *gradients = map(from_array, _total(client.gather(parts)))
         are_variables = all(isinstance(x, Variable) for x in trees.each_leaf(params))
         if gradients and are_variables and not any(x._read().any() for x in gradients):
@@ -66,6 +64,26 @@ def value_and_grad(
         return to_numpy(results) if wants_numpy(params) else results
 
     return summed
+
+
+def _submit_step(client: Any, objective: Any, params: Any, shards: "_Shards") -> list[Any]:
+    """The futures of a few partial sums."""
+    parts = [
+        client.submit(_step, objective, params, shard, pure=False, **_near(worker))
+        for shard, worker in shards.balanced()
+    ]
+    while len(parts) > _FAN_IN:
+        groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+        parts = [client.submit(_total, group, pure=False) for group in groups]
+    return parts
+
+
+def _finish_soon(futures: list[Any]) -> bool:
+    from distributed import wait
+
+    with contextlib.suppress(TimeoutError):
+        wait(futures, PATIENCE)
+    return all(x.done() for x in futures) or any(x.status == "error" for x in futures)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +108,11 @@ class _Shards:
         self._futures: list[Any] = [None] * len(shards)
         self.balanced()
 
+    def are_homeless(self) -> bool:
+        """Whether the cluster has workers, but not one that some shard was meant for."""
+        workers = self._client.nthreads().keys()
+        return bool(workers and {*self._homes} - workers)
+
     def balanced(self) -> list[tuple[Any, str | None]]:
         """Each shard and its worker, after the fewest moves that even out the workers' loads."""
         capacity: dict[str, int] = self._client.nthreads()
@@ -104,9 +127,9 @@ class _Shards:
             if self._futures[index] is None or (best and not is_settled):
                 load.update({home: -1} if home in capacity else {})
                 load.update([best] if best else [])
-                source = self._futures[index] or self._sources[index]
+                source = self._futures[index] if home in capacity else self._sources[index]
                 self._futures[index] = self._client.submit(_same, source, pure=False, **_near(best))
-                self._homes[index], self._sources[index] = best, None
+                self._homes[index] = best
         return [*zip(self._futures, self._homes)]
 
 

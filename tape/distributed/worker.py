@@ -8,10 +8,8 @@ from typing import Any
 from tape.core.device import Device, DeviceOp
 from tape.core.errors import DeviceError
 from tape.core.spec import TensorSpec
-from tape.distributed.cluster import Sealed, require_client, workers_threads
+from tape.distributed.cluster import PATIENCE, Sealed, require_client, workers_threads
 from tape.kernels.runtime.layout import Array
-
-_PATIENCE = 0.5  # seconds between checks that the worker is still there
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +62,7 @@ class Worker(Device):
 
         while True:
             try:
-                return task.result(timeout=_PATIENCE)
+                return task.result(timeout=PATIENCE)
             except TimeoutError:
                 if task.status == "error":
                     raise

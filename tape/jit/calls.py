@@ -151,6 +151,6 @@ def _received(token: str, graph: Portable) -> GraphOp:
     """The op in another process, which compiles it once however often it is sent."""
     if not (slot := _slot(token)):
         op = GraphOp(graph.graph())
-        op.shipment = token, graph
+        vars(op)["shipment"] = token, graph
         slot.append(op)
     return slot[0]

@@ -12,6 +12,7 @@ from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, recast
 from tape.kernels.runtime.layout import Kind, layout
+from tape.ops.basic.elementwise import isfinite
 
 
 class _Weaken(View):
@@ -70,16 +71,26 @@ class TracedFloat(Tensor):
 
 def _operator(name: str, finish: Callable[[Tensor], Any]) -> Callable[..., Any]:
     """Between Python's own numbers, an operator must give one of Python's own."""
-    method = getattr(Tensor, name)
+    method, can_raise = getattr(Tensor, name), name.endswith(("div__", "mod__", "pow__"))
 
     def operate(x: TracedFloat, *others: Any) -> Any:
         if all(type(other) in (TracedFloat, float, int, bool) for other in others):
-            return finish(method(x, *others))
+            result = method(x, *others)
+            if can_raise and not _is_safe(name, others[0]) and not isfinite(result):
+                return getattr(float(x), name)(*map(float, others))  # an error, or a complex
+            return finish(result)
         if type(others[0]) is complex:
             return getattr(complex(float(x)), name)(*others)
         return method(x, *others)
 
     return operate
+
+
+def _is_safe(name: str, other: object) -> bool:
+    """Whether it is a division by a constant other than 0, which needs no guard."""
+    return name in ("__truediv__", "__floordiv__", "__mod__") and (
+        type(other) is not TracedFloat and other != 0
+    )
 
 
 def _weakened(x: Tensor) -> TracedFloat:

@@ -10,7 +10,7 @@ from tape.autodiff.arguments import is_array
 from tape.core.tensor import Tensor, Variable, operand, wrap
 from tape.jit import containers
 from tape.jit.containers import DESCEND, Shell, is_container
-from tape.kernels.runtime.layout import Kind, layout
+from tape.kernels.runtime.layout import NATIVE_DTYPES, Kind, layout
 
 _FLOAT = layout((), np.dtype(float), (), Kind.WEAK)
 _PLAIN = frozenset((int, bool, str, bytes, type(None)))
@@ -93,9 +93,7 @@ class Call:
             elif kind is Tensor or kind is Variable or isinstance(x, Tensor):
                 seen[identity], tensor = len(seen), x
                 key += _Identity(x) if identity in self._captured else x._is_variable, x._layout
-            elif (
-                kind is np.ndarray and (t := x.dtype).kind == "f" and t.isnative and x.flags.aligned
-            ):
+            elif kind is np.ndarray and x.dtype in NATIVE_DTYPES and x.flags.aligned:
                 seen[identity] = len(seen)
                 tensor = wrap(x, like := layout(x.shape, x.dtype, x.strides, Kind.BORROWED))
                 key.append(like)

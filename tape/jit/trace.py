@@ -98,9 +98,10 @@ class Trace:
         arrays = [x for x in call.sources if isinstance(x, np.ndarray)]
         for x in (call.sources[place] for place in self.results.written_arrays):
             others = [*[y for y in arrays if y is not x], *self._arrays]
-            if isinstance(x, np.ndarray):
-                if not x.flags.writeable or any(overlap(x, y) for y in others):
-                    return True
+            if not isinstance(x, np.ndarray):
+                continue
+            if not x.flags.writeable or any(overlap(x, y) for y in others):
+                return True
         return False
 
     def finish_eagerly(self, tracer: Tracer, call: Call, as_numpy: bool) -> object:

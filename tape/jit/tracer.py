@@ -178,9 +178,10 @@ class Tracer(Builder):
         search = self.observer.search
         if name is None:
             search.members(holder)
-        elif (value := search.attribute(holder, name)) is not UNKNOWN:
-            if id(holder) in search.reached:
-                search.reach(value, name)
+        elif (value := search.attribute(holder, name)) is not UNKNOWN and (
+            id(holder) in search.reached
+        ):
+            search.reach(value, name)
 
     def site(self) -> Site:
         code, offset, origin = current_site()

@@ -129,7 +129,7 @@ class Module:
         Values with no state of any generator, such as another library's weights, will do.
         """
         draws = {member.name for member, _ in self._variables() if member.random}
-        wrapped = self._wrapped_names()
+        wrapped = self._newer_names()
         absent = state.restore(self._state(), values, optional=(draws, wrapped))
         if lost := [name for name in wrapped if name in absent and name not in draws]:
             warn(
@@ -137,7 +137,7 @@ class Module:
                 f"{state.listed(lost)} keep their present values"
             )
 
-    def _wrapped_names(self) -> list[str]:
+    def _newer_names(self) -> list[str]:
         """The names that a checkpoint of release 0.1 lacks, which did not look into wrappers."""
         return [member.name for member, _ in self._variables() if member.wrapped]
 

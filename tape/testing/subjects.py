@@ -25,6 +25,7 @@ from tape.gradients.transpose import forward
 from tape.gradients.walk import backward, upstream
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray
+from tape.ops.basic.elementwise import SIGMOID_SLOPE, TANH_SLOPE
 from tape.testing.bench import Bench
 from tape.testing.differences import Line, random_factors
 
@@ -233,8 +234,8 @@ def of_record(bench: Bench, record: Record) -> Subject | None:
     template = record[0]
     op, attrs = template.plan.op, template.plan.attrs
     closure = attrs["rule"] if op is CUSTOM_GRADIENT else None
-    if closure and not closure.again:
-        return None
+    if (closure and not closure.again) or op in (SIGMOID_SLOPE, TANH_SLOPE):
+        return None  # a slope's inputs are x and f(x), which cannot be varied apart
     first = closure.outputs if closure else 0
     inputs = [wrap(x._data, x._layout) for x in ForwardOp(record).inputs[first:]]
     places = [place for place, tracked in enumerate(template.tracked[first:]) if tracked]

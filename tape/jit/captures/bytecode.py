@@ -124,10 +124,11 @@ def _consumer(steps: Sequence[dis.Instruction], index: int) -> Span | None:
     start, end = inner[::2], inner[1::2]
     for x in itertools.islice(steps, index + 1, index + 500):
         outer = x.positions
-        if outer and None not in outer and outer != inner:
-            if outer[::2] <= start and end <= outer[1::2]:
-                if not ((_is_subscript(x) and outer[::2] == start) or x.opname == "BUILD_SLICE"):
-                    return tuple(outer)
+        if not outer or None in outer or outer == inner:
+            continue
+        slices_it = (_is_subscript(x) and outer[::2] == start) or x.opname == "BUILD_SLICE"
+        if outer[::2] <= start and end <= outer[1::2] and not slices_it:
+            return tuple(outer)
     return None
 
 

@@ -74,9 +74,10 @@ class Observer:
     def _hand_over(self, frame: FrameType | None, is_taken: Callable[[Array], bool]) -> None:
         while frame and AUTHORS[frame.f_code.co_filename] is Author.TAPE:
             frame = frame.f_back
-        if frame and (known := self._listings.get(id(frame.f_code))):
-            if arrays := self._pending.get((id(frame.f_code), known[1].spans[frame.f_lasti // 2])):
-                arrays[:] = [x for x in arrays if not is_taken(x)]
+        if not frame or not (known := self._listings.get(id(frame.f_code))):
+            return
+        if arrays := self._pending.get((id(frame.f_code), known[1].spans[frame.f_lasti // 2])):
+            arrays[:] = [x for x in arrays if not is_taken(x)]
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> _Hook | None:
         code = frame.f_code

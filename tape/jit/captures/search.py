@@ -179,9 +179,9 @@ class Search:
     def everything(self, holder: object = UNKNOWN) -> None:
         """Watches every attribute of an object, or of all: the code computes their names."""
         for x in [*self._holders] if holder is UNKNOWN else [holder]:
-            if id(x) in self.reached and isinstance(space := _namespace(x), dict):
-                if not isinstance(x, types.ModuleType):
-                    self.reach(space, type(x).__name__)
+            is_object = id(x) in self.reached and not isinstance(x, types.ModuleType)
+            if is_object and isinstance(space := _namespace(x), dict):
+                self.reach(space, type(x).__name__)
             names = {name for c in (x, *type(x).__mro__) if _is_users(c) for name in _namespace(c)}
             for name in sorted(name for name in names if not name.startswith("__")):
                 if (value := self.attribute(x, name)) is not UNKNOWN:

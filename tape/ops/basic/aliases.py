@@ -6,6 +6,7 @@ views, and `item_assignment` uses both to rebind the handles.
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,13 +60,14 @@ class Origin:
 
 
 class Family:
-    """A root's views."""
+    """A root's views, and what else is known of it."""
 
-    __slots__ = ("_limit", "_views", "was_written")
+    __slots__ = ("_limit", "_views", "smooth_square", "was_written")
 
     def __init__(self) -> None:
         self._views: list[weakref.ref[Tensor]] = []
         self._limit, self.was_written = _PRUNED_FROM, False
+        self.smooth_square: Callable[[], Tensor] | None = None  # see `elementwise.as_magnitude`
 
     def add(self, view: Tensor) -> None:
         self._views.append(weakref.ref(view))

@@ -1,6 +1,8 @@
 """Elementwise ops. A declaration gives the op's name, its body, and NumPy's version of it."""
 
 import builtins
+import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,9 +12,11 @@ import numpy as np
 from tape.core.definition import OpDef
 from tape.core.execute import apply, binary, unary
 from tape.core.families import Elementwise, typed_as
+from tape.core.scope import local
 from tape.core.spec import promoted
-from tape.core.tensor import Tensor, TensorLike, operand
+from tape.core.tensor import Tensor, TensorLike, operand, snapshot
 from tape.kernels.runtime.layout import Array, DType, Layout
+from tape.ops.basic import aliases
 
 __all__ = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
@@ -53,22 +57,18 @@ def _binary(
 ADD = Elementwise("Add", "add", np.add)
 add = _described(binary(ADD), ADD, "a + b")
 subtract = _binary("Subtract", np.subtract, "a - b")
-multiply = _binary("Multiply", np.multiply, "a * b")
 divide = _binary("Divide", np.divide, "a / b")
 floor_divide = _binary("FloorDivide", np.floor_divide, "a // b")
 remainder = _binary("Remainder", np.remainder, "a % b, with the sign of b.")
 maximum = _binary("Maximum", np.maximum, "The larger of a and b. A tie shares the gradient.")
 minimum = _binary("Minimum", np.minimum, "The smaller of a and b. A tie shares the gradient.")
 atan2 = _binary("Atan2", np.arctan2, "The angle of the point (b, a).")
-hypot = _binary("Hypot", np.hypot, "sqrt(a**2 + b**2), without overflow.")
 logaddexp = _binary("LogAddExp", np.logaddexp, "log(exp(a) + exp(b)), without overflow.")
 copysign = _binary("CopySign", np.copysign, "The magnitude of a with the sign of b.")
 nextafter = _binary("NextAfter", np.nextafter, "The float next to a, towards b.")
 
 negative = _unary("Negative", np.negative, "-x")
-abs = _unary("Abs", np.absolute, "The magnitude. Its gradient at 0 is 0.")
 sign = _unary("Sign", np.sign, "x / abs(x), and 0 at 0.")
-square = _unary("Square", np.square, "x * x")
 sqrt = _unary("Sqrt", np.sqrt, "The square root.")
 cbrt = _unary("Cbrt", np.cbrt, "The cube root.")
 exp = _unary("Exp", np.exp, "e ** x")
@@ -125,7 +125,9 @@ def _sigmoid(x: Array) -> Array:
 def _slope(name: str, body: str, of_input: Callable[[Array], Array]) -> OpDef:
     """The derivative of y = f(x), as an op on x and y. A formula in y alone is cheaper, but gives
     0 once y has rounded to its limit."""
-    return Elementwise(name, body, lambda x, y: of_input(x), typed_as(np.divide), arity=2)
+    return Elementwise(
+        name, body, lambda x, y: of_input(x + np.float16(0)), typed_as(np.divide), arity=2
+    )
 
 
 def _real_valued(x: Layout) -> tuple[DType, DType]:
@@ -142,6 +144,10 @@ def _choice(condition: Layout, a: Layout, b: Layout) -> tuple[DType, ...]:
     return np.dtype(bool), *[promoted(a, b)] * 3
 
 
+ABS = Elementwise("Abs", "absolute", np.absolute)
+HYPOT = Elementwise("Hypot", "hypot", np.hypot)
+MULTIPLY = Elementwise("Multiply", "multiply", np.multiply)
+SQUARE = Elementwise("Square", "square", np.square)
 CHAIN = Elementwise("Chain", "chain", _chain, typed_as(np.multiply), arity=2)
 SIGMOID = Elementwise("Sigmoid", "sigmoid", _sigmoid, typed_as(np.exp), arity=1)
 SIGMOID_SLOPE = _slope("SigmoidSlope", "sigmoid_slope", lambda x: _sigmoid(x) * _sigmoid(-x))
@@ -160,7 +166,59 @@ sigmoid = _described(unary(SIGMOID), SIGMOID, "1 / (1 + exp(-x))")
 erf = _described(unary(ERF), ERF, "The error function.")
 relu = _described(unary(RELU), RELU, "maximum(x, 0), with a gradient of 0 at 0.")
 sigmoid_slope, tanh_slope = binary(SIGMOID_SLOPE), binary(TANH_SLOPE)
-_power = binary(POWER)
+_power, _multiply = binary(POWER), binary(MULTIPLY)
+_abs, _square, _hypot = unary(ABS), unary(SQUARE), binary(HYPOT)
+
+
+def as_magnitude(result: Tensor, square_of: Callable[..., Tensor], *inputs: TensorLike) -> Tensor:
+    """Notes that `result` is the root of `square_of(*inputs)`.
+
+    A magnitude has a corner at 0, where the chain rule would give its square no curvature. So there
+    `square` and `multiply` take the smooth form, if anything can tell the difference.
+    """
+    if not local.scope.is_idle and local.scope.may_differentiate_twice():
+        values = [snapshot(x) if isinstance(x, Tensor) else copy.copy(x) for x in inputs]
+        aliases.family(result).smooth_square = functools.partial(square_of, *values)
+    return result
+
+
+def _smoothed(product: Tensor, x: object) -> Tensor:
+    """`product` is x * x."""
+    smooth_square = getattr(getattr(x, "_aliases", None), "smooth_square", None)
+    if not smooth_square or aliases.was_written(x) or product.dtype.kind != "f":  # type: ignore[arg-type]
+        return product
+    return where(x == 0, smooth_square(), product)  # type: ignore[arg-type]
+
+
+def squared_magnitude(x: TensorLike) -> Tensor:
+    """abs(x) ** 2, in a form that is smooth at 0."""
+    x = operand(x)
+    return _square(apply(REAL, x)) + _square(apply(IMAG, x)) if x.dtype.kind == "c" else square(x)
+
+
+def abs(x: TensorLike, /) -> Tensor:
+    """The magnitude. Its gradient at 0 is 0."""
+    return as_magnitude(_abs(x), squared_magnitude, x)
+
+
+def hypot(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """sqrt(a**2 + b**2), without overflow."""
+    result = _hypot(a, b)
+    zero = result.dtype.type(0)  # which gives the squares the result's dtype
+    return as_magnitude(result, lambda a, b: _square(add(a, zero)) + _square(add(b, zero)), a, b)
+
+
+def square(x: TensorLike, /) -> Tensor:
+    """x * x"""
+    return _smoothed(_square(x), x)
+
+
+def times_itself(x: Tensor) -> Tensor:
+    return _smoothed(_multiply(x, x), x)
+
+
+multiply = _described(binary(MULTIPLY, with_itself=times_itself), MULTIPLY, "a * b")
+UFUNCS |= {np.absolute: abs, np.hypot: hypot, np.square: square}
 
 
 def pow(x: TensorLike, exponent: TensorLike, /) -> Tensor:

@@ -159,7 +159,8 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
     """Removes axes of size 1: all of them, by default."""
     x = operand(x)
-    axis = [index for index, size in enumerate(x.shape) if size == 1] if axis is None else axis
+    if axis is None:
+        axis = [index for index, size in enumerate(x.shape) if int(size) == 1]
     axes = normalize_axes("squeeze", axis, x.ndim)
     if any(x.shape[index] != 1 for index in axes):
         raise ShapeError(f"squeeze cannot remove axis {axis} of {x.shape}: its size is not 1")

@@ -103,6 +103,7 @@ TENSOR_METHODS: dict[str, object] = {
     **{f"__{name}__": binary(OPS[op], True) for name, op in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": binary(OPS[op], True, reflected=True) for name, op in _ARITHMETIC.items()},
     **{name: setitem.in_place(function) for name, function in _AUGMENTED.items()},
+    "__mul__": binary(elementwise.MULTIPLY, True, with_itself=elementwise.times_itself),
     "__pow__": _operator(elementwise.pow),
     "__rpow__": _operator(elementwise.pow, reflected=True),
     "__divmod__": _operator(IMPLEMENTATIONS[np.divmod]),

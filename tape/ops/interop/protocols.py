@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tape.core.advice import scipy_advice
 from tape.core.errors import ArgumentError, DTypeError, ShapeError
 from tape.core.spec import as_dtype, shapes_differ
 from tape.core.tensor import Tensor
@@ -134,6 +135,9 @@ def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writ
     advice = (
         _INSTEAD_OF_WRITING if writes else "Teach it with tape.implements, or else use .numpy()"
     )
+    if hasattr(sys.modules.get("scipy.special"), name.removeprefix("the ufunc ")) and not writes:
+        into = f"an argument of scipy.special.{name.removeprefix('the ufunc ')}"
+        advice = scipy_advice("scipy.special")
 
     def convert(x: Any) -> Any:
         if isinstance(x, Tensor):

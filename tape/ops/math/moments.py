@@ -10,17 +10,12 @@ from tape.core.spec import Axes, TensorSpec, inexact, normalize_axes, reduced_sh
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import Layout, Shape
 from tape.ops.basic.batching import BATCHING, along_axis
-from tape.ops.basic.casts import astype, imag, real, widened
-from tape.ops.basic.elementwise import abs, sqrt, square, where
+from tape.ops.basic.casts import astype, widened
+from tape.ops.basic.elementwise import abs, as_magnitude, sqrt, squared_magnitude, where
 from tape.ops.basic.reductions import as_axes, mean
 from tape.ops.basic.shapes import reshape
 
 __all__ = ["std", "var"]
-
-
-def squared_magnitude(x: Tensor) -> Tensor:
-    """abs(x) ** 2, in a form that is smooth at 0."""
-    return square(real(x)) + square(imag(x)) if x.dtype.kind == "c" else square(x)
 
 
 def divisor(shape: Shape, axes: Shape, correction: float | None) -> float:
@@ -67,7 +62,13 @@ def euclidean_norm(
     """The root of the sum of squares, none of which overflows or underflows. With a `correction`,
     the sum is first divided as the variance's is."""
     attrs = {"axis": as_axes(axis), "keepdims": keepdims, "correction": correction}
-    return apply_unary(NORM, x, attrs)
+
+    def smooth_square(x: Tensor) -> Tensor:
+        total = squared_magnitude(astype(x, inexact(x.dtype))).sum(axis, keepdims=keepdims)
+        return total / divisor(x.shape, normalize_axes("Norm", axis, x.ndim), correction)
+
+    result = apply_unary(NORM, x, attrs)
+    return as_magnitude(result, smooth_square, x) if isinstance(x, Tensor) else result
 
 
 def sum_of_squares(x: TensorLike) -> Tensor:

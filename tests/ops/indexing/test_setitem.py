@@ -210,7 +210,7 @@ def test_variables_take_item_assignment():
 )
 def test_a_bad_write_changes_nothing(key, value, error):
     y = tape.asarray(X) * 1
-    with pytest.raises(error, match=r"test_item_assignment\.py"):
+    with pytest.raises(error, match=r"test_setitem\.py"):
         y[key] = value
     np.testing.assert_array_equal(y.numpy(), X)
 

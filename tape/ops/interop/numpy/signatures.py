@@ -10,6 +10,7 @@ from tape.core.tensor import Tensor
 from tape.ops.interop.protocols import IMPLEMENTATIONS, deliver, with_numpy
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_PYTORCH_NAMES = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "unbiased": "ddof"}
 
 
 def overrides(*numpy_functions: Callable[..., Any]) -> Callable[[_F], _F]:
@@ -29,6 +30,9 @@ def overrides(*numpy_functions: Callable[..., Any]) -> Callable[[_F], _F]:
 
 
 def unsupported(name: str, argument: str, value: object) -> NoReturn:
+    if argument in _PYTORCH_NAMES:
+        advice = f"NumPy's name for it is `{_PYTORCH_NAMES[argument]}`."
+        raise ArgumentError(f"{name} has no parameter `{argument}`", advice)
     shown = f"{argument}={value!r}" if isinstance(value, str | int) else f"`{argument}`"
     advice = "Teach it with tape.implements, or else use .numpy() to leave the tape on purpose."
     raise ArgumentError(f"np.{name} does not support {shown} on tensors", advice)
