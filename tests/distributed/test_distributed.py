@@ -1,15 +1,18 @@
 """Real worker processes, on a cluster that listens on the loopback address only."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Lock
 
 import tape
 from tape.devices import Async, Parallel
@@ -174,3 +177,37 @@ def test_clients_update_a_named_variable_atomically(client):
         counter.delete()
         with pytest.raises(tape.RegistryError, match="counter"):
             opened.read()
+
+
+def test_an_update_that_loses_its_lease_is_not_lost_and_no_lock_is_left(client):
+    shared, seen = tape.distributed.Variable(client, "leased", 0.0), []
+
+    def expire(dask_scheduler):
+        leases = dask_scheduler.extensions["semaphores"]
+        for name, held in leases.leases.items():
+            for lease in [*held]:
+                leases._release_value(name, lease)
+
+    def stalling(value):
+        seen.append(value.item())
+        if len(seen) == 1:
+            client.run_on_scheduler(expire)
+            shared.assign_add(10.0)
+        return value + 1
+
+    assert (shared.update(stalling).item(), seen) == (11, [0, 10])
+    for _ in range(20):
+        shared.assign_add(1.0)
+    shared.read()
+    gc.collect()
+    assert sum(type(x) is Lock for x in gc.get_objects()) <= 2
+
+
+def test_a_step_waits_out_a_cluster_without_workers(client):
+    step = tape.distributed.value_and_grad(loss, client, SHARDS)
+    calm = descend(step)
+    client.cluster.scale(0)
+    while client.nthreads():
+        time.sleep(0.05)
+    threading.Timer(1, client.cluster.scale, [2]).start()
+    np.testing.assert_array_equal(descend(step), calm)

@@ -8,6 +8,7 @@ import dataclasses
 import pytest
 
 import tape
+from tests.programs import stateful
 from tests.programs.checks import check
 from tests.programs.program import ON_TAPE, Input, Program
 from tests.programs.writer import write
@@ -42,3 +43,8 @@ def test_a_gradient_that_is_slightly_off_is_caught(monkeypatch, transforms):
     monkeypatch.setitem(ON_TAPE, "softmax", lambda x, axis: tape.nn.softmax(off(x)))
     with pytest.raises(AssertionError, match="finite differences"):
         check(program)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_program_with_python_state_and_writes(seed):
+    stateful.check(seed)

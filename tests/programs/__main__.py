@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 import tape
 from tape.kernels.runtime import cache
+from tests.programs import stateful
 from tests.programs.checks import check
 from tests.programs.writer import LARGE_SHARE, write
 
@@ -21,6 +22,7 @@ parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--large", type=float, default=LARGE_SHARE, help="the share with large arrays")
 parser.add_argument("--threads", type=int, default=tape.get_num_threads())
 parser.add_argument("--guard-pages", action="store_true", help="check the kernels' bounds")
+parser.add_argument("--stateful", action="store_true", help="with Python state and writes")
 options = parser.parse_args()
 if options.guard_pages:
     from tests import guard_pages  # it needs POSIX
@@ -32,9 +34,9 @@ gc.set_threshold(50_000)  # saves a tenth of the time
 faulthandler.enable()  # after a crash, the trace names the seed: "<program 42>"
 counts, failed = Counter(), []
 for seed in tqdm(range(options.first, options.first + options.count), disable=None):
-    program = write(seed, options.large)
+    program = stateful.write(seed) if options.stateful else write(seed, options.large)
     try:
-        counts += check(program)
+        counts.update(stateful.check(seed) if options.stateful else check(program))
     except Exception:
         failed.append(seed)
         print(program, traceback.format_exc(limit=-2), sep="\n", flush=True)

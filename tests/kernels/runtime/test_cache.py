@@ -81,3 +81,24 @@ def test_a_full_disk_is_left_without_half_an_entry(entries, warm):
 def test_kernels_run_where_no_folder_can_be_made(entries, tmp_path):
     (tmp_path / "file").touch()
     assert report(start(tmp_path / "file" / "cache"))["compiled"] == len(entries)
+
+
+@pytest.mark.parametrize(
+    "prelude",
+    [
+        "import os; os.environ['NUMBA_OPT'] = '1'",
+        "import os; os.environ['NUMBA_ENABLE_AVX'] = '0'",
+        "import sysconfig; sysconfig.get_config_vars()['EXT_SUFFIX'] = '.cpython-314t.so'",
+    ],
+)
+def test_other_settings_or_another_abi_share_no_entry(entries, warm, prelude):
+    assert report(start(warm, prelude)) == {"compiled": len(entries)}
+
+
+def test_the_entries_unused_for_longest_make_room(entries, tmp_path):
+    stale, foreign = tmp_path / ("0" * 40), tmp_path / "notes.txt"
+    for path in stale, foreign:
+        path.write_bytes(bytes(1 << 20))
+        os.utime(path, (0, 0))
+    report(start(tmp_path, "from tape.kernels.runtime import cache; cache.MAX_BYTES = 1 << 20"))
+    assert {x.name for x in tmp_path.iterdir()} == {*entries, foreign.name}
