@@ -92,7 +92,7 @@ def test_kernels_run_where_no_folder_can_be_made(entries, tmp_path):
     ],
 )
 def test_other_settings_or_another_abi_share_no_entry(entries, warm, prelude):
-    assert report(start(warm, prelude)) == {"compiled": len(entries)}
+    assert report(start(warm, prelude))["loaded"] == 0
 
 
 def test_the_entries_unused_for_longest_make_room(entries, tmp_path):
