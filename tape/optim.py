@@ -41,7 +41,7 @@ class Optimizer:
         self._lr = Variable(_setting("lr", lr))
         self._steps = Variable(asarray(np.zeros(len(self._variables), np.int64), device=home))
         self._labels = state.names(self._structure)
-        self._order = Variable(self._ranks())
+        self._order = Variable(asarray(self._ranks(), device=home))
         self._slots = {slot: [*map(_zeros_for, self._variables)] for slot in slots}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -79,7 +79,7 @@ class Optimizer:
         with updates.atomic():
             if not state.restore(self._state(), values, optional=[self._newer_names()]):
                 by_rank = np.argsort(self._order.numpy())
-                self._steps.assign(self._steps[by_rank[self._ranks()]])
+                self._steps.assign(self._steps.numpy()[by_rank[self._ranks()]])
                 self._order.assign(self._ranks())
 
     def _ranks(self) -> Array:

@@ -166,7 +166,8 @@ def test_a_bad_gradient_changes_nothing(gradients, message):
     with pytest.raises(tape.TapeError, match=message):
         opt.step(gradients)
     assert all((variable == 1).all() for variable in variables)
-    assert not any(x.any() for name, x in opt.state_dict().items() if name != "lr")
+    settings = "lr", "step_order"
+    assert not any(x.any() for name, x in opt.state_dict().items() if name not in settings)
 
 
 def test_a_step_leaves_no_record_on_a_tape():

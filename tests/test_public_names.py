@@ -34,7 +34,10 @@ def unexported_types():
         tape.sin(1.0)
     graph, row = compiled.graph(1.0), profile.rows[0]
     report = tape.testing.check_gradients(np.sin, 1.0)
-    return map(type, [compiled, graph, graph.nodes[0], profile, row, row.location, report])
+    with tape.detect_anomaly() as anomalies:
+        pass
+    objects = compiled, graph, graph.nodes[0], profile, row, row.location, report, anomalies
+    return map(type, objects)
 
 
 def public_names():

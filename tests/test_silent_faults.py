@@ -21,7 +21,11 @@ def test_a_wrapped_block_stays_in_its_model(wrap):
 
 
 def test_optimiser_state_goes_by_name():
-    a, b, gradients = tape.Variable(np.zeros(2)), tape.Variable(np.zeros(2)), {"a": np.ones(2), "b": None}
+    a, b, gradients = (
+        tape.Variable(np.zeros(2)),
+        tape.Variable(np.zeros(2)),
+        {"a": np.ones(2), "b": None},
+    )
     old, new = tape.optim.Adam({"a": a, "b": b}, lr=0.1), tape.optim.Adam({"b": b, "a": a}, lr=0.1)
     for _ in range(5):
         old.step(gradients)
@@ -53,7 +57,9 @@ def test_only_the_lower_triangle_is_filled():
 
 
 def test_norm_of_tiny_values():
-    assert_allclose(tape.grad(tape.linalg.vector_norm)(np.float32([3e-24, 4e-24])), [0.6, 0.8], rtol=1e-5)
+    assert_allclose(
+        tape.grad(tape.linalg.vector_norm)(np.float32([3e-24, 4e-24])), [0.6, 0.8], rtol=1e-5
+    )
 
 
 def test_slope_in_a_tail():
@@ -67,7 +73,11 @@ def test_logsumexp_of_impossible_events():
 
 
 def test_curvature_of_a_squared_magnitude_at_zero():
-    assert_allclose(tape.hessian(lambda v: np.sum(np.abs(np.fft.fft(v)) ** 2))(np.ones(4)), 8 * np.eye(4), atol=1e-12)
+    assert_allclose(
+        tape.hessian(lambda v: np.sum(np.abs(np.fft.fft(v)) ** 2))(np.ones(4)),
+        8 * np.eye(4),
+        atol=1e-12,
+    )
 
 
 def itself(r):
@@ -92,7 +102,9 @@ def test_detect_anomaly_lists_where_a_convention_chose_the_derivative():
         tape.grad(matern)(np.ones(2))
         assert not report.conventions
         tape.grad(matern)(np.zeros(2))
-    assert report.conventions == [f"Sqrt (test_silent_faults.py:{matern.__code__.co_firstlineno + 1})"]
+    assert report.conventions == [
+        f"Sqrt (test_silent_faults.py:{matern.__code__.co_firstlineno + 1})"
+    ]
 
 
 @pytest.mark.parametrize("f", [np.squeeze, lambda x: x[0] if x.shape[0] == 1 else x])

@@ -1,12 +1,15 @@
 """Turns a Numba function into machine code. All use of Numba's private parts is in this file."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 import numba
-from numba import types
+from numba import _helperlib, types
 from numba.core import codegen, compiler
+
+_State: TypeAlias = tuple[int, tuple[int, ...]]  # of a Mersenne Twister
 
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 
@@ -42,3 +45,17 @@ def compile_kernel(function: Callable[[int, int, int], int], name: str) -> tuple
     options = {"error_model": "numpy", "pipeline_class": _Pipeline, "_nrt": False}
     compiled = numba.cfunc(_SIGNATURE, **options)(function)
     return compiled.native_name, compiled._library._get_compiled_object()
+
+
+def generators() -> list[tuple[Callable[[], _State], Callable[[_State], None]]]:
+    """How to read and how to set each generator that Numba's functions use in this thread."""
+
+    def read(address: int) -> _State:
+        position, words = _helperlib.rnd_get_state(address)
+        return position, tuple(words)
+
+    def write(address: int, state: _State) -> None:
+        _helperlib.rnd_set_state(address, (state[0], [*state[1]]))
+
+    addresses = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
+    return [(functools.partial(read, x), functools.partial(write, x)) for x in addresses]

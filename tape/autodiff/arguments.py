@@ -132,8 +132,8 @@ def raise_hidden_cause(error: BaseException | None) -> None:
         cause = cause.__cause__
     if not error or cause is error or not isinstance(cause, ConversionError):
         return
-    if str(error).startswith("setting an array element") and not cause.is_in_library:
-        cure = "An ndarray cannot hold gradients: make it a tensor first, with tape.asarray(array)."
+    if str(error).startswith("setting an array element") and not cause._is_in_library:
+        cure = "Make the array a tensor first, with tape.asarray(array) or tape.zeros."
         cause.args = "a recorded tensor would lose its gradient as an element of an ndarray", cure
     raise cause.with_traceback(error.__traceback__) from None
 

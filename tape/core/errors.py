@@ -65,7 +65,7 @@ class SizeError(TapeError, MemoryError):
 class ConversionError(TapeError, TypeError):
     """A value was about to leave a tape or a transform by accident."""
 
-    is_in_library = False  # whether a library's function did that, and the error names it
+    _is_in_library = False  # whether a library's function did that, and the error names it
 
 
 class GradientError(TapeError, RuntimeError):

@@ -139,7 +139,9 @@ def _is_outdated(handle: Handle) -> bool:
     """Whether it has a variable's id but an earlier value, outside a backward pass."""
     if attribution.site or not isinstance(handle._data, np.ndarray):
         return False
-    return getattr(VARIABLES.get(handle._id), "_data", handle._data) is not handle._data
+    variable = VARIABLES.get(handle._id, handle)
+    is_its_value = variable._layout is handle._layout  # and no mere stand-in with its id
+    return is_its_value and variable._data is not handle._data
 
 
 def label(record: Record) -> str:

@@ -176,7 +176,7 @@ def _conversion_error(into: str, advice: str) -> ConversionError:
         ending = "" if advice.endswith(".") else " to leave the tape on purpose."
         return ConversionError(f"{problem} as {into}", advice + ending)
     error = ConversionError(f"{problem} in {call[0]}", call[1])
-    error.is_in_library = True
+    error._is_in_library = True
     return error
 
 

@@ -1,7 +1,6 @@
 """Data parallelism: each step sends the parameters to the shards, and sums what comes back."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import uuid
@@ -79,11 +78,12 @@ def _submit_step(client: Any, objective: Any, params: Any, shards: "_Shards") ->
 
 
 def _finish_soon(futures: list[Any]) -> bool:
-    from distributed import wait
-
-    with contextlib.suppress(TimeoutError):
-        wait(futures, PATIENCE)
-    return all(x.done() for x in futures) or any(x.status == "error" for x in futures)
+    try:
+        for x in futures:
+            x.exception(PATIENCE)  # which waits, and fetches no result
+    except TimeoutError:
+        return False
+    return True
 
 
 @dataclasses.dataclass(frozen=True)

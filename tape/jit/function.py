@@ -17,13 +17,15 @@ from tape.core.scope import local
 from tape.core.user_ops import claim
 from tape.jit.cache import Entry, TraceCache, counts, tick
 from tape.jit.calls import CallOp
+from tape.jit.captures.search import Untraceable
 from tape.jit.checking import check_against_eager
 from tape.jit.containers import METHODS, is_record
 from tape.jit.eager import run_eagerly
 from tape.jit.inspection import Graph, describe
 from tape.jit.keys import Call
 from tape.jit.trace import Trace, objection
-from tape.jit.tracer import Tracer, Untraceable
+from tape.jit.tracer import Tracer
+from tape.ops.basic import aliases
 
 _P, _Q = ParamSpec("_P"), ParamSpec("_Q")
 _R = TypeVar("_R", covariant=True)
@@ -186,6 +188,8 @@ class Function(Generic[_P, _R]):
     def _trace(self, entry: Entry, call: Call) -> object:
         cache, tracer = self._cache, Tracer()
         counts["traces"] += 1
+        has_aliases = any(x._aliases and aliases.has_aliases(x) for x in call.inputs)
+        tracer.observer.search.must_rewind = has_aliases or bool(local.scope.tapes)
         try:
             trace = Trace(self.__wrapped__, call, tracer)
         except Untraceable as reason:
@@ -229,7 +233,8 @@ class Function(Generic[_P, _R]):
     def _finish(self, entry: Entry, trace: Trace, tracer: Tracer, call: Call) -> object:
         """Completes a call whose trace is good for no other."""
         shares_array = trace.writes_to_shared_array(call)
-        if shares_array or trace.writes_to_aliases(call.inputs + trace.captured):
+        needs_python = local.scope.tapes and not trace.self_contained and not tracer.spoiled
+        if shares_array or needs_python or trace.writes_to_aliases(call.inputs + trace.captured):
             tracer.roll_back()
             return self._eagerly(entry, call, with_arrays=shares_array)
         return trace.finish_eagerly(tracer, call, entry.wants_numpy and is_outermost())

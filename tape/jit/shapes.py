@@ -13,7 +13,8 @@ from tape.core.errors import TraceError
 from tape.core.execute import apply_all
 from tape.core.spec import TensorSpec, Unknown, as_shape
 from tape.core.tensor import Tensor, operand
-from tape.jit.tracer import Tracer, Untraceable
+from tape.jit.captures.search import Untraceable
+from tape.jit.tracer import Tracer
 from tape.kernels.runtime.layout import Array, layout
 from tape.ops.indexing.gathering import NONZERO
 

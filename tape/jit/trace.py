@@ -75,8 +75,8 @@ class Trace:
         self._arrays = [x for x, _ in search.arrays.values() if self.results.written_arrays]
         # The objects which, as arguments, would be the same as something that it captures.
         containers = [x.container for x in search.watches.values() if isinstance(x, Items)]
-        self.reached = [*self.captured, *tracer.shared.values(), *search.reached.values()]
-        self.reached += containers
+        objects = [x for x in search.reached.values() if not isinstance(x, type)]
+        self.reached = [*self.captured, *tracer.shared.values(), *objects, *containers]
         # Whether a call in an idle scope needs no checks beyond `fits`.
         checks = self.decisions, self._item_writes, self.results.written_arrays, self.catches
         self.is_plain = not any(checks) and not self.is_on_device

@@ -25,18 +25,10 @@ from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, Variable, wrap
 from tape.core.user_ops import UserOp
 from tape.jit.captures.observer import Observer
-from tape.jit.captures.search import UNKNOWN
+from tape.jit.captures.search import UNKNOWN, Untraceable
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout_of
 
 MAX_NODES = 1 << 20
-
-
-class Untraceable(BaseException):
-    """The function must run eagerly. No `except Exception` in it may swallow this."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.site = current_site()
 
 
 class Tracer(Builder):

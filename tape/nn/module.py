@@ -70,6 +70,8 @@ class Module:
         """Sets the mode of this module and of all those in it."""
         for member in _walk(_Member(self)):
             if isinstance(member.value, Module) and member.value.training != bool(mode):
+                if tracer := local.scope.tracer:
+                    tracer.abandon("it calls train() or eval(). Call them outside it")
                 member.value._training = bool(mode)
         return self
 

@@ -22,9 +22,9 @@ def recorded(name="w"):
 def test_the_summary_counts_each_array_once():
     t, y, w = recorded()
     rows = {row[0]: row[-2:] for row in map(str.split, t.summary().splitlines())}
-    assert rows["Tanh"] == ["3", "24,000"]
+    assert rows["Tanh"] == ["3", "32,000"]  # inputs and outputs, of which two are both
     assert rows["Add"] == rows["Multiply"] == ["1", "0"]
-    assert rows["total"] == ["8", "24,000"]
+    assert rows["total"] == ["8", "32,000"]
     t.gradient(y, w)
     assert t.summary().splitlines()[-1].split() == ["total", "0", "0"]
 

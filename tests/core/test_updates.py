@@ -102,7 +102,10 @@ def interrupt(*_):
 
 
 def test_ctrl_c_at_any_moment_leaves_no_tape_active_and_the_pool_sound():
-    x, allocate = tape.Variable(np.ones(8192)), buffers.allocator(contiguous((8192,), np.dtype("d")))
+    x, allocate = (
+        tape.Variable(np.ones(8192)),
+        buffers.allocator(contiguous((8192,), np.dtype("d"))),
+    )
 
     def work():
         with tape.GradientTape():

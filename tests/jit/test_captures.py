@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-import tape
 from numpy.testing import assert_allclose
+
+import tape
 from tape import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::tape.TraceWarning")
@@ -288,7 +289,7 @@ def test_value_and_gradient_share_their_draw():
     kernel = numba.njit(lambda x: np.floor(x + np.random.random(x.shape)))
     noisy = tape.register_op("RoundAtRandom", kernel, replace=True)
     tape.register_gradient("RoundAtRandom", replace=True)(lambda op, grad: (grad,))
-    value, gradient = tape.value_and_grad(tape.function(lambda x: (noisy(x) ** 2).sum()))(np.full(1000, 0.5))
+    value, gradient = tape.value_and_grad(tape.function(lambda x: (noisy(x) ** 2).sum()))(
+        np.full(1000, 0.5)
+    )
     assert_allclose(gradient.sum() / 2, value)
-
-

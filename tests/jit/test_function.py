@@ -1,6 +1,7 @@
 """`tape.function`: when it traces, what it reads live, and how it branches and fails."""
 
 import copy
+import ctypes
 import dataclasses
 import gc
 import math
@@ -371,11 +372,16 @@ def test_off_and_check_modes(monkeypatch):
         model.offset = 1.0
         return model
 
-    with pytest.raises(tape.TraceError, match="attribute"):
-        build("check")(X)
-    assert build("off")(X)[0] == 3
+    assert build("check")(X)[0] == build("off")(X)[0] == 3
     with pytest.raises(tape.ArgumentError, match="off or check"):
         build("eager")
+
+
+def test_check_mode_finds_state_that_python_cannot_see(monkeypatch):
+    monkeypatch.setenv("TAPE_FUNCTION", "check")
+    rand = ctypes.CDLL(None).rand
+    with pytest.raises(tape.TraceError, match="C library"):
+        tape.function(lambda x: x * rand())(X)
 
 
 def test_check_mode_updates_once(monkeypatch):

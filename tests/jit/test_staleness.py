@@ -224,14 +224,11 @@ def test_a_function_that_changes_its_own_state_runs_eagerly(make):
     assert len(caught) == 1
 
 
-def test_counters_logs_and_tables_filled_once_leave_it_compiled():
-    count, log, table, stats = 0, [], {}, types.SimpleNamespace(calls=0)
+def test_logs_and_tables_filled_once_leave_it_compiled():
+    log, table = [], {}
 
     @tape.function
     def f(x):
-        nonlocal count
-        count += 1
-        stats.calls += 1
         log.append("start")
         if len(x) not in table:
             table[len(x)] = np.arange(len(x))
@@ -239,7 +236,20 @@ def test_counters_logs_and_tables_filled_once_leave_it_compiled():
         return x * table[len(x)]
 
     assert [f(X)[2] for _ in range(5)] == [6] * 5
-    assert count == stats.calls == 2
+    assert log == ["start", "end"] * 2
+
+
+def test_a_counter_counts_every_call():
+    stats = types.SimpleNamespace(calls=0)
+
+    @tape.function
+    def f(x):
+        stats.calls += 1
+        return x * 2
+
+    with pytest.warns(tape.TraceWarning, match="changes 'calls' on each call"):
+        assert [f(X)[2] for _ in range(5)] == [6] * 5
+    assert stats.calls == 5
 
 
 def test_a_kept_tensor_is_noticed_for_every_kind_of_call():
@@ -270,7 +280,7 @@ def test_a_tensor_kept_in_an_attribute_is_carried_to_the_next_call():
         assert [cell(X)[0] for _ in range(3)] == [1, 2, 3]
 
 
-def test_a_change_to_an_argument_that_the_caller_would_miss_is_reported():
+def test_a_change_to_an_argument_reaches_the_caller():
     def rebind(x, params):
         params["w"] = params["w"] - x
 
@@ -278,8 +288,8 @@ def test_a_change_to_an_argument_that_the_caller_would_miss_is_reported():
         params["w"] -= x
 
     for update in rebind, subtract:
-        with pytest.warns(tape.TraceWarning, match="a copy of its argument 'params'"):
-            tape.function(update)(X, {"w": np.zeros(3)})
+        tape.function(update)(X, params := {"w": np.zeros(3)})
+        assert params["w"].tolist() == [-1, 2, -3]
         returning = tape.function(lambda params, update=update: update(X, params) or params)
         assert returning({"w": np.zeros(3)})["w"][0] == -1
     params = {"w": tape.zeros(3)}

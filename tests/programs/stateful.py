@@ -77,7 +77,9 @@ def write(seed):
         words = {name: rng.choice(pool) for name, pool in pools.items()}
         return rng.choice(templates).format(**words, index=rng.randrange(3), number=rng.random())
 
-    lines = [filled(EFFECTS if rng.random() < 0.06 else STATEMENTS) for _ in range(rng.randint(2, 7))]
+    lines = [
+        filled(EFFECTS if rng.random() < 0.06 else STATEMENTS) for _ in range(rng.randint(2, 7))
+    ]
     lines = ["y = u + 1", *lines, f"return {rng.choice(['y', 'y', 'y + u', 'u[1:]', 'v'])}"]
     text = "def step(u, v, s, batch, items):\n" + "".join(f"    {line}\n" for line in lines)
     return text, [filled(CHANGES) for _ in range(6)], rng.random() < 0.4

@@ -144,6 +144,7 @@ def _arguments(
     end = _chain(steps, index)[1] if first.opname.startswith("LOAD_") else index
     text = steps[end] if end + 1 < len(steps) else first
     is_text = text.opname == "LOAD_CONST" and isinstance(text.argval, str) and end > index
-    is_text = is_text and steps[end + 1].opname.startswith(("LOAD_CONST", "PRECALL", "CALL"))
+    after = [x.opname for x in steps[end + 1 : end + 3]]  # a constant default may come next
+    is_text = is_text and after[after[0] == "LOAD_CONST"].startswith(("PRECALL", "CALL"))
     is_plain = is_variable and (is_whole or (is_text and text is second))
     return Access("local", (first.argval,)) if is_plain else None, text.argval if is_text else None

@@ -1,7 +1,6 @@
 """Sources that give something new on each call: generators, clocks, iterators and files."""
 
 import builtins
-import functools
 import io
 import os
 import pickle
@@ -14,6 +13,10 @@ from types import BuiltinFunctionType, CodeType
 import numpy as np
 
 from tape.jit.captures.watches import Snapshot
+
+# The generators that libraries draw from when they are given none.
+NUMPY_GENERATOR = np.random.rand.__self__  # type: ignore[attr-defined]
+PYTHON_GENERATOR = random.seed.__self__  # type: ignore[attr-defined]
 
 _CLOCKS = "time", "monotonic", "perf_counter", "process_time", "thread_time"
 _SOURCES = {
@@ -70,21 +73,8 @@ def _pickled(x: np.random.BitGenerator) -> Snapshot:
     )
 
 
-def global_generators() -> dict[str, object]:
-    """The generators that libraries draw from when they are given none."""
-    return {"np.random": np.random.rand.__self__, "random": random.seed.__self__}  # type: ignore[attr-defined]
-
-
 def numba_watches() -> list[Snapshot]:
     """Watches on the generators that Numba's functions draw from, in this thread."""
-    from numba import _helperlib as numba
+    from tape.kernels.runtime.machine_code import generators
 
-    def state(address: int) -> tuple[int, tuple[int, ...]]:
-        position, words = numba.rnd_get_state(address)
-        return position, tuple(words)
-
-    def restore(address: int, old: tuple[int, tuple[int, ...]]) -> None:
-        numba.rnd_set_state(address, (old[0], [*old[1]]))
-
-    addresses = numba.rnd_get_np_state_ptr(), numba.rnd_get_py_state_ptr()
-    return [Snapshot(functools.partial(state, x), functools.partial(restore, x)) for x in addresses]
+    return [Snapshot(read, write) for read, write in generators()]

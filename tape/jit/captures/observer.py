@@ -52,8 +52,7 @@ class Observer:
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
-        for name, generator in draws.global_generators().items():
-            self.search.reach(generator, name)
+        self.search.reach(draws.NUMPY_GENERATOR, "np.random")
         self._previous = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 needs one such frame beforehand
         sys.settrace(self._on_call)
@@ -84,6 +83,9 @@ class Observer:
         author = AUTHORS[code.co_filename]
         if author is Author.TAPE or local.scope.tracer is not self._tracer:
             return None
+        if "random" in code.co_names or "getrandbits" in code.co_names:
+            # Not before, because libraries on other threads, Dask's for one, also draw from it.
+            self.search.reach(draws.PYTHON_GENERATOR, "random")
         if author is Author.LIBRARY:
             self._on_library_call(frame)
             return None
@@ -128,7 +130,7 @@ class Observer:
             if id(original := frame.f_locals[code.co_varnames[0]]) in self.search.reached:
                 self.search.everything(original)
         elif what := draws.library_source(code):
-            self.search.object_to(f"it draws from {what}")
+            self.search.draw(what)
 
     def _on_access(self, frame: FrameType, access: Access) -> int:
         """Watches what an access reads. Gives the offset up to which it has resolved the steps."""

@@ -51,6 +51,14 @@ _OPAQUE = {"concurrent", "llvmlite", "logging", "numba", "threading", "_thread"}
 _W = TypeVar("_W", bound=Watch)
 
 
+class Untraceable(BaseException):
+    """The function must run eagerly. No `except Exception` in it may swallow this."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.site = current_site()
+
+
 class Search:
     """The objects that have been reached so far, and the watches on them."""
 
@@ -60,6 +68,7 @@ class Search:
         self.arrays: dict[int, tuple[Array, str]] = {}  # each with its name
         self.packages: set[str] = set()  # those of which the code has reached a part
         self.problem: tuple[str, Site] | None = None  # why no watch can vouch for the trace
+        self.must_rewind = False  # whether the call may have to run again, eagerly
         self._holders: list[object] = []  # the objects whose attributes are watched one by one
         self._mentioned: dict[Hashable, int] = {}  # on how many holders a name has been sought
         self._cells: dict[tuple[str, str], list[types.CellType]] = collections.defaultdict(list)
@@ -68,6 +77,12 @@ class Search:
 
     def object_to(self, reason: str) -> None:
         self.problem = self.problem or (reason, current_site())
+
+    def draw(self, source: str) -> None:
+        """Notes that the code is about to take something from a source that cannot be rewound."""
+        self.object_to(f"it draws from {source}")
+        if self.must_rewind:
+            raise Untraceable(f"it draws from {source}")
 
     def reach(self, value: object, text: str) -> None:
         """Notes that the code has a value, and so whatever is in it, under this name."""
@@ -239,7 +254,7 @@ class Search:
         """Watches an object that has just been reached, and gives what the code can get from it."""
         author, home = _author(x), package_of(_module(x))
         if what := draws.source(x):
-            self.object_to(f"it draws from {what}, {text!r}")
+            self.draw(f"{what}, {text!r}")
         elif generator := draws.generator_watch(x):
             self._watch(id(x), text, lambda: generator).is_read = False
         elif isinstance(x, types.FunctionType):

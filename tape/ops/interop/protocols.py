@@ -6,7 +6,7 @@ The functions themselves are in `numpy/`, and beside the ops of the other famili
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -51,16 +51,17 @@ def array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any)
     return with_numpy(function, name, args, kwargs, writes=False)
 
 
-def _learn_from_scipy(ufunc: np.ufunc) -> None:
+def _is_scipys(ufunc: object) -> TypeGuard[np.ufunc]:
     """Under SCIPY_ARRAY_API, what `scipy.special` exports is a wrapper of the ufunc."""
+    if not isinstance(ufunc, np.ufunc):
+        return False
     exported: Any = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
-    if ufunc.__name__ in SCIPY_UFUNCS and inspect.unwrap(exported) is ufunc:
-        IMPLEMENTATIONS[ufunc] = SCIPY_UFUNCS[ufunc.__name__]
+    return inspect.unwrap(exported) is ufunc
 
 
 def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if ufunc not in IMPLEMENTATIONS:
-        _learn_from_scipy(ufunc)
+    if ufunc not in IMPLEMENTATIONS and ufunc.__name__ in SCIPY_UFUNCS and _is_scipys(ufunc):
+        IMPLEMENTATIONS[ufunc] = SCIPY_UFUNCS[ufunc.__name__]
     if method == "__call__" and not options and ufunc in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[ufunc](*inputs)
     name = ("np." if getattr(np, ufunc.__name__, None) is ufunc else "the ufunc ") + ufunc.__name__
@@ -135,8 +136,8 @@ def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writ
     advice = (
         _INSTEAD_OF_WRITING if writes else "Teach it with tape.implements, or else use .numpy()"
     )
-    if hasattr(sys.modules.get("scipy.special"), name.removeprefix("the ufunc ")) and not writes:
-        into = f"an argument of scipy.special.{name.removeprefix('the ufunc ')}"
+    if _is_scipys(ufunc := getattr(function, "__self__", None)) and not writes:
+        into = f"an argument of scipy.special.{ufunc.__name__}"
         advice = scipy_advice("scipy.special")
 
     def convert(x: Any) -> Any:
