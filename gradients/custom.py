@@ -10,12 +10,12 @@ from tape.core import trees
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.errors import GradientError
 from tape.core.execute import apply_all
-from tape.core.recording import GRADIENTS, GradientDef, Recorder, next_id
+from tape.core.recording import GRADIENTS, STAND_IN, GradientDef, Recorder, next_id
 from tape.core.scope import entered, local
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, outwards, snapshot, wrap
 from tape.gradients.registry import ForwardOp, Gradients
-from tape.kernels.runtime.layout import Layout
+from tape.kernels.runtime.layout import Layout, layout_of
 from tape.ops.basic.casts import asarray
 
 
@@ -167,8 +167,7 @@ def _observe(call: Callable[[], Any], sources: list[Tensor]) -> tuple[Any, bool,
     used = {x._id for x in exited + trees.flatten(returned)[0] if isinstance(x, Tensor)}
     for tape, start in zip(tapes, starts):
         used.update(id for _, ids, _, _ in tape.records[start:] for id in ids)
-    blank = snapshot(asarray(0.0))
     given = {level._id for x in sources for level in outwards(x)}
     outside = sorted({id for id in used if id < newest} - given)
-    stand_ins = [wrap(blank._data, blank._layout, id) for id in outside]
+    stand_ins = [wrap(STAND_IN, layout_of(STAND_IN), id) for id in outside]
     return returned, not exited, [x for x in stand_ins if any(t.tracks(x) for t in tapes)]

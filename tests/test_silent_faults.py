@@ -52,7 +52,9 @@ def test_a_result_in_another_library_s_wrapper():
 
 
 def test_only_the_lower_triangle_is_filled():
-    lowest = lambda b: np.linalg.eigvalsh(np.diag([1.0, 2.0]) + np.diag(b, -1))[0]
+    def lowest(b):
+        return np.linalg.eigvalsh(np.diag([1.0, 2.0]) + np.diag(b, -1))[0]
+
     assert_allclose(tape.grad(lowest)(np.array([0.5])), -(0.5**0.5))
 
 
@@ -67,7 +69,9 @@ def test_slope_in_a_tail():
 
 
 def test_logsumexp_of_impossible_events():
-    f = lambda x: np.logaddexp(tape.logsumexp(x[:2]), x[2])
+    def f(x):
+        return np.logaddexp(tape.logsumexp(x[:2]), x[2])
+
     assert_allclose(tape.grad(f)(np.array([-np.inf, -np.inf, 1.0])), [0, 0, 1])
     assert_allclose(tape.grad(tape.logsumexp)(np.array([np.inf, 1.0])), [1, 0])
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 import numba
-from numba import _helperlib, types
+from numba import types
 from numba.core import codegen, compiler
 
 _State: TypeAlias = tuple[int, tuple[int, ...]]  # of a Mersenne Twister
@@ -50,12 +50,16 @@ def compile_kernel(function: Callable[[int, int, int], int], name: str) -> tuple
 def generators() -> list[tuple[Callable[[], _State], Callable[[_State], None]]]:
     """How to read and how to set each generator that Numba's functions use in this thread."""
 
+    from numba import _helperlib
+
+    helpers: Any = _helperlib
+
     def read(address: int) -> _State:
-        position, words = _helperlib.rnd_get_state(address)
+        position, words = helpers.rnd_get_state(address)
         return position, tuple(words)
 
     def write(address: int, state: _State) -> None:
-        _helperlib.rnd_set_state(address, (state[0], [*state[1]]))
+        helpers.rnd_set_state(address, (state[0], [*state[1]]))
 
-    addresses = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
+    addresses = helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
     return [(functools.partial(read, x), functools.partial(write, x)) for x in addresses]

@@ -29,6 +29,7 @@ next_id = itertools.count(1).__next__  # tapes know values by id, and so need no
 VARIABLES: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()  # by id
 
 DROPPED = np.empty(0)  # in place of a value that is not kept; an array, so that programs accept it
+STAND_IN = np.zeros(())  # the value of a handle that is there only for its id
 
 _KEPT_VIEW = (
     "this view of a variable was taken before the tape began, so it misses later assignments and "
@@ -139,9 +140,9 @@ def _is_outdated(handle: Handle) -> bool:
     """Whether it has a variable's id but an earlier value, outside a backward pass."""
     if attribution.site or not isinstance(handle._data, np.ndarray):
         return False
-    variable = VARIABLES.get(handle._id, handle)
-    is_its_value = variable._layout is handle._layout  # and no mere stand-in with its id
-    return is_its_value and variable._data is not handle._data
+    is_stand_in = handle._data is STAND_IN
+    now = getattr(VARIABLES.get(handle._id), "_data", handle._data)
+    return now is not handle._data and not is_stand_in
 
 
 def label(record: Record) -> str:

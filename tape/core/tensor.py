@@ -201,7 +201,7 @@ class Variable(Tensor, VariableMethods):
         if tracer := local.scope.tracer:
             tracer.spoil("it created a Variable")  # a replay would not make another variable
         elif local.scope.device and not initial._layout.device:
-            initial = initial.to_device(local.scope.device)
+            initial = initial.to_device(local.scope.device)  # type: ignore[arg-type]
         is_here = not initial._layout.device
         self._take(from_array(np.asarray(initial._read(), order="C")) if is_here else initial)
         self._id, self._aliases, self.name = -next_id(), None, name

@@ -88,7 +88,8 @@ def overwrite(
 
 def _claim(tensor: Tensor, kind: type[Tensor], arrays: list[Array], place: int) -> bool:
     """Makes other threads wait for a tensor's array, unless something holds that already."""
-    tensor.__class__ = _waiting(kind)  # first, so that nothing takes the array once it is counted
+    # First, so that nothing takes the array once it is counted.
+    tensor.__class__ = _waiting(kind)  # type: ignore[arg-type]
     if sys.getrefcount(_slot.__get__(tensor)) == _HOLDERS:
         array = _slot.__get__(tensor)
         is_dense = tensor._layout.contiguous and buffers.owns_memory(array)

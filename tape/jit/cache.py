@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from tape.core.definition import replacements
 from tape.core.location import Site, current_site, locate
@@ -69,7 +69,7 @@ class TraceCache:
         entry.used = tick()
         return entry
 
-    def keep_whole(self, things: list[object]) -> None:
+    def keep_whole(self, things: Iterable[object]) -> None:
         """From now on these containers, or those of these classes, are passed as they are."""
         self._whole.update({id(x): x for x in things})
         self.captured |= self._whole.keys()
@@ -104,7 +104,7 @@ class TraceCache:
     def _cause(self, entry: Entry) -> str | None:
         if entry.traces:
             watch = entry.traces[0].watches.first_changed()
-            return watch and f"the value of {watch.text!r} changed ({locate(watch.site)})"
+            return f"the value of {watch.text!r} changed ({locate(watch.site)})" if watch else None
         others = [other for other in self.entries.values() if other is not entry]
         old = max(others, key=lambda other: other.used, default=entry).arguments
         if old.keys() != entry.arguments.keys():

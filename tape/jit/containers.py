@@ -10,14 +10,20 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import optree
 
 from tape.jit.captures.authors import Author, author_of
 
+_R = TypeVar("_R")
+
 METHODS = "_compiled_methods"  # the attribute in which an instance keeps its methods' traces
 _BASES = collections.OrderedDict, dict, list, collections.deque, set, tuple
+
+
+def _per_class(function: Callable[[type], _R]) -> Callable[[type], _R]:
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 class Shell(NamedTuple):
@@ -33,7 +39,7 @@ class Shell(NamedTuple):
         return not issubclass(self.kind, tuple) and not _is_registered(self.kind)
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def is_container(kind: type) -> bool:
     """Whether an argument of this type is a tree of inputs, rather than an object with state."""
     if issubclass(kind, type | enum.Enum | set) or hasattr(kind, "__del__"):
@@ -50,7 +56,7 @@ def is_plain_class(kind: type) -> bool:
     """Whether the user has written this class, and an instance is nothing but its attributes."""
     bases = [x for x in kind.__mro__ if x.__module__ not in ("abc", "collections.abc", "typing")]
     is_users = all(author_of(x.__module__) in (Author.USER, Author.PACKAGE) for x in bases[:-1])
-    is_python = kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    is_python = kind.__new__ is vars(object)["__new__"] and not hasattr(kind, "__del__")
     return kind is not object and is_users and is_python and not hasattr(kind, "__array__")
 
 
@@ -66,7 +72,7 @@ def split(x: Any) -> tuple[Shell, list[Any]]:
         return Shell(kind, detail=structure), children
     base, keys = _base(kind), ()
     if base and issubclass(base, dict):
-        keys, items = tuple(base.keys(x)), [*base.values(x)]  # type: ignore[assignment]
+        keys, items = tuple(base.keys(x)), [*base.values(x)]
     else:
         items = [*base.__iter__(x)] if base else []
     space = getattr(x, "__dict__", {}) if kind.__dictoffset__ else {}
@@ -143,7 +149,7 @@ def rebuild(x: object, replace: Callable[[Any], object], copies: dict[int, objec
 DESCEND: Hashable = object()
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def _is_registered(kind: type) -> bool:
     """Whether optree must build it: a class that the user has registered, or a C struct."""
     entry = optree.register_pytree_node.get(kind, namespace="tape")
@@ -151,12 +157,12 @@ def _is_registered(kind: type) -> bool:
     return entry is not None and not is_ordinary and kind is not types.NoneType
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def _base(kind: type) -> Any:
     return next((base for base in _BASES if issubclass(kind, base)), None)
 
 
-@functools.lru_cache(maxsize=1024)
+@_per_class
 def _slots(kind: type) -> list[str]:
     classes = [x for x in kind.__mro__ if "__slots__" in vars(x) or x is collections.defaultdict]
     members = [item for each in classes for item in vars(each).items()]

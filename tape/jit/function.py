@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from tape.autodiff.arguments import are_numpy, is_outermost, to_numpy, wants_numpy
@@ -27,7 +27,8 @@ from tape.jit.trace import Trace, objection
 from tape.jit.tracer import Tracer
 from tape.ops.basic import aliases
 
-_P, _Q = ParamSpec("_P"), ParamSpec("_Q")
+_P = ParamSpec("_P")
+_Q = ParamSpec("_Q")
 _R = TypeVar("_R", covariant=True)
 _MODES = ("", "off", "check")
 
@@ -57,7 +58,7 @@ class Function(Generic[_P, _R]):
                 counts["cache_hits"] += 1
                 entry.used, entry.misses, entry.is_unsettled = tick(), 0, False
                 outputs = trace.replay.run(call.inputs + trace.captured)
-                return trace.results.deliver(call, outputs, entry.wants_numpy)  # type: ignore[return-value]
+                return trace.results.deliver(call, outputs, entry.wants_numpy)  # type: ignore[no-any-return]
         return cast(_R, self._call(call))
 
     @overload
@@ -239,7 +240,7 @@ class Function(Generic[_P, _R]):
             return self._eagerly(entry, call, with_arrays=shares_array)
         return trace.finish_eagerly(tracer, call, entry.wants_numpy and is_outermost())
 
-    def _with_whole(self, things: list[object], call: Call) -> object:
+    def _with_whole(self, things: Iterable[object], call: Call) -> object:
         self._cache.keep_whole(things)
         return self._call(Call(call.args, call.kwargs, self._cache.captured))
 

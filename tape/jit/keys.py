@@ -30,7 +30,7 @@ class _Identity:
         return id(self.thing)
 
 
-def static_key(value: object) -> Hashable:
+def static_key(value: object) -> object:
     """Equal for two values only if no function could tell them apart: 1 is not 1.0, nor True."""
     kind = type(value)
     if kind in _PLAIN:

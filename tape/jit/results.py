@@ -2,7 +2,7 @@
 
 import collections
 import types
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -121,7 +121,8 @@ class Results:
             return lambda _: x
         is_buildable = containers.is_container(kind) or containers.is_plain_class(kind)
         if id(x) in self._open or not (is_buildable or kind is set):
-            is_value = kind.__eq__ is not object.__eq__ and kind.__hash__ and not callable(x)
+            has_equality = any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+            is_value = has_equality and isinstance(x, Hashable) and not callable(x)
             self.unrepeatable = self.unrepeatable or (None if is_value else kind.__name__)
             return lambda _: x
         self._open.add(id(x))

@@ -4,9 +4,8 @@ from tape.core.errors import ArgumentError, ShapeError
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic.casts import astype
-from tape.ops.basic.elementwise import chain, clip, where
+from tape.ops.basic.elementwise import chain, clip, squared_magnitude, where
 from tape.ops.math.activations import as_floats, softplus
-from tape.ops.math.moments import squared_magnitude
 from tape.ops.math.softmax import reduced
 
 

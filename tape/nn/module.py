@@ -72,7 +72,9 @@ class Module:
             if isinstance(member.value, Module) and member.value.training != bool(mode):
                 if tracer := local.scope.tracer:
                     tracer.abandon("it calls train() or eval(). Call them outside it")
-                member.value._training = bool(mode)
+                member.value._training = False
+                if mode:  # as a new module is, so that its traces fit again
+                    del member.value._training
         return self
 
     def eval(self) -> Self:

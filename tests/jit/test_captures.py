@@ -147,6 +147,12 @@ def computed_name(wrap):
     return lambda i: (setattr(holder, "rate", i / 2), step(TWO))[1]
 
 
+def reflection_on_a_part(wrap):
+    holder = types.SimpleNamespace(part=types.SimpleNamespace())
+    step = wrap(lambda x: x * getattr(holder.part, "rate", 7.0))
+    return lambda i: (i and setattr(holder.part, "rate", i / 2), step(TWO))[1]
+
+
 def replaced_layer(wrap):
     model = nn.Module()
     step = wrap(lambda x: model.head(x).sum())

@@ -3,6 +3,7 @@
 import builtins
 import collections
 import contextlib
+import functools
 import inspect
 import operator
 import pickle
@@ -45,8 +46,9 @@ class Observer:
         self.catches = False  # whether any of the code may catch an exception
         self.was_displaced = False  # whether a breakpoint, say, took the hook
         self._tracer = tracer
-        self._previous: _Hook | None = None
+        self._previous: Any = None  # the hook that there was
         self._listings: dict[int, tuple[CodeType, Listing]] = {}
+        self._reflections: dict[int, dict[object, Callable[[], None]]] = {}  # by code and name
         self._nested: set[int] = set()  # the code of functions that observed code defines
         self._pending: dict[tuple[int, Span | None], list[Array]] = collections.defaultdict(list)
 
@@ -103,6 +105,8 @@ class Observer:
                 theirs = theirs and (theirs(frame, event, argument) or theirs)
             elif (access := accesses.get(frame.f_lasti)) and frame.f_lasti not in done:
                 done = range(frame.f_lasti + 1, self._on_access(frame, access) + 1)
+                for search_again in self._reflections.get(id(frame.f_code), {}).values():
+                    search_again()
             return on_event
 
         frame.f_trace_opcodes = True
@@ -162,7 +166,7 @@ class Observer:
             if type(value) is np.ndarray:
                 self._use_array(frame, access, value, text, is_outside, access.steps[index:])
                 return access.steps[-1].offset
-            if step.kind == "item" and type(value) is tuple and type(step.name) is int:
+            if step.kind == "item" and type(value) is tuple and isinstance(step.name, int):
                 value = value[step.name] if -len(value) <= step.name < len(value) else None
             elif step.kind == "item" and type(value) is dict:
                 value = search.item(value, step.name) if is_outside else value.get(step.name)
@@ -216,10 +220,13 @@ class Observer:
     def _reflect(self, frame: FrameType, access: Access, function: object) -> None:
         first, name = access.arguments if id(function) in _REFLECTIVE and access.arguments else _ANY
         holder = frame.f_locals.get(first.names[0]) if isinstance(first, Access) else UNKNOWN
-        if not isinstance(name, str):
+        if holder is UNKNOWN:  # and it may be an object that the arguments have yet to reach
+            search = functools.partial(self.search.mention, str(name), "optional")
+            again = self._reflections.setdefault(id(frame.f_code), {})
+            again[name] = search if isinstance(name, str) else self.search.everything
+            again[name]()
+        elif not isinstance(name, str):
             self.search.everything(holder)
-        elif holder is UNKNOWN:
-            self.search.mention(name, "optional")
         elif not isinstance(holder, ATOMS):
             value = self.search.attribute(holder, name)
             if value is not UNKNOWN and id(holder) in self.search.reached:

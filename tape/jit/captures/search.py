@@ -193,7 +193,11 @@ class Search:
 
     def everything(self, holder: object = UNKNOWN) -> None:
         """Watches every attribute of an object, or of all: the code computes their names."""
-        for x in [*self._holders] if holder is UNKNOWN else [holder]:
+        holders = [holder]
+        if holder is UNKNOWN:
+            holders = self._holders[self._mentioned.get(UNKNOWN, 0) :]
+            self._mentioned[UNKNOWN] = len(self._holders)
+        for x in holders:
             is_object = id(x) in self.reached and not isinstance(x, types.ModuleType)
             if is_object and isinstance(space := _namespace(x), dict):
                 self.reach(space, type(x).__name__)
@@ -227,7 +231,7 @@ class Search:
                 if getattr(function, name) is not None:
                     self._slot(function, name, code.co_name)
             defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-            for x in self._bound(defaults, code.co_name):
+            for x in self._bound(defaults, code.co_name):  # type: ignore[assignment]
                 self.reach(x, code.co_name)
 
     def _watch(self, key: Hashable, text: str, make: Callable[[], _W]) -> _W:

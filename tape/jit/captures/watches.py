@@ -105,7 +105,7 @@ class Contents(Watch):
 
     def holds(self) -> bool:
         now = self.array.tobytes() if self._bytes is None else self._bytes
-        return self._expected == now and self.array.shape == self._shape
+        return self._expected.__eq__(now) and self.array.shape == self._shape
 
     def restore(self) -> None:
         if not self.array.dtype.hasobject:
@@ -158,5 +158,5 @@ def _views(container: Collection[object]) -> list[Iterable[object]]:
     """Live views of a container, which run none of a subclass's code."""
     if isinstance(container, dict):
         base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
-        return [base.keys(container), base.values(container)]  # type: ignore[arg-type]
+        return [base.keys(container), base.values(container)]
     return [container]

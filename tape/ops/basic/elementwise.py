@@ -187,7 +187,7 @@ def _smoothed(product: Tensor, x: object) -> Tensor:
     smooth_square = getattr(getattr(x, "_aliases", None), "smooth_square", None)
     if not smooth_square or aliases.was_written(x) or product.dtype.kind != "f":  # type: ignore[arg-type]
         return product
-    return where(x == 0, smooth_square(), product)  # type: ignore[arg-type]
+    return where(x == 0, smooth_square(), product)
 
 
 def squared_magnitude(x: TensorLike) -> Tensor:

@@ -16,6 +16,7 @@ from tape.kernels.plan import elimination
 from tape.kernels.runtime.layout import Layout
 from tape.ops.basic.casts import asarray, astype, stop_gradient, widened
 from tape.ops.basic.creation import full, zeros
+from tape.ops.basic.elementwise import squared_magnitude
 from tape.ops.basic.shapes import RESHAPE, matrix_transpose, moveaxis, reshape
 from tape.ops.linalg.decompositions import svdvals
 from tape.ops.linalg.matrices import (
@@ -30,7 +31,6 @@ from tape.ops.linalg.matrices import (
     stacked,
 )
 from tape.ops.linalg.products import matmul
-from tape.ops.math.moments import squared_magnitude
 
 
 class SlogdetResult(NamedTuple):

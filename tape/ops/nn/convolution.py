@@ -134,6 +134,7 @@ class _Convolution(WindowOp):
 
     def _with_einsum(self, a: Array, b: Array, **attrs: Any) -> Array:
         spec, groups = self.infer(layout_of(a), layout_of(b), **attrs), attrs["groups"]
+        assert isinstance(spec, TensorSpec)
         result = np.zeros(spec.shape, np.float32 if spec.dtype == np.float16 else spec.dtype)
         arrays = dict(zip(self.roles, (a, b, result)))
         x, w, y = (arrays[role] for role in "xwy")

@@ -12,7 +12,7 @@ from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic import elementwise, reductions
 from tape.ops.basic.casts import astype
 from tape.ops.basic.creation import full
-from tape.ops.basic.elementwise import isnan, maximum, minimum, sqrt
+from tape.ops.basic.elementwise import isnan, maximum, minimum, sqrt, squared_magnitude
 from tape.ops.basic.shapes import broadcast_to
 from tape.ops.indexing.selecting import along, count_nonzero
 from tape.ops.interop.numpy.signatures import overrides
@@ -181,7 +181,7 @@ def _masked_spread(
     if takes_root:
         total, freedom = moments.euclidean_norm(deviations, axis, keepdims), sqrt(freedom)
     else:
-        total = sum(moments.squared_magnitude(deviations), axis, keepdims=keepdims)
+        total = sum(squared_magnitude(deviations), axis, keepdims=keepdims)
     return astype(total / freedom, inexact(total.dtype), copy=False)
 
 
