@@ -96,7 +96,7 @@ class Observer:
             sys.settrace(self._on_call)  # coverage.py takes the hook back when it is called
         home = package_of(frame.f_globals.get("__name__"))
         if author is Author.PACKAGE and home not in self.search.packages:
-            return theirs
+            return theirs  # type: ignore[no-any-return]
         accesses, done = self._enter(frame).accesses, range(0)
 
         def on_event(frame: FrameType, event: str, argument: Any) -> _Hook:
