@@ -66,6 +66,7 @@ _NORMAL_TAIL = (
 _OUT_OF_RANGE = 104.0, 746.0
 # Beyond this, one is lost in a sum with exp(x).
 _SATURATED = 20.0, 40.0
+_NEAR_OVERFLOW = 88.0, 709.0
 
 
 def exp(x: Lanes) -> Lanes:
@@ -106,18 +107,25 @@ def sigmoid_slope(x: Lanes, y: Lanes) -> Lanes:
     return larger * larger * exp(-abs(x))
 
 
-def tanh(x: Lanes) -> Lanes:
-    """expm1(2x) / (expm1(2x) + 2), with the ratio's denominator multiplied out."""
-    n, r = _reduce(least(by_precision(x, *_SATURATED), 2 * abs(x)))
+def _tanh_terms(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """tanh(|x|) is `rise / total`, and falls short of 1 by `2 * below / total`."""
+    n, r = _reduce(least(by_precision(x, *_NEAR_OVERFLOW), 2 * abs(x)))
     power, (_, below) = n.power_of_two(), _exp_ratio(r)
     rise = fma(power - 1, below, power * r)
-    return call_llvm("copysign", rise / fma(below, 2, rise), x)
+    return rise, below, fma(below, 2, rise)
+
+
+def tanh(x: Lanes) -> Lanes:
+    """expm1(2x) / (expm1(2x) + 2), with the ratio's denominator multiplied out."""
+    rise, _, total = _tanh_terms(x)
+    return call_llvm("copysign", rise / total, x)
 
 
 def tanh_slope(x: Lanes, y: Lanes) -> Lanes:
-    """(1 + y) * (1 - y) for y = tanh(x). The smaller factor is the larger times exp(-2|x|)."""
-    larger = 1 + abs(y)
-    return larger * larger * exp(-2 * abs(x))
+    """(1 + |y|) * (1 - |y|) for y = tanh(x). In a loop that computes y, it shares y's terms."""
+    _, below, total = _tanh_terms(x)
+    is_flat = 2 * abs(x) > by_precision(x, *_NEAR_OVERFLOW)
+    return select(is_flat, 0, fma(abs(y), 2, 2) * below / total)
 
 
 def erf(x: Lanes) -> Lanes:

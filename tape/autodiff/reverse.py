@@ -1,7 +1,7 @@
 """`grad`, `value_and_grad` and `vjp`: a tape around a function."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterable, Sequence
 from typing import Any
 
 from tape.autodiff import causes
@@ -53,8 +53,8 @@ class _ClosureRecorder(Recorder):
             super().note_cut(tensor, how, heirs)
 
 
-def _variable_ids(tree: object) -> set[int]:
-    return {x._id for x in trees.each_leaf(tree) if isinstance(x, Variable)}
+def _variable_ids(leaves: Iterable[object]) -> set[int]:
+    return {x._id for x in leaves if isinstance(x, Variable)}
 
 
 class Recording:
@@ -72,8 +72,9 @@ class Recording:
         differentiated = {place: args[place] for place in places}
         self.sources, self.structure = as_sources("args", differentiated)
         self.places, self.single = places, not isinstance(argnums, Sequence)
-        if variables := _variable_ids(differentiated):  # one that is passed twice is meant so
-            variables -= _variable_ids([kwargs, [x for i, x in enumerate(args) if i not in places]])
+        if variables := _variable_ids(trees.flatten(differentiated)[0]):
+            others = kwargs, [x for i, x in enumerate(args) if i not in places]
+            variables -= _variable_ids(trees.each_leaf(others))  # one passed twice is meant so
         self.recorder = _ClosureRecorder(variables) if variables else Recorder(False)
         self.recorder.tracked.update([x._id for x in self.sources])
         # The function gets handles of its own, which it may assign to.

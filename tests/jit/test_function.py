@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import queue
 import dataclasses
 import gc
 import math
@@ -169,12 +168,12 @@ def test_a_tensor_kept_in_a_closure_is_not_left_stale():
 
 
 def test_a_tensor_that_leaks_another_way_is_refused():
-    holder, hidden = type("Holder", (), {})(), queue.SimpleQueue()
+    holder = type("Holder", (), {})()
     tape.function(lambda x: setattr(holder, "x", x * 2))(X)
     assert (holder.x == X * 2).all()  # which it saw, so that the call was finished eagerly
-    tape.function(lambda x: hidden.put(x * 2))(X)
+    tape.infer_shapes(lambda x: setattr(holder, "x", x * 2), X)
     with pytest.raises(tape.TraceError, match="outside the call"):
-        hidden.get() + 1
+        holder.x + 1
 
 
 def test_a_variable_may_be_created_on_the_first_call():

@@ -83,7 +83,7 @@ class Observer:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> _Hook | None:
         code = frame.f_code
         author = AUTHORS[code.co_filename]
-        if author is Author.TAPE or local.scope.tracer is not self._tracer:
+        if author is Author.TAPE or local.scope.tracer is not self._tracer or _is_generated(frame):
             return None
         if "random" in code.co_names or "getrandbits" in code.co_names:
             # Not before, because libraries on other threads, Dask's for one, also draw from it.
@@ -231,6 +231,12 @@ class Observer:
             value = self.search.attribute(holder, name)
             if value is not UNKNOWN and id(holder) in self.search.reached:
                 self.search.reach(value, name)
+
+
+def _is_generated(frame: FrameType) -> bool:
+    """Whether it runs a method that Python wrote for a named tuple, or for a dataclass of ours."""
+    module = str(frame.f_globals.get("__name__"))
+    return frame.f_code.co_filename == "<string>" and module.startswith(("tape.", "namedtuple_"))
 
 
 _ANY = None, None
