@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 class SparseSum:
     """A gradient that has not been made dense yet."""
 
-    _layout = None  # so that no shortcut matches it
+    _layout = None  # so that no compiled rule matches it
 
     def __init__(self, source: Layout, dense: Tensor | None) -> None:
         self.shape, self.dtype, self.size = source.shape, source.dtype, source.size
@@ -103,6 +103,11 @@ def accumulate(pending: Pending, id: int, source: Layout, part: Tensor | Piece |
 
 def densify(total: Tensor | SparseSum) -> Tensor:
     return total.dense() if isinstance(total, SparseSum) else total
+
+
+def take(pending: Pending, id: int, source: Layout) -> Tensor:
+    """Removes a value's gradient from those that are pending. It is zero if there is none."""
+    return densify(pending.pop(id)) if id in pending else zeros(source.shape, source.dtype)
 
 
 def dense_part(part: Tensor | Piece | Rows | None, source: Layout) -> Tensor | None:

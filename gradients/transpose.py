@@ -17,10 +17,10 @@ from tape.core.location import attributed_to, current_site
 from tape.core.recording import DROPPED, Record, label, next_id, template_for
 from tape.core.scope import entered, local
 from tape.core.tensor import Tensor, outwards, wrap
+from tape.gradients.compiled import compile_rules, is_compilable
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.invoke import gradient_for, input_gradients
 from tape.gradients.registry import ForwardOp
-from tape.gradients.shortcuts import is_fusible, run_fused
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.gradients.walk import backward
 from tape.kernels.runtime.layout import Kind, Layout, layout
@@ -44,7 +44,7 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
         template, ids, _, _ = record
         given = [pending.get(id) if tracked else None for id, tracked in zip(ids, template.tracked)]
         if any(tangent is not None for tangent in given):
-            fuses = unobserved and is_fusible(template)
+            fuses = unobserved and is_compilable(template)
             tangents = (_fused if fuses else _output_tangents)(record, given)
             for id, x, tangent in zip(ids[len(given) :], template.plan.outputs, tangents):
                 if tangent is not None:
@@ -66,12 +66,19 @@ def _output_tangents(record: Record, tangents: Tangents) -> Tangents:
 
 
 def _fused(record: Record, tangents: Tangents) -> Tangents:
-    """`_output_tangents` as one compiled program, like the shortcuts of the backward pass."""
-    results = run_fused(_dense_tangents, record, tangents)
+    """`_output_tangents` as one compiled program."""
+    template, _, values, _ = record
+    given = tuple([None if x is None else x._layout for x in tangents])
+    if (key := ("forward", given)) not in template.programs:
+        template.programs[key] = compile_rules(_dense_tangents, [record], given)
+    program, layouts = template.programs[key]
+    arrays = program(*[DROPPED if x is None else x._data for x in tangents], *values)
+    results = map(wrap, arrays if len(layouts) > 1 else [arrays], layouts)
     return [x if flows else None for x, flows in zip(results, record[0].continues)]
 
 
-def _dense_tangents(record: Record, tangents: Tangents) -> list[Tensor]:
+def _dense_tangents(run: list[Record], tangents: Tangents) -> list[Tensor]:
+    (record,) = run
     pairs = zip(_output_tangents(record, tangents), record[0].plan.outputs)
     return [zeros(x.shape, x.dtype) if result is None else result for result, x in pairs]
 

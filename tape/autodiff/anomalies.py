@@ -42,7 +42,10 @@ def detect_anomaly() -> Iterator[AnomalyReport]:
         yield local.monitor.report
         return
     detector = _Detector()
-    with override_gradients({}), monitored(detector):  # no shortcut, and records keep every value
+    with (
+        override_gradients({}),
+        monitored(detector),
+    ):  # no rule is compiled, and records keep every value
         yield detector.report
     detector.finish()
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from tape.autodiff.arguments import arrays_as_tensors, require_callable, to_numpy, wants_numpy
 from tape.autodiff.vmap.interpreter import Batch, Mapped
+from tape.compiler.graph import needed_for
 from tape.core.arrays import Placeholder
 from tape.core.definition import Plan
 from tape.core.execute import apply, apply_all
@@ -185,13 +186,9 @@ class _Segment:
                     inner.inputs[name] = _Later(self._tensor, name)
         if self.parent:
             self.parent.inner += [self, *self.inner]
-        needed, steps = set(self.wanted), []
-        for step in reversed(self.steps):
-            if not needed.isdisjoint(step.outputs):
-                steps.append(step)
-                needed.update(step.inputs)
+        self.steps, self.inner, self.made = needed_for(self.wanted, self.steps), [], set()
+        needed = {name for step in self.steps for name in step.inputs}
         self.inputs = {name: x for name, x in self.inputs.items() if name in needed}
-        self.steps, self.inner, self.made = steps[::-1], [], set()
 
     def _defer(self, data: Any, tensor_id: int) -> _Later | None:
         if type(data) is Mapped:

@@ -2,8 +2,8 @@
 
 import contextlib
 import weakref
-from collections.abc import Collection, Iterator
-from typing import Any, Literal, Self
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal, Self, TypeVar, overload
 
 from tape.autodiff import causes, overview, sweeps
 from tape.autodiff.arguments import (
@@ -24,6 +24,8 @@ from tape.gradients.invoke import gradient_for
 from tape.gradients.registry import ForwardOp
 from tape.gradients.walk import backward, downstream, upstream
 
+_K = TypeVar("_K")
+_T = TypeVar("_T", bound=Tensor)
 Unconnected = Literal["raise", "zero", "none"]
 
 
@@ -96,6 +98,38 @@ class GradientTape(Block):
             self._note("opened")
         self._recorder.watch_variables, self._used_up = self._watch_variables, False
 
+    @overload
+    def gradient(
+        self,
+        target: object,
+        sources: Tensor,
+        output_gradients: object = None,
+        unconnected: Literal["raise", "zero"] = "raise",
+    ) -> Tensor: ...
+    @overload
+    def gradient(
+        self,
+        target: object,
+        sources: Mapping[_K, Tensor],
+        output_gradients: object = None,
+        unconnected: Literal["raise", "zero"] = "raise",
+    ) -> dict[_K, Tensor]: ...
+    @overload
+    def gradient(
+        self,
+        target: object,
+        sources: list[_T],
+        output_gradients: object = None,
+        unconnected: Literal["raise", "zero"] = "raise",
+    ) -> list[Tensor]: ...
+    @overload
+    def gradient(
+        self,
+        target: object,
+        sources: object,
+        output_gradients: object = None,
+        unconnected: Unconnected = "raise",
+    ) -> Any: ...
     def gradient(
         self,
         target: Any,

@@ -1,8 +1,8 @@
 """`grad`, `value_and_grad` and `vjp`: a tape around a function."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec
 
 from tape.autodiff import causes
 from tape.autodiff.arguments import (
@@ -27,6 +27,7 @@ from tape.gradients.sums import Pending
 from tape.gradients.walk import backward, upstream
 from tape.ops.basic.casts import asarray
 
+_P = ParamSpec("_P")
 Argnums = int | Sequence[int]
 
 
@@ -144,8 +145,8 @@ def _scalar(result: Any) -> Tensor:
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[_P, object], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[_P, tuple[Any, Any]]:
     """A function that gives the scalar `f(*args)` and its gradient for the chosen arguments.
 
     With `has_aux`, `f` returns `(result, aux)`, and this gives `((result, aux), gradient)`.
@@ -155,7 +156,7 @@ def value_and_grad(
     )
 
 
-def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Callable[_P, object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[_P, Any]:
     """A function that gives the gradient of the scalar `f(*args)` for the chosen arguments.
 
     With `has_aux`, `f` returns `(result, aux)`, and this gives `(gradient, aux)`.

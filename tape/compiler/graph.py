@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NoReturn, Protocol, TypeVar
 
 from tape.core.arrays import Placeholder
 from tape.core.definition import Attrs, OpDef, Plan
@@ -76,18 +76,38 @@ class Graph:
 
     def pruned(self) -> Graph:
         """Without the nodes that neither lead to an output nor can fail."""
-        live, nodes = set(self.outputs), []
-        for node in reversed(self.nodes):
-            if node.op.can_fail or not live.isdisjoint(node.outputs):
-                nodes.append(node)
-                live.update(node.inputs)
-        return Graph(self.inputs, nodes[::-1], self.outputs)
+        nodes = needed_for(self.outputs, self.nodes, lambda node: node.op.can_fail)
+        return Graph(self.inputs, nodes, self.outputs)
 
     def evaluate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Runs the ops one by one, in whatever scope this is."""
         known = dict(zip(self.inputs, inputs))
         evaluate(self.nodes, known)
         return [known[x] if x in known else x.constant_tensor() for x in self.outputs]
+
+
+class _Step(Protocol):
+    @property
+    def inputs(self) -> Iterable[Hashable]: ...
+    @property
+    def outputs(self) -> Iterable[Hashable]: ...
+
+
+_S = TypeVar("_S", bound=_Step)
+
+
+def needed_for(
+    results: Iterable[Hashable],
+    steps: Sequence[_S],
+    is_kept: Callable[[_S], bool] = lambda _: False,
+) -> list[_S]:
+    """The steps that lead to some results, or to a step that is kept anyway."""
+    live, needed = set(results), []
+    for step in reversed(steps):
+        if not live.isdisjoint(step.outputs) or is_kept(step):
+            needed.append(step)
+            live.update(step.inputs)
+    return needed[::-1]
 
 
 def evaluate(nodes: Iterable[Node], known: dict[Value, Tensor]) -> None:

@@ -74,8 +74,8 @@ class RecordTemplate:
     keep: Callable[[tuple[Any, ...]], tuple[Any, ...]]  # from all values and DROPPED, to those read
     continues: Flags  # for each output, whether the tape goes on to track it
     rule: Rule | None  # one that overrides the op's own
-    shortcuts: dict[Any, Any] = dataclasses.field(default_factory=dict)  # the rule, compiled
-    joins_runs: bool | None = None  # None until `gradients/runs.py` asks
+    programs: dict[object, Any] = dataclasses.field(default_factory=dict)  # the rule, compiled
+    joins_runs: bool | None = None  # None until `gradients/compiled.py` asks
 
 
 # A template, the ids and the values of the inputs and then the outputs, and the site.

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
-from tape.gradients import runs
+from tape.gradients import compiled
 
 X, Y = np.random.default_rng(0).standard_normal((2, 130, 64))
 W = np.random.default_rng(1).standard_normal((64, 64)) / 8
@@ -16,8 +16,8 @@ W = np.random.default_rng(1).standard_normal((64, 64)) / 8
 
 @pytest.fixture(autouse=True)
 def programs(monkeypatch):
-    monkeypatch.setattr(runs, "_programs", {})
-    return runs._programs
+    monkeypatch.setattr(compiled, "_programs", {})
+    return compiled._programs
 
 
 def recurrence(x, w, steps=3):
