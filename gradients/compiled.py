@@ -5,6 +5,7 @@ gradients so far. So no rule has a second, hand-fused copy to keep right. On lar
 program serves a *run* of consecutive records, and the gradients between them are never stored.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeAlias
@@ -83,7 +84,7 @@ def pull_back(
     if first == last:
         pending[first] = wrap(results, layouts[0])
     else:
-        pending[first], pending[last] = map(wrap, results, layouts)
+        pending[first], pending[last] = wrap(results[0], layouts[0]), wrap(results[1], layouts[1])
     return True
 
 
@@ -135,23 +136,33 @@ def _pull_back_run(
 def _take_run(record: Record, earlier: list[Record], sources: Container[int]) -> list[Record]:
     """The record, and then those before it that join it. Where a run ends depends on the tape
     alone, so a gradient has the same bits every time, and each turn of a loop finds the same."""
-    if not _can_join(record) or record[0].plan.outputs[0].size < RUNS_FROM:
+    if not record[0].plan.output or record[0].plan.output.size < RUNS_FROM:
         return [record]
-    joining = itertools.takewhile(
-        lambda x: _can_join(x) and x[1][-1] not in sources, reversed(earlier)
-    )
-    offsets = (x[3][1] for x in itertools.chain([record], joining))
-    return [record, *[earlier.pop() for _ in range(next(turn_lengths(offsets, _LONGEST)) - 1)]]
+    run, revision = [record, *earlier[:-_LONGEST:-1]], len(replacements)
+    del run[_first_turn(tuple([site[1] for _, _, _, site in run])) :]
+    for count, (template, ids, values, _) in enumerate(run):
+        is_there = type(values) is tuple  # or else a checkpoint has yet to recompute them
+        if (
+            not (is_there and (template.joins_runs == revision or _can_join(template)))
+            or ids[-1] in sources
+        ):
+            del run[max(count, 1) :]
+            break
+    del earlier[len(earlier) + 1 - len(run) :]
+    return run
 
 
-def _can_join(record: Record) -> bool:
+@functools.lru_cache(maxsize=_MAX_PROGRAMS)
+def _first_turn(offsets: tuple[int, ...]) -> int:
+    return next(turn_lengths(offsets, _LONGEST))
+
+
+def _can_join(template: RecordTemplate) -> bool:
     """An error must name one record's line, so an op that can fail goes alone."""
-    template, _, values, _ = record
-    if template.joins_runs is None:
-        is_safe = template.continues == (True,) and not template.plan.op.can_fail
-        template.joins_runs = is_safe and is_compilable(template)
-    is_there = type(values) is tuple  # or else a checkpoint has yet to recompute them
-    return is_there and template.joins_runs and gradient_of(template.plan.op).built_in
+    is_safe = template.continues == (True,) and not template.plan.op.can_fail
+    if joins := is_safe and is_compilable(template):
+        template.joins_runs = len(replacements)
+    return joins
 
 
 def _compile(

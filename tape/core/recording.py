@@ -75,7 +75,7 @@ class RecordTemplate:
     continues: Flags  # for each output, whether the tape goes on to track it
     rule: Rule | None  # one that overrides the op's own
     programs: dict[object, Any] = dataclasses.field(default_factory=dict)  # the rule, compiled
-    joins_runs: bool | None = None  # None until `gradients/compiled.py` asks
+    joins_runs: int = -1  # the revision of the rules in which its own was found fit to join runs
 
 
 # A template, the ids and the values of the inputs and then the outputs, and the site.
