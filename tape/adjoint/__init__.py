@@ -1,0 +1,1 @@
+"""`njit`: brings a Numba function down to a small language, and writes its derivatives in that."""

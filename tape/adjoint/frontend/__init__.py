@@ -1,0 +1,1 @@
+"""From a Python function to the small language. Helpers are inlined, and arrays become loops."""
