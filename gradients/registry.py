@@ -117,7 +117,7 @@ def register_gradient(
 
 
 def built_in(
-    op: str | OpDef | type[OpDef], reads: Reads, fuse: bool | Callable[[Plan], bool] = True
+    op: str | OpDef | type[OpDef], reads: Reads, fuse: bool | Callable[[Plan], bool] = True, takes_none: bool = False
 ) -> Callable[[_R], _R]:
     """As `register_gradient`. With `fuse`, a first-order walk runs the rule compiled, for which
     it must be the same series of ops whatever the values are. A function decides for each plan."""
@@ -125,7 +125,7 @@ def built_in(
     def register(rule: _R) -> _R:
         key = lookup(op) if isinstance(op, str) else op
         assert key not in GRADIENTS
-        GRADIENTS[key] = GradientDef(rule, reads, fuse, built_in=True)
+        GRADIENTS[key] = GradientDef(rule, reads, fuse, built_in=True, takes_none=takes_none)
         return rule
 
     return register

@@ -26,22 +26,29 @@ _builder: ContextVar[Any] = ContextVar("builder")
 builder = _builder.get
 
 
+@contextlib.contextmanager
+def building(ir_builder: ir.IRBuilder) -> Iterator[None]:
+    """In this block, arithmetic on lanes emits instructions through that builder."""
+    token = _builder.set(ir_builder)
+    try:
+        yield
+    finally:
+        _builder.reset(token)
+
+
 def staged(emit: Callable[..., "Lanes | None"]) -> Callable[..., int]:
     """Makes `emit`, a function of int64 scalars, callable from Numba code. None returns 0."""
 
     def generate(context: Any, ir_builder: Any, signature: Any, arguments: Any) -> Any:
-        token = _builder.set(ir_builder)
         # Without this, LLVM splits 512-bit vectors in two on Intel processors.
         set.add(ir_builder.function.attributes, '"prefer-vector-width"="512"')
-        try:
+        with building(ir_builder):
             words = [
                 Lanes(context.cast(ir_builder, value, kind, types.int64), np.int64)
                 for value, kind in zip(arguments, signature.args)
             ]
             result = emit(*words)
             return (constant(0) if result is None else result.astype(np.int64)).value
-        finally:
-            _builder.reset(token)
 
     def declare(typing_context: Any, *argument_types: Any) -> Any:
         return types.int64(*argument_types), generate

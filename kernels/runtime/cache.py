@@ -17,7 +17,7 @@ import sysconfig
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,15 +52,33 @@ def load(factory: str, *settings: Hashable) -> int:
     settings is part of the entry's key, so it must tell any two of them apart.
     """
     module, _, name = factory.partition(".")
-    sources = _fingerprint(f"codegen.{module}"), _fingerprint("runtime.machine_code")
-    key = hashlib.sha256(repr((factory, settings, sources, _toolchain())).encode()).hexdigest()[:40]
+    modules = f"codegen.{module}", "runtime.machine_code"
+    return _load((factory, settings), modules, functools.partial(_compile, module, name, settings))
+
+
+def load_module(description: object, modules: Sequence[str], write: Callable[[str], str]) -> int:
+    """The address of the function `name` in the LLVM module whose text is `write(name)`.
+
+    That must depend only on the `repr` of the description, and on the source of these `modules`.
+    """
+
+    def compile(key: str) -> bytes:
+        from tape.kernels.runtime.machine_code import compile_module
+
+        return f"loop_{key}\n".encode() + compile_module(write(f"loop_{key}"))
+
+    return _load(description, modules, compile)
+
+
+def _load(description: object, modules: Sequence[str], compile: Callable[[str], bytes]) -> int:
+    sources = [*map(_fingerprint, modules)]
+    key = hashlib.sha256(repr((description, sources, _toolchain())).encode()).hexdigest()[:40]
     with _lock:
         if key not in _libraries:
             entry = _read(FOLDER / key)
             counts["loaded" if entry else "compiled"] += 1
             if entry is None:
-                entry = _compile(module, name, settings, key)
-                _write(FOLDER / key, entry)
+                _write(FOLDER / key, entry := compile(key))
             _libraries[key] = _link(key, entry)
         return _libraries[key][0]
 

@@ -6,11 +6,14 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 import numba
-from numba import types
+import numpy as np
+from numba import _helperlib, types
 from numba.core import codegen, compiler
 
-_State: TypeAlias = tuple[int, tuple[int, ...]]  # of a Mersenne Twister
+from tape.kernels.runtime import target
+from tape.kernels.runtime.layout import Array
 
+_helpers: Any = _helperlib
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 
 
@@ -47,19 +50,31 @@ def compile_kernel(function: Callable[[int, int, int], int], name: str) -> tuple
     return compiled.native_name, compiled._library._get_compiled_object()
 
 
-def generators() -> list[tuple[Callable[[], _State], Callable[[_State], None]]]:
-    """How to read and how to set each generator that Numba's functions use in this thread."""
+def compile_module(text: str) -> bytes:
+    """The object file of an LLVM module. Unlike a kernel's, its loops are left to LLVM to vectorise."""
+    module = llvm.parse_assembly(text)
+    machine = llvm.Target.from_triple(target.TRIPLE).create_target_machine(
+        target.CPU, target.FEATURES, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+    module.triple, module.data_layout = target.TRIPLE, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization, tuning.loop_unrolling, tuning.slp_vectorization = True, False, False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
 
-    from numba import _helperlib
 
-    helpers: Any = _helperlib
+def generator_states() -> Array:
+    """A row for each generator that Numba's functions use in this thread: position, then words."""
+    states = map(_helpers.rnd_get_state, _generators())
+    return np.array([[position, *words] for position, words in states])
 
-    def read(address: int) -> _State:
-        position, words = helpers.rnd_get_state(address)
-        return position, tuple(words)
 
-    def write(address: int, state: _State) -> None:
-        helpers.rnd_set_state(address, (state[0], [*state[1]]))
+def set_generator_states(states: Array) -> None:
+    for address, (position, *words) in zip(_generators(), states.tolist()):
+        _helpers.rnd_set_state(address, (position, words))
 
-    addresses = helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
-    return [(functools.partial(read, x), functools.partial(write, x)) for x in addresses]
+
+def _generators() -> tuple[int, int]:
+    return _helpers.rnd_get_np_state_ptr(), _helpers.rnd_get_py_state_ptr()

@@ -85,8 +85,13 @@ class Program:
         params: Sequence[int],
         tasks: int = 1,
         can_fail: bool = False,
+        is_long: bool = False,
     ) -> None:
-        """Adds a call of `kernel` for each task. The calls may run at the same time."""
+        """Adds a call of `kernel` for each task. The calls may run at the same time.
+
+        A launch `is_long` if its operands' sizes say nothing of how long it takes.
+        """
+        self._work += is_long * _GIL_FREE_BYTES
         assert len(operands) <= MAX_OPERANDS
         step = len(self._steps)
         for buffer, _, operand in operands:

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Hashable, Iterable, Iterator
 
 from tape.adjoint import rules
-from tape.adjoint.ir import IMPURE_OPS, Block, Function, Node, Var, flows
+from tape.adjoint.ir import IMPURE_OPS, Block, Foreign, Function, Node, Var, flows
 
 
 def reachable(edges: Iterable[tuple[Hashable, Hashable]], starts: Iterable[Hashable]) -> set[Hashable]:
@@ -46,7 +46,7 @@ class Memory:
 
 
 def written_by(node: Node) -> list[Var]:
-    if node.op == "call" and getattr(node.attr, "has_effects", False):
+    if isinstance(node.attr, Foreign) and node.attr.writes:
         return [x for x in node.inputs if x.is_pointer]
     return node.inputs[:1] if node.op in ("store", "accumulate") else []
 
@@ -59,11 +59,14 @@ class Activity:
         edges = [edge for node in function.body.walk() for edge in self._edges(node)]
         starts = [memory.region(function.inputs[i].pointer) for i in inputs]
         ends = [memory.region(function.results[i].pointer) for i in results]
-        self.varied = reachable(edges, starts)
-        self._active = self.varied & reachable([(b, a) for a, b in edges], ends)
+        self._varied = reachable(edges, starts)
+        self._active = self._varied & reachable([(b, a) for a, b in edges], ends)
 
     def __contains__(self, x: object) -> bool:
         return (self.memory.region(x) if isinstance(x, Var) else x) in self._active
+
+    def is_varied(self, x: Var) -> bool:
+        return self.memory.region(x) in self._varied
 
     def _edges(self, node: Node) -> Iterator[tuple[Hashable, Hashable]]:
         ins, outs = ([*map(self.memory.region, xs)] for xs in (node.inputs, node.outputs))

@@ -15,7 +15,8 @@ def value_of(form: Affine) -> int | None:
 
 
 def substituted(form: Affine, x: Var, replacement: Affine) -> Affine:
-    return combined(combined(form, {x: form[x]}, -1), replacement, form[x])
+    factor = form.get(x, 0)
+    return combined(combined(form, {x: factor}, -1), replacement, factor)
 
 
 def is_at_least(form: Affine, bound: int) -> bool:

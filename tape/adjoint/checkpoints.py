@@ -61,9 +61,10 @@ class Checkpoint:
         self._buffers = [x for x in pointers if memory.region(x) in changing and not x.is_input]
         self._slots: list[Slot] = []
         for node in body.walk():
+            has_effects = getattr(node.attr, "has_effects", False)
             is_varying = node.op == "allocate" and node.inputs[1:] and node.inputs[0].block
-            if (is_varying and node.inputs[0].block is not body.parent) or node.op == "call":
-                what = "calls code that cannot be run again" if node.op == "call" else "resizes an array"
+            if (is_varying and node.inputs[0].block is not body.parent) or has_effects:
+                what = "calls code that cannot be run again" if has_effects else "resizes an array"
                 problem = f"checkpoint=True cannot serve a loop that {what}"
                 advice = "Move that out of the loop, or leave the option out."
                 raise GradientError(problem, advice, node.line)

@@ -95,6 +95,7 @@ class Node:
 class Block:
     def __init__(self, parent: Block | None, is_loop: bool = False) -> None:
         self.parent, self.is_loop = parent, is_loop
+        self.runs_through = False  # whether it is a loop's, of which every turn runs to its end
         self.depth: int = parent.depth + 1 if parent else 0
         self.parameters: list[Var] = []
         self.nodes: list[Node] = []
@@ -140,6 +141,20 @@ class Slot:
 class Failure(NamedTuple):
     kind: type[Exception]
     message: str  # with a pair of braces for each detail
+
+
+@dataclasses.dataclass(eq=False, frozen=True)
+class Foreign:
+    """Code that Numba has compiled, and that has no derivative."""
+
+    text: str
+    reason: str  # why it is not in the small language
+    address: int
+    owner: object  # which keeps that address valid
+    has_effects: bool  # whether it must run even if nothing uses its results
+    writes: bool  # whether it may write to the arrays that it is given
+    touches_objects: bool  # such as dicts, in which it could keep a value
+    gives_objects: bool
 
 
 CHECKPOINT = "checkpoint"  # the attr of a loop whose turns the reverse sweep is to run again

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from tape.adjoint.ir import TRUE, Block, Failure, Function, Node, Slot, Var
+from tape.adjoint.ir import TRUE, Block, Failure, Foreign, Function, Node, Slot, Var
 
 _SYMBOLS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//",
@@ -80,9 +80,9 @@ class _Printer:
             return f"{self._label(attr.stack, 'stack')}.{op}({xs[0] if xs else attr.dtype})"
         if isinstance(attr, Failure):
             return f"assert {xs[0]}, {attr.kind.__name__}({', '.join([repr(attr.message), *xs[1:]])})"
-        if op == "call":
+        if isinstance(attr, Foreign):
             xs += [str(x.dtype) for x in node.outputs]
-            op = self._label(attr, "numba")
+            op = self._label(attr, "numba_with_objects" if attr.gives_objects else "numba")
         return f"{op}({', '.join(xs)})"
 
     def _label(self, thing: object, prefix: str) -> str:

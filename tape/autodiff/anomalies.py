@@ -132,5 +132,5 @@ def _is_convention(plan: Plan, rule_of: Record, arrays: list[Array]) -> bool:
     return bool(np.any(((a == 0) & np.isinf(b)) | (np.isinf(a) & (b == 0))))
 
 
-def _is_bad(x: Tensor) -> bool:
-    return isinstance(x._data, np.ndarray) and not is_finite(x._data)
+def _is_bad(x: Tensor | None) -> bool:
+    return x is not None and isinstance(x._data, np.ndarray) and not is_finite(x._data)

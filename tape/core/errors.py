@@ -17,9 +17,9 @@ __all__ = [
 class TapeError(Exception):
     """Any error of this library. It reads: what went wrong (the user's line). The way out."""
 
-    def __init__(self, problem: str, advice: str = "", site: Site | None = None) -> None:
+    def __init__(self, problem: str, advice: str = "", site: Site | Location | None = None) -> None:
         Exception.__init__(self, problem, advice)
-        self.location: Location = locate(site or current_site())
+        self.location: Location = site if isinstance(site, Location) else locate(site or current_site())
 
     def __str__(self) -> str:
         problem, advice = self.args

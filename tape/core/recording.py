@@ -50,6 +50,7 @@ class GradientDef(NamedTuple):
     fuse: bool | Callable[[Plan], bool] = False
     built_in: bool = False  # whether the rule's results need no checking
     differentiable: bool = True
+    takes_none: bool = False  # whether an output that no gradient reaches gives None, and not zeros
     is_closure: bool = False  # whether the rule holds values of its call, which no graph shows
 
 

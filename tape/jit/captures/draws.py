@@ -73,8 +73,10 @@ def _pickled(x: np.random.BitGenerator) -> Snapshot:
     )
 
 
-def numba_watches() -> list[Snapshot]:
-    """Watches on the generators that Numba's functions draw from, in this thread."""
-    from tape.kernels.runtime.machine_code import generators
+def numba_watch() -> Snapshot:
+    """A watch on the generators that Numba's functions draw from, in this thread."""
+    from tape.kernels.runtime.machine_code import generator_states, set_generator_states
 
-    return [Snapshot(read, write) for read, write in generators()]
+    return Snapshot(
+        lambda: pickle.dumps(generator_states()), lambda old: set_generator_states(pickle.loads(old))
+    )

@@ -277,8 +277,7 @@ class Search:
         elif author is Author.TAPE or (author is Author.LIBRARY and hasattr(x, "__wrapped__")):
             self._add_holder(x)
             if home == "numba":
-                for index, watch in enumerate(draws.numba_watches()):
-                    self._watch(("numba", index), text, lambda: watch).is_read = False  # noqa: B023
+                self._watch("numba", text, draws.numba_watch).is_read = False
             return filter(callable, _namespace(x).values()) if home != "numba" else ()
         elif not (home in _OPAQUE or isinstance(x, io.IOBase) or inspect.isroutine(x)):
             return self._contents(x, text)

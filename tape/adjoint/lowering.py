@@ -1,0 +1,286 @@
+"""From the small language to a kernel, by way of LLVM's own language.
+
+The kernel's operands are the function's inputs and then its results. Its params are the pool's
+address, the inputs' sizes, the numbers, and the addresses of its foreign calls. In place of a task
+it may be given the address at which to report a failure: its number, and then its details.
+"""
+
+import collections
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from tape.adjoint.analysis import Memory
+from tape.adjoint.ir import TRUE, Block, Function, Node, Slot, Var, is_counted
+from tape.kernels.codegen import bodies, memory, workspace
+from tape.kernels.codegen.lanes import (
+    Cell,
+    Lanes,
+    builder,
+    constant,
+    greatest,
+    llvm_type,
+    select,
+    when,
+)
+from tape.kernels.codegen.workspace import BYTES, HEADER, WORD, address_of, read, write
+
+POOL_WORDS = 8  # an arena, and stacks: a derivative of high order may have to do without some
+_LOCAL_ELEMENTS = 64  # a buffer of a constant size up to this lives in registers, or on the C stack
+_LARGEST = 1 << 56  # elements
+
+
+def lower(function: Function, name: str) -> str:
+    module = ir.Module()
+    kernel = ir.Function(module, ir.FunctionType(WORD, [WORD] * 3), name)
+    set.add(kernel.attributes, '"prefer-vector-width"="512"')
+    with workspace.defining(kernel):
+        _Lowering(function, *[Lanes(x, np.int64) for x in kernel.args]).run()
+    return str(module)
+
+
+def _pointer(address: Lanes) -> Lanes:
+    return Lanes(builder().inttoptr(address.value, BYTES), np.uint64)
+
+
+def _width(x: Var | Slot) -> int:
+    return 8 if x.is_pointer else x.dtype.itemsize
+
+
+def _type_in_memory(x: Var | Slot) -> ir.Type:
+    return BYTES if x.is_pointer else llvm_type(np.uint8 if x.dtype.kind == "b" else x.dtype)
+
+
+class _Lowering:
+    def __init__(self, function: Function, operands: Lanes, params: Lanes, report: Lanes) -> None:
+        self.function, self.report, self.region = function, report, Memory(function).region
+        nodes = [*function.body.walk()]
+        self.numbers = {node: number for number, node in enumerate(nodes)}
+        calls = [node for node in nodes if node.op == "call"]
+        sizes = [*[x.size for x in function.inputs], *function.numbers]
+        pool, *words = memory.words(params, 1 + len(sizes) + len(calls))
+        addresses = memory.words(operands, len(function.inputs) + len(function.results))
+        self.values = dict(zip(sizes, words))
+        self.values.update(zip([x.pointer for x in function.inputs], map(_pointer, addresses)))
+        self.outputs = addresses[len(function.inputs) :]
+        self.calls = {x: (word, Cell(constant(0))) for x, word in zip(calls, words[len(sizes) :])}
+        self.arena = workspace.Arena(pool)
+        stacks = dict.fromkeys(x.attr.stack for x in nodes if isinstance(x.attr, Slot))
+        cells = [pool + 8 * min(i, POOL_WORDS - 1) for i in range(1, len(stacks) + 1)]
+        self.stacks = dict(zip(stacks, map(workspace.Stack, cells)))
+        self.needs_headers = any(node.op == "size" for node in nodes)
+        self.placed: dict[Var, Lanes] = {}  # the buffers that are made where the results go
+        self.is_reserved = False  # whether the loop has made room for all its pushes
+        self.status, self.exit = Cell(constant(0)), builder().append_basic_block()
+        self.tags: dict[object, ir.MDValue] = {}
+
+    def run(self) -> None:
+        self.block(self.function.body)
+        for (pointer, size), address in zip(self.function.results, self.outputs):
+            if self.placed.get(pointer) is not address:
+                nbytes = self[size] * pointer.dtype.itemsize
+                self._bulk("memcpy", _pointer(address), self[pointer].value, nbytes)
+        builder().branch(self.exit)
+        builder().position_at_end(self.exit)
+        for _, boxes in self.calls.values():
+            workspace.release(boxes.value)
+        for space in self.arena, *self.stacks.values():
+            space.close()
+        builder().ret(self.status.value.value)
+
+    def __getitem__(self, x: Var) -> Lanes:
+        return self.values[x] if x.constant is None else constant(x.constant, x.dtype)
+
+    def block(self, block: Block) -> None:
+        was_push = False
+        for place, node in enumerate(block.nodes):
+            if node.op == "push" and not was_push and not self.is_reserved:
+                following = block.nodes[place:]
+                end = next((i for i, x in enumerate(following) if x.op != "push"), len(following))
+                self._reserve(following[:end], constant(1), node)
+            was_push = node.op == "push"
+            method = getattr(self, f"on_{node.op}", self.on_elementwise)
+            self.values.update(zip(node.outputs, method(node, *map(self.__getitem__, node.inputs)) or ()))
+
+    def fail_if(self, node: Node, condition: Lanes, details: Sequence[Lanes] = ()) -> None:
+        with when(condition, likely=False):
+            with when(self.report != 0):
+                for word, value in enumerate([constant(self.numbers[node]), *details]):
+                    write(self.report, word, value)
+            self.status.value = constant(1)
+            builder().branch(self.exit)
+
+    def on_elementwise(self, node: Node, *xs: Lanes) -> list[Lanes]:
+        if node.op == "cast":
+            return [bodies.cast(xs[0], node.outputs[0].dtype)]
+        if node.op in ("stop", "depend"):
+            return [xs[0]]
+        if node.op == "sum" and xs[0].is_float:
+            return [Lanes(builder().fadd(xs[0].value, xs[1].value, flags=["reassoc", "nsz"]), xs[0].dtype)]
+        return [getattr(bodies, "add" if node.op == "sum" else node.op)(*xs)]
+
+    def on_check(self, node: Node, condition: Lanes, *details: Lanes) -> None:
+        self.fail_if(node, ~condition, details)
+
+    def on_if(self, node: Node, condition: Lanes) -> list[Lanes]:
+        ends = []
+        with builder().if_else(condition.value) as arms:
+            for arm, side in zip(arms, node.blocks):
+                with arm:
+                    self.block(side)
+                    ends.append(([self[x] for x in side.results], builder().block))
+        return self._joined(ends)
+
+    def on_loop(self, node: Node, count: Lanes, *initial: Lanes) -> list[Lanes]:
+        (body,), was_reserved = node.blocks, self.is_reserved
+        inner = [*body.walk()]
+        self.is_reserved = is_counted(node) and not any(x.op == "loop" for x in inner)
+        if self.is_reserved:
+            self._reserve([x for x in inner if x.op == "push"], greatest(count, 0), node)
+        start, turn, done = builder().block, *[builder().append_basic_block() for _ in range(2)]
+        first = [constant(0), *initial]
+        builder().cbranch((count > 0).value, turn, done)
+        builder().position_at_end(turn)
+        parameters = self._joined([(first, start)])
+        self.values.update(zip(body.parameters, parameters))
+        self.block(body)
+        index = Lanes(builder().add(parameters[0].value, WORD(1), flags=["nuw", "nsw"]), np.int64)
+        last = [index, *[self[x] for x in body.results[1:]]]
+        for parameter, x in zip(parameters, last):
+            parameter.value.add_incoming(x.value, end := builder().block)
+        goes_on = index < count if body.results[0] is TRUE else (index < count) & self[body.results[0]]
+        builder().cbranch(goes_on.value, turn, done)
+        builder().position_at_end(done)
+        self.is_reserved = was_reserved
+        return self._joined([(first, start), (last, end)])
+
+    def _joined(self, ends: list[tuple[list[Lanes], ir.Block]]) -> list[Lanes]:
+        joined = [Lanes(builder().phi(x.value.type), x.dtype) for x in ends[0][0]]
+        for values, block in ends:
+            for phi, x in zip(joined, values):
+                phi.value.add_incoming(x.value, block)
+        return joined
+
+    def on_load(self, node: Node, pointer: Lanes, index: Lanes) -> list[Lanes]:
+        like = Slot(None, node.inputs[0].dtype)
+        return [self._read(self._element(pointer, index, like), like, self.region(node.inputs[0]))]
+
+    def on_store(self, node: Node, pointer: Lanes, index: Lanes, x: Lanes) -> None:
+        self._write(self._element(pointer, index, node.inputs[2]), x, self.region(node.inputs[0]))
+
+    def on_accumulate(self, node: Node, pointer: Lanes, index: Lanes, x: Lanes) -> None:
+        self.on_store(node, pointer, index, bodies.add(self.on_load(node, pointer, index)[0], x))
+
+    def on_push(self, node: Node, x: Lanes) -> None:
+        assert isinstance(slot := node.attr, Slot)
+        place = self.stacks[slot.stack].move(_width(slot))
+        self._write(builder().bitcast(place, _type_in_memory(slot).as_pointer()), x, slot.stack, 1)
+
+    def on_pop(self, node: Node) -> list[Lanes]:
+        assert isinstance(slot := node.attr, Slot)
+        place = self.stacks[slot.stack].move(-_width(slot))
+        place = builder().bitcast(place, _type_in_memory(slot).as_pointer())
+        return [self._read(place, slot, slot.stack, 1)]
+
+    def _reserve(self, pushes: list[Node], times: Lanes, node: Node) -> None:
+        sizes = collections.Counter[object]()
+        for push in pushes:
+            assert isinstance(push.attr, Slot)
+            sizes[push.attr.stack] += _width(push.attr)
+        for stack, size in sizes.items():
+            self.fail_if(node, times > _LARGEST // size)
+            self.stacks[stack].reserve(times * size, functools.partial(self.fail_if, node))
+
+    def _element(self, pointer: Lanes, index: Lanes, like: Var | Slot) -> ir.Value:
+        typed = builder().bitcast(pointer.value, _type_in_memory(like).as_pointer())
+        return builder().gep(typed, [index.value], inbounds=True)
+
+    def _read(self, place: ir.Value, like: Slot, region: object, align: int | None = None) -> Lanes:
+        value = builder().load(place, align=align)
+        value.set_metadata("tbaa", self._tag(region))
+        if like.is_pointer:
+            return Lanes(value, np.uint64)
+        return Lanes(value, np.uint8) != 0 if like.dtype.kind == "b" else Lanes(value, like.dtype)
+
+    def _write(self, place: ir.Value, x: Lanes, region: object, align: int | None = None) -> None:
+        x = x.astype(np.uint8) if x.dtype.kind == "b" else x
+        builder().store(x.value, place, align=align).set_metadata("tbaa", self._tag(region))
+
+    def _tag(self, region: object) -> ir.MDValue:
+        """Tells LLVM that regions never overlap, in the way that C's types do not."""
+        if region not in self.tags:
+            add = builder().module.add_metadata
+            kind = add([f"region {len(self.tags)}", add(["regions"]), WORD(0)])
+            self.tags[region] = add([kind, kind, WORD(0)])
+        return self.tags[region]
+
+    def on_allocate(self, node: Node, count: Lanes, *others: Lanes) -> list[Lanes]:
+        (x,), size = node.outputs, node.inputs[0]
+        self.fail_if(node, count > _LARGEST)
+        nbytes = greatest(count, 0) * x.dtype.itemsize
+        pairs = zip(self.function.results, self.outputs)
+        output = next((address for result, address in pairs if result == (x, size)), None)
+        if self.needs_headers or x.block is not self.function.body:
+            address = self._from_ring(node, nbytes, [address_of(x.value) for x in others])
+            write(address - HEADER, workspace.SIZE, count)
+            return [_pointer(address)]
+        if size.constant is not None and 0 <= size.constant <= _LOCAL_ELEMENTS:
+            with builder().goto_entry_block():
+                kind = ir.ArrayType(_type_in_memory(Slot(None, x.dtype)), int(size.constant) or 1)
+                pointer = Lanes(builder().bitcast(builder().alloca(kind), BYTES), np.uint64)
+        elif output is not None:
+            pointer, self.placed[x] = _pointer(output), output
+        else:
+            self.fail_if(node, (address := self.arena.take(nbytes)) == 0)
+            pointer = _pointer(address)
+        if node.attr:
+            self._bulk("memset", pointer, ir.IntType(8)(0), nbytes)
+        return [pointer]
+
+    def _from_ring(self, node: Node, nbytes: Lanes, others: list[Lanes]) -> Lanes:
+        """One of the allocation's own buffers. It has one more than there are others to avoid."""
+        with builder().goto_entry_block():
+            kind = ir.ArrayType(WORD, len(others) + 1)
+            builder().store(kind(None), ring := builder().alloca(kind))
+        cell = first = address_of(ring)
+        for word in range(1, len(others) + 1):
+            is_taken = functools.reduce(bodies.add, [read(cell, 0) == x for x in others])
+            cell = select(is_taken, first + 8 * word, cell)
+        capacity = Cell(constant(-1))
+        with when(read(cell, 0) != 0, likely=True):
+            capacity.value = read(read(cell, 0) - HEADER, workspace.CAPACITY)
+        with when(capacity.value < nbytes, likely=False):
+            size = greatest(nbytes, 2 * capacity.value)
+            self.fail_if(node, (address := self.arena.take(size)) == 0)
+            write(cell, 0, address)
+            if node.attr:
+                self._bulk("memset", _pointer(address), ir.IntType(8)(0), size)
+        return read(cell, 0)
+
+    def on_size(self, node: Node, pointer: Lanes) -> list[Lanes]:
+        return [read(address_of(pointer.value) - HEADER, workspace.SIZE)]
+
+    def _bulk(self, name: str, destination: Lanes, source: ir.Value, nbytes: Lanes) -> None:
+        kinds = [BYTES, WORD] if name == "memset" else [BYTES, BYTES, WORD]
+        function = builder().module.declare_intrinsic(f"llvm.{name}", kinds)
+        builder().call(function, [destination.value, source, nbytes.value, ir.IntType(1)(0)])
+
+    def on_call(self, node: Node, *xs: Lanes) -> list[Lanes]:
+        """The words are a list of boxes, to which the call may add, its inputs and its outputs."""
+        address, boxes = self.calls[node]
+        words = memory.on_stack(8 * (1 + len(xs) + len(node.outputs)))
+        if not getattr(node.attr, "gives_objects", True):
+            boxes.value = workspace.release(boxes.value)  # arrays, which have since been copied
+        write(words, 0, boxes.value)
+        for word, (x, like) in enumerate(zip(xs, node.inputs), 1):
+            memory.store(words + 8 * word, address_of(x.value) if like.is_pointer else x)
+        status = workspace.invoke(address, words)
+        boxes.value = read(words, 0)
+        self.fail_if(node, status != 0)
+        places = enumerate(node.outputs, 1 + len(xs))
+        return [
+            _pointer(read(words, i)) if y.is_pointer else memory.load(words + 8 * i, y.dtype)
+            for i, y in places
+        ]
