@@ -117,7 +117,10 @@ def register_gradient(
 
 
 def built_in(
-    op: str | OpDef | type[OpDef], reads: Reads, fuse: bool | Callable[[Plan], bool] = True, takes_none: bool = False
+    op: str | OpDef | type[OpDef],
+    reads: Reads,
+    fuse: bool | Callable[[Plan], bool] = True,
+    takes_none: bool = False,
 ) -> Callable[[_R], _R]:
     """As `register_gradient`. With `fuse`, a first-order walk runs the rule compiled, for which
     it must be the same series of ops whatever the values are. A function decides for each plan."""

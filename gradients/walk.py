@@ -81,7 +81,9 @@ def _pull_back(record: Record, pending: Pending, withheld: list[Cut] | None) -> 
     with attributed_to(site):
         skips = len(outputs) > 1 and gradient_for(record).takes_none
         pairs = zip(outputs, plan.outputs)
-        grads: list[Any] = [None if skips and i not in pending else take(pending, i, x) for i, x in pairs]
+        grads: list[Any] = [
+            None if skips and i not in pending else take(pending, i, x) for i, x in pairs
+        ]
         parts = input_gradients(record, grads)
         for id, x, tracked, part in zip(ids, plan.inputs, template.tracked, parts):
             if part is not None:

@@ -15,6 +15,7 @@ from tape import (
     special as special,
     testing as testing,
 )
+from tape.adjoint.dispatcher import njit as njit
 from tape.autodiff.anomalies import detect_anomaly as detect_anomaly
 from tape.autodiff.checkpoints import checkpoint as checkpoint
 from tape.autodiff.forward import hvp as hvp, jvp as jvp

@@ -44,7 +44,9 @@ def address_of(pointer: ir.Value) -> Lanes:
 def _c(name: str, *arguments: Lanes) -> Lanes:
     """A function of the C library, on words. Its name is hidden from LLVM's own expectations."""
     is_pointer = {"free": [True], "malloc": [False], "realloc": [True, False]}[name]
-    values = [builder().inttoptr(x.value, BYTES) if p else x.value for x, p in zip(arguments, is_pointer)]
+    values = [
+        builder().inttoptr(x.value, BYTES) if p else x.value for x, p in zip(arguments, is_pointer)
+    ]
     result = call(name, ir.VoidType() if name == "free" else BYTES, *values)
     return constant(0) if name == "free" else address_of(result)
 
@@ -177,7 +179,9 @@ class Stack:
             block = _resized(self._block.value, capacity)
             fail_if(block == 0)
             self._block.value, self._end.value = block, block + HEADER + capacity
-            self.top.value = Lanes(builder().inttoptr((block + HEADER + used).value, BYTES), np.uint64)
+            self.top.value = Lanes(
+                builder().inttoptr((block + HEADER + used).value, BYTES), np.uint64
+            )
 
     def move(self, distance: int) -> ir.Value:
         """Moves the top, and gives the lower of its two places."""

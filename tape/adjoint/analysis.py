@@ -7,7 +7,9 @@ from tape.adjoint import rules
 from tape.adjoint.ir import IMPURE_OPS, Block, Foreign, Function, Node, Var, flows
 
 
-def reachable(edges: Iterable[tuple[Hashable, Hashable]], starts: Iterable[Hashable]) -> set[Hashable]:
+def reachable(
+    edges: Iterable[tuple[Hashable, Hashable]], starts: Iterable[Hashable]
+) -> set[Hashable]:
     following = collections.defaultdict(list)
     for source, target in edges:
         following[source].append(target)
@@ -27,7 +29,9 @@ class Memory:
         nodes = [*function.body.walk()]
         self._flows = [(a, b) for node in nodes for a, b in flows(node) if a.is_pointer]
         pushed = {x.attr: x.inputs[0] for x in nodes if x.op == "push" and x.inputs[0].is_pointer}
-        self._flows += [(pushed[x.attr], x.outputs[0]) for x in nodes if x.op == "pop" and x.attr in pushed]
+        self._flows += [
+            (pushed[x.attr], x.outputs[0]) for x in nodes if x.op == "pop" and x.attr in pushed
+        ]
         self._merged: dict[Var, Var] = {}
         for a, b in self._flows:
             if self.region(a) is not self.region(b):

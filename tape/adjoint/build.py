@@ -134,7 +134,9 @@ def pure(op: str, *operands: Operand, dtype: DType | None = None, attr: Hashable
 
 
 def _known(key: Hashable) -> Var | None:
-    return next((state.known[x][key] for x in state.block.outwards() if key in state.known[x]), None)
+    return next(
+        (state.known[x][key] for x in state.block.outwards() if key in state.known[x]), None
+    )
 
 
 def _home(inputs: Sequence[Var]) -> Block:
@@ -204,7 +206,9 @@ def _decided(op: str, a: Var, b: Var) -> Var | None:
     """The result of comparing two integers, if their bounds tell."""
     if op in ("less", "less_equal"):
         gap = int(op == "less")
-        return TRUE if bounds.exceeds(b, a, gap) else FALSE if bounds.exceeds(a, b, 1 - gap) else None
+        return (
+            TRUE if bounds.exceeds(b, a, gap) else FALSE if bounds.exceeds(a, b, 1 - gap) else None
+        )
     if op in ("equal", "not_equal"):
         if a.form == b.form or bounds.exceeds(a, b, 1) or bounds.exceeds(b, a, 1):
             return TRUE if (a.form == b.form) == (op == "equal") else FALSE

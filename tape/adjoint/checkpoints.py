@@ -21,10 +21,10 @@ _OPEN_ENDED = 256  # turns in a segment of a loop whose length is not known
 
 def in_segments(function: Function) -> Function:
     """The function, with each outermost loop of n turns as sqrt(n) segments of sqrt(n)."""
-    with build.new_function(function.body.nodes[0].line) as body:
+    with build.new_function(function.line) as body:
         copier = _Segmenter(function)
         copier.copy_block(function.body)
-    return prune(Function(copier.inputs, copier.numbers, body, copier.results()))
+    return prune(Function(copier.inputs, copier.numbers, body, copier.results(), function.line))
 
 
 class _Segmenter(Copier):
@@ -38,7 +38,10 @@ class _Segmenter(Copier):
         length = length if is_counted(node) else build.minimum(length, _OPEN_ENDED)
         segments = build.pure("floor_divide", build.add(count, build.subtract(length, 1)), length)
         with build.inside(build.loop_body(segments, initial)) as outer:
-            start, carried = build.multiply(outer.parameters[0], length), [TRUE, *outer.parameters[1:]]
+            start, carried = (
+                build.multiply(outer.parameters[0], length),
+                [TRUE, *outer.parameters[1:]],
+            )
             turns = build.minimum(length, build.subtract(count, start))
             with build.inside(build.loop_body(turns, carried)) as inner:
                 index = build.add(start, inner.parameters[0])

@@ -127,6 +127,7 @@ class Function:
     numbers: list[Var]
     body: Block
     results: list[Buffer]
+    line: Location
 
 
 @dataclasses.dataclass(eq=False, frozen=True)

@@ -44,15 +44,24 @@ class LoopOp(OpDef):
 
     A function whose foreign calls may draw random numbers has one more output: the state in which
     it found the generators. Its derivatives take that as one more input, and so repeat the draws.
+    One that `peeks` leaves the generators as it found them.
 
     If the first output is a scalar, the next may be its gradients for the inputs that are `known`.
     One pass then gives all, and nothing else has to outlive it.
     """
 
-    def __init__(self, name: str, function: Function, draws: bool, replays: bool = False, known: Places = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        draws: bool,
+        replays: bool = False,
+        known: Places = (),
+        peeks: bool = False,
+    ) -> None:
         super().__init__(name, self._infer, self._run, self._lower, can_fail=True, register=False)
         self.function, self.draws, self.replays = function, draws, replays
-        self.known = known
+        self.known, self.peeks = known, peeks
         self.cacheable = not draws
         self._derived: dict[object, LoopOp] = {}
 
@@ -91,7 +100,7 @@ class LoopOp(OpDef):
         return not self.draws and len(inputs + outputs) <= MAX_OPERANDS
 
     def _infer(self, *inputs: Layout, numbers: Places, specs: Specs) -> Specs:
-        return (*specs, _STATE) if self.draws else specs
+        return (*specs, _STATE) if self.draws else specs or (TensorSpec(0),)
 
     @functools.cached_property
     def final(self) -> Function:
@@ -126,13 +135,13 @@ class LoopOp(OpDef):
         from tape.kernels.runtime.machine_code import generator_states, set_generator_states
 
         found = generator_states()
-        if not self.replays:
-            return *self._call(arrays, numbers, specs), found
+        start, count = arrays[-1] if self.replays else found, len(self.function.inputs)
         try:
-            set_generator_states(arrays[-1])
-            return *self._call(arrays[:-1], numbers, specs), arrays[-1]
+            set_generator_states(start)
+            return *self._call(arrays[:count], numbers, specs), start
         finally:
-            set_generator_states(found)
+            if self.replays or self.peeks:
+                set_generator_states(found)
 
     def _call(self, arrays: Sequence[Array], numbers: Places, specs: Specs) -> tuple[Array, ...]:
         inputs = [np.asarray(x, order="C") for x in arrays]
@@ -141,7 +150,7 @@ class LoopOp(OpDef):
         params, report = np.array(self._params(inputs, numbers)), np.zeros(8, np.int64)
         if _KERNEL(self._address)(*[x.ctypes.data for x in (operands, params, report)]):
             self._raise(*report.tolist())
-        return tuple(outputs)
+        return tuple(outputs) or (np.empty(0),)[self.draws :]
 
     def _raise(self, number: int, *details: int) -> NoReturn:
         node = [*self.final.body.walk()][number]
@@ -168,7 +177,11 @@ def _derivative(
     op: ForwardOp, how: str, inputs: Places, results: Places, seeds: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     assert isinstance(primal := op._plan.op, LoopOp)
-    likes = [op._plan.outputs[i] for i in results] if how == "forward" else [op._plan.inputs[i] for i in inputs]
+    likes = (
+        [op._plan.outputs[i] for i in results]
+        if how == "forward"
+        else [op._plan.inputs[i] for i in inputs]
+    )
     operands = [*op.inputs[: len(primal.function.inputs)], *seeds, *op.outputs[-1:] * primal.draws]
     attrs = {"numbers": op.attrs["numbers"], "specs": tuple(map(spec_of, likes))}
     return apply_all(primal.derived(how, inputs, results), operands, attrs)
@@ -183,14 +196,18 @@ def _loop_gradient(op: ForwardOp, *grads: Tensor | None) -> Gradients:
         by_place = dict(zip(primal.known, op.outputs[1:]))
         results = {place: chain(given[0], by_place[place]) for place in wanted}
     else:
-        results = dict(zip(wanted, _derivative(op, "reverse", wanted, (*given,), [*given.values()])))
+        results = dict(
+            zip(wanted, _derivative(op, "reverse", wanted, (*given,), [*given.values()]))
+        )
     return [results.get(place) for place in range(len(op._plan.inputs))]
 
 
 @TANGENTS.register(LoopOp)
 def _loop_tangents(op: ForwardOp, tangents: Tangents) -> Tangents:
     layouts, outputs = op._plan.inputs, op._plan.outputs
-    given = {i: astype(x, layouts[i].dtype, copy=False) for i, x in enumerate(tangents) if x is not None}
+    given = {
+        i: astype(x, layouts[i].dtype, copy=False) for i, x in enumerate(tangents) if x is not None
+    }
     floats = tuple([index for index, x in enumerate(outputs) if x.dtype.kind in "fc"])
     results = dict(zip(floats, _derivative(op, "forward", (*given,), floats, [*given.values()])))
     return [results.get(index) for index in range(len(outputs))]

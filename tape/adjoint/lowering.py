@@ -102,7 +102,9 @@ class _Lowering:
                 self._reserve(following[:end], constant(1), node)
             was_push = node.op == "push"
             method = getattr(self, f"on_{node.op}", self.on_elementwise)
-            self.values.update(zip(node.outputs, method(node, *map(self.__getitem__, node.inputs)) or ()))
+            self.values.update(
+                zip(node.outputs, method(node, *map(self.__getitem__, node.inputs)) or ())
+            )
 
     def fail_if(self, node: Node, condition: Lanes, details: Sequence[Lanes] = ()) -> None:
         with when(condition, likely=False):
@@ -118,7 +120,11 @@ class _Lowering:
         if node.op in ("stop", "depend"):
             return [xs[0]]
         if node.op == "sum" and xs[0].is_float:
-            return [Lanes(builder().fadd(xs[0].value, xs[1].value, flags=["reassoc", "nsz"]), xs[0].dtype)]
+            return [
+                Lanes(
+                    builder().fadd(xs[0].value, xs[1].value, flags=["reassoc", "nsz"]), xs[0].dtype
+                )
+            ]
         return [getattr(bodies, "add" if node.op == "sum" else node.op)(*xs)]
 
     def on_check(self, node: Node, condition: Lanes, *details: Lanes) -> None:
@@ -150,7 +156,9 @@ class _Lowering:
         last = [index, *[self[x] for x in body.results[1:]]]
         for parameter, x in zip(parameters, last):
             parameter.value.add_incoming(x.value, end := builder().block)
-        goes_on = index < count if body.results[0] is TRUE else (index < count) & self[body.results[0]]
+        goes_on = (
+            index < count if body.results[0] is TRUE else (index < count) & self[body.results[0]]
+        )
         builder().cbranch(goes_on.value, turn, done)
         builder().position_at_end(done)
         self.is_reserved = was_reserved

@@ -77,10 +77,10 @@ def _sink(block: Block, side: Block) -> None:
 def split_scatters(function: Function) -> Function:
     """The reverse of a stencil adds to neighbouring elements, so that each turn waits for the one
     before. All but one such addition move to loops of their own, and then each loop vectorises."""
-    with build.new_function(function.body.nodes[0].line) as body:
+    with build.new_function(function.line) as body:
         copier = _Splitter(function)
         copier.copy_block(function.body)
-    return prune(Function(copier.inputs, copier.numbers, body, copier.results()))
+    return prune(Function(copier.inputs, copier.numbers, body, copier.results(), function.line))
 
 
 class _Splitter(Copier):
@@ -117,7 +117,9 @@ class _Splitter(Copier):
                 varying = [x for x in form if x.block is body]
                 if varying == body.parameters[:1] and abs(form[varying[0]]) == 1:
                     rows[node.inputs[0], frozenset(form.items())].append(node)
-        return [x for first, *rest in rows.values() for x in rest if x.inputs[1] is not first.inputs[1]]
+        return [
+            x for first, *rest in rows.values() for x in rest if x.inputs[1] is not first.inputs[1]
+        ]
 
     def _split(self, loop: Node, late: list[Node]) -> list[Var]:
         count, index = self[loop.inputs[0]], loop.blocks[0].parameters[0]
@@ -127,7 +129,9 @@ class _Splitter(Copier):
         for node, (buffer, _) in held.items():
             form = node.inputs[1].form
             rest = bounds.substituted(form, index, {})
-            start = functools.reduce(build.add, [build.multiply(self[x or ONE], c) for x, c in rest.items()], ZERO)
+            start = functools.reduce(
+                build.add, [build.multiply(self[x or ONE], c) for x, c in rest.items()], ZERO
+            )
 
             def add_one(i: Var) -> None:
                 place = build.add(start, build.multiply(i, form[index]))  # noqa: B023

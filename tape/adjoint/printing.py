@@ -79,7 +79,9 @@ class _Printer:
         if isinstance(attr, Slot):
             return f"{self._label(attr.stack, 'stack')}.{op}({xs[0] if xs else attr.dtype})"
         if isinstance(attr, Failure):
-            return f"assert {xs[0]}, {attr.kind.__name__}({', '.join([repr(attr.message), *xs[1:]])})"
+            return (
+                f"assert {xs[0]}, {attr.kind.__name__}({', '.join([repr(attr.message), *xs[1:]])})"
+            )
         if isinstance(attr, Foreign):
             xs += [str(x.dtype) for x in node.outputs]
             op = self._label(attr, "numba_with_objects" if attr.gives_objects else "numba")

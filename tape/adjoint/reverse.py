@@ -33,7 +33,7 @@ def adjoint(
 ) -> Function:
     """A function of the inputs and then the chosen results' gradients, which gives the chosen
     inputs'. `with_value` is for one scalar result: its gradient is 1, and all results come first."""
-    with build.new_function(function.body.nodes[0].line) as body:
+    with build.new_function(function.line) as body:
         sweeps = _Sweeps(function, Activity(function, inputs, results))
         grads = {}
         for index, (old, new) in enumerate(zip(function.inputs, sweeps.inputs)):
@@ -42,13 +42,15 @@ def adjoint(
                 sweeps.twins[old.pointer], grads[index] = shadow, Buffer(shadow, new.size)
         sweeps.copy_block(function.body)
         values = sweeps.results() if with_value else []
-        seeds = [] if with_value else [new_input(function.results[i].pointer.dtype) for i in results]
+        seeds = (
+            [] if with_value else [new_input(function.results[i].pointer.dtype) for i in results]
+        )
         for place, index in enumerate(results):
             if (pointer := function.results[index].pointer) in sweeps.active:
                 _seed(sweeps.twins[pointer], seeds[place] if seeds else None)
         sweeps.reverse_block(function.body, {})
     outputs = [*values, *[grads[index] for index in inputs]]
-    return prune(Function([*sweeps.inputs, *seeds], sweeps.numbers, body, outputs))
+    return prune(Function([*sweeps.inputs, *seeds], sweeps.numbers, body, outputs, function.line))
 
 
 def _seed(shadow: Var, given: Buffer | None) -> None:
@@ -182,7 +184,9 @@ class _Sweeps(Copier):
 
     def reverse_block(self, block: Block, adjoints: Adjoints, index: Var | None = None) -> None:
         saved = self._saved[block]
-        self._again = self._again.new_child(dict(zip(saved.block.parameters, [index] if index else [])))
+        self._again = self._again.new_child(
+            dict(zip(saved.block.parameters, [index] if index else []))
+        )
         for x, slot in reversed(saved.slots.items()):
             self._again[x] = build.emit("pop", [], [x], slot)[0]
         for x in saved.needed:  # here, rather than in each turn of a loop inside
@@ -218,7 +222,9 @@ class _Sweeps(Copier):
             if node.op == "store":
                 build.store(values[0], values[1], constant(0, values[0].dtype))
         elif node.op == "push":
-            self.add(adjoints, node.inputs[0], build.emit("pop", [], node.inputs, self._back(node))[0])
+            self.add(
+                adjoints, node.inputs[0], build.emit("pop", [], node.inputs, self._back(node))[0]
+            )
         elif node.op == "pop":
             build.emit("push", take(adjoints, node.outputs), [], self._back(node))
         elif (grad := adjoints.pop(node.outputs[0], None)) is None:

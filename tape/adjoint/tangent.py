@@ -11,7 +11,7 @@ from tape.adjoint.transform import Copier, new_input
 
 def tangent(function: Function, inputs: Sequence[int], results: Sequence[int]) -> Function:
     """A function of the inputs and then the chosen ones' tangents, which gives the results'."""
-    with build.new_function(function.body.nodes[0].line) as body:
+    with build.new_function(function.line) as body:
         copier = _Tangents(function, Activity(function, inputs, results))
         given = {i: new_input(function.inputs[i].pointer.dtype) for i in inputs}
         for index, (old, new) in enumerate(zip(function.inputs, copier.inputs)):
@@ -23,7 +23,9 @@ def tangent(function: Function, inputs: Sequence[int], results: Sequence[int]) -
             old, new = function.results[index], copier.results()[index]
             twin = copier.twins.get(old.pointer)
             tangents.append(Buffer(twin, new.size) if twin else _zeros(new))
-    return prune(Function([*copier.inputs, *given.values()], copier.numbers, body, tangents))
+    return prune(
+        Function([*copier.inputs, *given.values()], copier.numbers, body, tangents, function.line)
+    )
 
 
 def _zeros(like: Buffer) -> Buffer:

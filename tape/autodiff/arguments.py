@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tape.adjoint.dispatcher import is_numbas, njit
+from collections.abc import Callable
 from tape.core import trees
 from tape.core.errors import ArgumentError, ConversionError, DTypeError, ShapeError
 from tape.core.scope import local
@@ -23,9 +25,11 @@ def require_differentiable(x: Tensor, root: str, structure: trees.Structure, ind
         raise DTypeError(f"{problem}, and an integer or a bool has no gradient", advice)
 
 
-def require_callable(transform: str, f: Any) -> None:
+def differentiable(transform: str, f: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that a transform is given, in a form that takes tensors."""
     if not callable(f):
         raise ArgumentError(f"{transform} needs a function, not a {type(f).__name__}")
+    return njit(f) if is_numbas(f) else f
 
 
 def as_leaf(leaf: Any, root: str, structure: trees.Structure, index: int) -> Tensor:

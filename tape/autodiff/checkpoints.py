@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from tape.autodiff.arguments import arrays_as_tensors, require_callable, to_numpy, wants_numpy
+from tape.autodiff.arguments import arrays_as_tensors, differentiable, to_numpy, wants_numpy
 from tape.autodiff.vmap.interpreter import Batch, Mapped
 from tape.compiler.graph import needed_for
 from tape.core.arrays import Placeholder
@@ -50,7 +50,7 @@ built_in(BARRIER, "nothing", fuse=False)(identity_gradient)
 def checkpoint(f: Callable[_P, _R]) -> Callable[_P, _R]:
     """The same function, but tapes keep only what goes into it. What it computes on the way is
     computed again for the backward pass, which trades time for memory."""
-    require_callable("checkpoint", f)
+    f = differentiable("checkpoint", f)
     wrapper: Callable[..., _R] = functools.partial(_call, f)  # copies and pickles with a module
     if isinstance(f, types.FunctionType):  # only a function binds as a method
 

@@ -7,7 +7,7 @@ from tape.autodiff.arguments import (
     as_results,
     gradient_or_zeros,
     matching,
-    require_callable,
+    differentiable,
     to_numpy,
     wants_numpy,
 )
@@ -25,7 +25,7 @@ def jvp(
 
     With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
     """
-    require_callable("jvp", f)
+    f = differentiable("jvp", f)
     _require_tuples(args, tangents)
     as_numpy = wants_numpy((args, tangents))
     recording = Recording(f, args, {}, range(len(args)), has_aux)
@@ -46,7 +46,7 @@ def hvp(f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any]) -> 
 
     The product has the structure of the only argument, or is a tuple if there are several.
     """
-    require_callable("hvp", f)
+    f = differentiable("hvp", f)
     _require_tuples(args, tangents)
     return jvp(grad(f, 0 if len(args) == 1 else range(len(args))), args, tangents)[1]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tape.autodiff import sweeps
-from tape.autodiff.arguments import require_callable, to_numpy, wants_numpy
+from tape.autodiff.arguments import differentiable, to_numpy, wants_numpy
 from tape.autodiff.reverse import Argnums, Recording
 from tape.gradients.walk import upstream
 
@@ -18,7 +18,7 @@ def jacobian(
 
     With `has_aux`, `f` returns `(result, aux)`, and this gives `(jacobian, aux)`.
     """
-    require_callable("jacobian", f)
+    f = differentiable("jacobian", f)
 
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -39,5 +39,5 @@ def hessian(
     f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that gives the second derivatives of `f(*args)`: the Jacobian of its Jacobian."""
-    require_callable("hessian", f)
+    f = differentiable("hessian", f)
     return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -11,7 +11,7 @@ from tape.autodiff.arguments import (
     cotangents,
     gradient_or_zeros,
     raise_hidden_cause,
-    require_callable,
+    differentiable,
     seed,
     to_numpy,
     unwrapped,
@@ -172,7 +172,7 @@ def _differentiated(
     has_aux: bool,
     report: Callable[[Tensor, Any, Any], Any],
 ) -> Callable[..., Any]:
-    require_callable("grad", f)
+    f = differentiable("grad", f)
 
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -190,7 +190,7 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, 
 
     With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.
     """
-    require_callable("vjp", f)
+    f = differentiable("vjp", f)
     recording = Recording(f, args, {}, range(len(args)), has_aux)
     result = trees.map_leaves(lambda x: snapshot(asarray(x)), recording.result)
     as_numpy = wants_numpy(args)

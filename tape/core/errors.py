@@ -19,7 +19,9 @@ class TapeError(Exception):
 
     def __init__(self, problem: str, advice: str = "", site: Site | Location | None = None) -> None:
         Exception.__init__(self, problem, advice)
-        self.location: Location = site if isinstance(site, Location) else locate(site or current_site())
+        self.location: Location = (
+            site if isinstance(site, Location) else locate(site or current_site())
+        )
 
     def __str__(self) -> str:
         problem, advice = self.args

@@ -9,7 +9,7 @@ import functools
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -132,6 +132,12 @@ class Tensor(TensorMethods):
         """`np.ma` follows no protocol: it helps itself to `_data`, and then asks for this."""
         self._convert("part of a masked array", "Use np.where and .filled(), or else .numpy()")
         return np.False_
+
+    @property
+    def _numba_type_(self) -> NoReturn:
+        """Numba asks for this when one of its own functions is given a tensor."""
+        advice = "Use tape.njit in place of numba.njit, or wrap the function as tape.njit(f)."
+        raise ConversionError("a function from numba.njit cannot take a tensor", advice)
 
     def _take(self, value: Tensor) -> None:
         self._data, self._layout, self._id = value._data, value._layout, value._id

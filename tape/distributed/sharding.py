@@ -12,7 +12,7 @@ import numpy as np
 from tape.autodiff import reverse
 from tape.autodiff.arguments import (
     as_sources,
-    require_callable,
+    differentiable,
     to_numpy,
     wants_numpy,
 )
@@ -35,7 +35,7 @@ def value_and_grad(
     A shard is nested arrays, or a Dask future of them. It stays on a worker, and moves only when
     workers join or leave. The order of the sum does not depend on them.
     """
-    require_callable("value_and_grad", f)
+    f = differentiable("value_and_grad", f)
     require_client(client)
     placed = _Shards(client, [*shards])
     shipped = client.submit(_same, Sealed(_Objective(f)), pure=False)

@@ -152,7 +152,9 @@ def require_equal(a: Var, b: Var) -> Var:
 def common_shape(shapes: Sequence[Shape]) -> Shape:
     def common(a: Var, b: Var) -> Var:
         a_is_one, b_is_one = build.equal(a, 1), build.equal(b, 1)
-        build.check(build.either(build.equal(a, b), build.either(a_is_one, b_is_one)), _MISMATCH, a, b)
+        build.check(
+            build.either(build.equal(a, b), build.either(a_is_one, b_is_one)), _MISMATCH, a, b
+        )
         if a.form == b.form or b is ONE or (b_is_one.constant is None and a_is_one.constant == 0):
             return a
         return b if b_is_one.constant == 0 else build.where(a_is_one, b, a)
@@ -187,8 +189,6 @@ def elementwise(function: Callable[..., Scalar], *xs: object) -> Array | Scalar:
 
 
 def apply(ufunc: np.ufunc, *xs: object) -> Array | Scalar:
-    if any(isinstance(x, List | tuple) for x in xs) and ufunc in (np.add, np.multiply):
-        raise Unsupported("joining or repeating a sequence")
     in_array = any(isinstance(x, Array) for x in xs)
     return elementwise(functools.partial(scalars.apply, ufunc, in_array=in_array), *xs)
 
@@ -211,7 +211,9 @@ def from_items(items: Sequence[object], dtype: DType | None = None) -> View:
     rows = [*map(as_array, items)]
     if len({x.ndim for x in rows}) != 1:
         raise Unsupported("an array of nothing, or of unlike things")
-    shape = tuple([functools.reduce(require_equal, sizes) for sizes in zip(*[x.shape for x in rows])])
+    shape = tuple(
+        [functools.reduce(require_equal, sizes) for sizes in zip(*[x.shape for x in rows])]
+    )
     result = empty((constant(len(rows)), *shape), dtype or np.result_type(*[x.dtype for x in rows]))
     for i, row in enumerate(rows):
         each(shape, lambda index: result.put([constant(i), *index], row.at(index)))  # noqa: B023
@@ -222,7 +224,9 @@ def settled(x: object, destination: View) -> Array | Scalar:
     """A value that writes to the destination will not change, even before it has all been read."""
     value = operand(x)
     for view, is_aligned in value.reads() if isinstance(value, Array) else ():
-        is_apart = view.pointer is not destination.pointer and _is_origin(view) and _is_origin(destination)
+        is_apart = (
+            view.pointer is not destination.pointer and _is_origin(view) and _is_origin(destination)
+        )
         if not is_apart and not (is_aligned and vars(view) == vars(destination)):
             return copy(as_array(value))
     return value
@@ -246,7 +250,7 @@ class List(View):
 
     def appended(self, x: Scalar) -> "List":
         (length,) = self.shape
-        dtype = x.dtype if length is ZERO else scalars.common_dtype(self.dtype, x.dtype)
+        dtype = np.promote_types(self.dtype, x.dtype)
 
         def grow() -> list[Var]:
             capacity = add(multiply(length, 2), 8)
@@ -267,3 +271,8 @@ class List(View):
 
 def as_list(x: View, capacity: Var | None = None, identity: object = None) -> List:
     return List(**vars(x), capacity=capacity or x.shape[0], identity=identity or object())
+
+
+def new_list(items: Sequence[object]) -> List:
+    """An empty one is of bools, which the first item replaces with its own dtype."""
+    return as_list(from_items(items) if items else empty((ZERO,), np.dtype(bool)))

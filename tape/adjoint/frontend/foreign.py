@@ -42,7 +42,9 @@ def _cell(words: int, place: int, dtype: Any) -> Any:
 
 
 def _contents(context: Any, builder: Any, box: Any, kind: Any) -> Any:
-    return builder.inttoptr(builder.add(box, _WORD(HEADER)), context.get_value_type(kind).as_pointer())
+    return builder.inttoptr(
+        builder.add(box, _WORD(HEADER)), context.get_value_type(kind).as_pointer()
+    )
 
 
 @functools.cache
@@ -62,7 +64,9 @@ def _boxing(kind: Any) -> tuple[Any, Any]:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             size = _WORD(HEADER + context.get_abi_sizeof(context.get_value_type(kind)))
             declared = ir.FunctionType(workspace.BYTES, [_WORD])
-            malloc = builder.module.globals.get("malloc") or ir.Function(builder.module, declared, "malloc")
+            malloc = builder.module.globals.get("malloc") or ir.Function(
+                builder.module, declared, "malloc"
+            )
             box = builder.ptrtoint(builder.call(malloc, [size]), _WORD)
             context.nrt.incref(builder, kind, arguments[0])
             builder.store(arguments[0], _contents(context, builder, box, kind))
@@ -135,7 +139,9 @@ class _Wrapper:
     def _output(self, text: str, dtype: np.dtype[Any], is_pointer: bool = False) -> Var:
         self.outputs.append(x := Var(dtype, None, is_pointer))
         place = len(self.inputs) + len(self.outputs)
-        self.lines.append(f"cell(words, {place}, np.{INT if is_pointer else dtype.type.__name__})[0] = {text}")
+        self.lines.append(
+            f"cell(words, {place}, np.{INT if is_pointer else dtype.type.__name__})[0] = {text}"
+        )
         return x
 
     def result(self, text: str, kind: Any) -> object:
@@ -169,7 +175,7 @@ def call(
     known: Mapping[str, object],
     arguments: Mapping[str, object],
     text: str,
-    reason: str,
+    reason: Unsupported,
     has_effects: bool,
 ) -> object:
     """The value that some statements return, given the names that are `known` and `arguments`."""
@@ -185,28 +191,44 @@ def call(
         try:
             function.compile(kinds)
             break
-        except numba.TypingError as error:
+        except Exception as error:
             if writes:
-                raise Unsupported(reason) from error
+                raise reason from error
     returned = function.nopython_signatures[0].return_type
     # An array is copied out, so it must be no view of something that outlives the call.
     if _is_readonly(returned) or ((writes or wrapper.has_objects) and _holds_array(returned)):
-        raise Unsupported(reason)
+        raise reason
     result = wrapper.result("result", returned)
     function.disable_compile()
-    lines = ["def run(words):", f" result = function({', '.join(texts)})", *[f" {x}" for x in wrapper.lines]]
+    lines = [
+        "def run(words):",
+        f" result = function({', '.join(texts)})",
+        *[f" {x}" for x in wrapper.lines],
+    ]
     lines += "def guarded(words):", " try: run(words)", " except Exception: return 1", " return 0"
     exec("\n".join(lines), scope := wrapper.names | {"function": function})
     scope["run"] = numba.njit(scope["run"])
     compiled = numba.cfunc(_SIGNATURE)(scope["guarded"])
     flags = has_effects or writes, writes, wrapper.has_objects, wrapper.gives_objects
-    foreign = Foreign(text, reason, compiled.address, (compiled, scope), *flags)
-    outputs = dict(zip(wrapper.outputs, build.emit("call", wrapper.inputs, wrapper.outputs, foreign)))
+    foreign = Foreign(
+        text,
+        f"{reason} ({reason.line})" if reason.line != build.state.line else str(reason),
+        compiled.address,
+        (compiled, scope),
+        *flags,
+    )
+    outputs = dict(
+        zip(wrapper.outputs, build.emit("call", wrapper.inputs, wrapper.outputs, foreign))
+    )
     return _owned(values.replaced(result, lambda x: outputs.get(x, x)))
 
 
 def _holds_array(kind: Any) -> bool:
-    return any(map(_holds_array, kind)) if isinstance(kind, types.BaseTuple) else isinstance(kind, types.Array)
+    return (
+        any(map(_holds_array, kind))
+        if isinstance(kind, types.BaseTuple)
+        else isinstance(kind, types.Array)
+    )
 
 
 def _is_readonly(kind: Any) -> bool:

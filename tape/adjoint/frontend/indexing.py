@@ -36,9 +36,13 @@ def _check_before_loop(slack: Var, index: Var, size: Var) -> bool:
     assert counter.greatest is not None
     worst = counter.greatest if slack.form.get(counter, 0) < 0 else {}
     with build.inside(body.parent):
-        slack, index = (build.from_form(bounds.substituted(x.form, counter, worst)) for x in (slack, index))
+        slack, index = (
+            build.from_form(bounds.substituted(x.form, counter, worst)) for x in (slack, index)
+        )
         is_skipped = less(build.from_form(counter.greatest), 0)
-        build.check(build.either(is_skipped, build.less_equal(0, slack)), _OUT_OF_RANGE, index, size)
+        build.check(
+            build.either(is_skipped, build.less_equal(0, slack)), _OUT_OF_RANGE, index, size
+        )
     return True
 
 

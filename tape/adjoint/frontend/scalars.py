@@ -10,6 +10,7 @@ import numpy as np
 from tape.adjoint import build, rules
 from tape.adjoint.build import pure, where
 from tape.adjoint.ir import BOOL, FLOAT, INT, Failure, Var, constant
+from tape.core.location import Location
 from tape.kernels.runtime.layout import DType
 from tape.ops.interop.protocols import IMPLEMENTATIONS
 
@@ -22,6 +23,8 @@ _DIRECT = """add subtract multiply divide negative equal not_equal less less_equ
 
 class Unsupported(Exception):
     """The small language has no form for this. Numba may still compile it, with no derivative."""
+
+    line: Location | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,7 +96,9 @@ def select(condition: Var, a: Scalar, b: Scalar) -> Scalar:
 def apply(ufunc: np.ufunc, *xs: Scalar, in_array: bool = False) -> Scalar:
     name, dtype = ufunc.__name__, common_dtype(*[x.dtype for x in xs], in_array=in_array)
     if name.startswith("logical_"):
-        return pure(name.replace("logical_", "bitwise_").replace("bitwise_not", "invert"), *map(truth, xs))
+        return pure(
+            name.replace("logical_", "bitwise_").replace("bitwise_not", "invert"), *map(truth, xs)
+        )
     exponent = xs[-1].constant if name == "power" and isinstance(xs[-1], Var) else None
     if exponent is not None and abs(exponent) <= _UNROLLED_POWER and exponent == int(exponent):
         base = converted(xs[0], dtype if xs[-1].dtype.kind == "f" else common_dtype(xs[0].dtype))

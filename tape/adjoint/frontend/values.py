@@ -70,6 +70,13 @@ def with_leaves(x: object, new: Iterator[Var]) -> object:
     return replaced(x, lambda _: next(new))
 
 
+def holds(x: object, items: List) -> bool:
+    """Whether a value is, or contains, some version of a list."""
+    if isinstance(x, tuple):
+        return any(holds(item, items) for item in x)
+    return isinstance(x, List) and x.identity is items.identity
+
+
 def widened(x: object, other: object) -> object:
     """`x`, in a form that `other` can take too."""
     if x is other or other is UNBOUND:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tape.autodiff.arguments import as_leaf, require_callable, to_numpy, wants_numpy
+from tape.autodiff.arguments import as_leaf, differentiable, to_numpy, wants_numpy
 from tape.autodiff.vmap.interpreter import Batch
 from tape.core import trees
 from tape.core.errors import ArgumentError, AxisError, ShapeError
@@ -19,7 +19,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     each, nested as far as need be. None marks what the examples share. Keyword arguments are
     mapped along axis 0. `out_axes` says likewise where the results have that axis.
     """
-    require_callable("vmap", f)
+    f = differentiable("vmap", f)
     arguments_axes = _Axes("in_axes", tuple(in_axes) if type(in_axes) is list else in_axes)
     keywords_axes, results_axes = _Axes("in_axes", 0), _Axes("out_axes", out_axes)
 

@@ -78,5 +78,6 @@ def numba_watch() -> Snapshot:
     from tape.kernels.runtime.machine_code import generator_states, set_generator_states
 
     return Snapshot(
-        lambda: pickle.dumps(generator_states()), lambda old: set_generator_states(pickle.loads(old))
+        lambda: pickle.dumps(generator_states()),
+        lambda old: set_generator_states(pickle.loads(old)),
     )
