@@ -38,7 +38,7 @@ MEMORY_OPS = frozenset(("load", "store", "accumulate"))
 IMPURE_OPS = MEMORY_OPS | {"allocate", "size", "push", "pop", "check", "call", "if", "loop"}
 
 # An integer as a sum of variables times coefficients. The constant term is under None.
-Affine: TypeAlias = "dict[Var | None, int]"
+Affine: TypeAlias = dict["Var | None", int]
 
 _numbers = itertools.count()
 
