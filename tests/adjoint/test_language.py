@@ -23,7 +23,7 @@ def program(f):
 
 
 @numba.njit
-def scaled(x, by=2.0, *, offset=0.5):
+def scaled(x, by=2.0, offset=0.5):
     return x * by + offset
 
 

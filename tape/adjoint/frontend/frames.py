@@ -80,7 +80,10 @@ class Frame:
         self, definition: Definition, names: dict[str, object], caller: "Frame | None"
     ) -> None:
         self.definition, self.names, self.caller = definition, {**names, EXIT: ZERO}, caller
-        self.depth: int = caller.depth + 1 if caller else 0
+        self.entry = state.block
+
+    def outwards(self) -> list["Frame"]:
+        return [self, *(self.caller.outwards() if self.caller else ())]
 
     @property
     def exit(self) -> Var:

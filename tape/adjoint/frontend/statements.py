@@ -50,6 +50,10 @@ def _exits(nodes: Sequence[ast.AST], in_loop: bool = False) -> Iterator[type]:
             yield from _exits([*ast.iter_child_nodes(node)], in_loop)
 
 
+class Recursion(Exception):
+    """Leads back to the outermost call of a function that cannot be inlined to the end."""
+
+
 class Call(Expressions):
     """One call of a function."""
 
@@ -67,7 +71,14 @@ class Call(Expressions):
 
     def run(self) -> object:
         body = self.definition.node.body
-        self.suite(body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)])
+        try:
+            self.suite(body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)])
+        except Recursion as recursion:
+            if recursion.args[0] is not self:
+                raise
+            reason = Unsupported("recursion whose depth is not a small constant")
+            reason.line = state.line
+            raise reason from None
         if (result := self.names.get(RESULT)) is CONFLICT:
             raise Unsupported("a function that returns unlike things")
         return result
@@ -314,9 +325,11 @@ class Call(Expressions):
         return self.with_rule(result, rule, args, kwargs) if rule else result
 
     def inline(self, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
-        if self.depth >= _MAX_DEPTH:
-            raise Unsupported("recursion whose depth is not a small constant")
         definition = function if isinstance(function, Definition) else definition_of(function)  # type: ignore[arg-type]
+        earlier = [x for x in self.outwards() if x.definition.node is definition.node]
+        is_open_ended = earlier and earlier[0].entry is not state.block
+        if len(earlier) >= _MAX_DEPTH or (is_open_ended and not INTERNAL[definition.filename]):
+            raise Recursion(earlier[-1])
         if not INTERNAL[definition.filename]:
             args, kwargs = (
                 [*map(values.stored, args)],
@@ -364,13 +377,11 @@ class Call(Expressions):
     def _append(self, *args: object) -> None:
         old, x = args
         assert isinstance(old, List)
-        frame: object = self
         holders: list[tuple[object, str]] = []
-        while isinstance(frame, Call):
+        for frame in self.outwards():
             holders += [
                 (frame, name) for name, each in frame.names.items() if values.holds(each, old)
             ]
-            frame = frame.caller
         if len(holders) != 1 or holders[0][0] is not self or self.names[holders[0][1]] is not old:
             raise Unsupported("appending to a list that has a second name")
         if not isinstance(x, Var | Complex):
