@@ -53,13 +53,14 @@ class _Segmenter(Copier):
 
 
 class Checkpoint:
-    """All that a turn of a loop starts from: what is carried, and the buffers that it changes."""
+    """All that a turn of a loop starts from: what is carried, and the buffers that may yet change."""
 
     def __init__(self, copier: Copier, memory: Memory, loop: Node) -> None:
         (body,) = loop.blocks
         self._copier, self._stack = copier, object()
         self._carried, self._receivers = body.parameters[1:], copier.receivers(loop)
-        changing = {memory.region(x) for node in body.walk() for x in written_by(node)}
+        nodes = [*copier.function.body.walk()]
+        changing = {memory.region(x) for node in nodes[nodes.index(loop) :] for x in written_by(node)}
         pointers = [x for x in (*self._carried, *used_in([body])) if x.is_pointer]
         self._buffers = [x for x in pointers if memory.region(x) in changing and not x.is_input]
         self._slots: list[Slot] = []

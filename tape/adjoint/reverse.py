@@ -136,7 +136,7 @@ class _Sweeps(Copier):
     def _skim(self, loop: Node) -> None:
         """Runs a checkpointed loop, and keeps only the state in which each turn began."""
         self.is_saving, self._checkpoints[loop] = False, Checkpoint(self, self.active.memory, loop)
-        self.copy_loop(loop, self._checkpoints[loop].save)
+        self.copy_loop(dataclasses.replace(loop, attr=None), self._checkpoints[loop].save)
         self.is_saving = True
         self._open[-1].steps.append((loop, [self[loop.outputs[0]]]))
 
