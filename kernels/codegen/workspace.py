@@ -51,9 +51,10 @@ def _c(name: str, *arguments: Lanes) -> Lanes:
     return constant(0) if name == "free" else address_of(result)
 
 
-def invoke(address: Lanes, argument: Lanes) -> Lanes:
-    function = builder().inttoptr(address.value, ir.FunctionType(WORD, [WORD]).as_pointer())
-    return Lanes(builder().call(function, [argument.value]), np.int64)
+def invoke(address: Lanes, *arguments: Lanes) -> Lanes:
+    kind = ir.FunctionType(WORD, [WORD] * len(arguments))
+    function = builder().inttoptr(address.value, kind.as_pointer())
+    return Lanes(builder().call(function, [x.value for x in arguments]), np.int64)
 
 
 def _exchange(cell: Lanes, block: Lanes) -> Lanes:
@@ -183,12 +184,12 @@ class Stack:
                 builder().inttoptr((block + HEADER + used).value, BYTES), np.uint64
             )
 
-    def move(self, distance: int) -> ir.Value:
-        """Moves the top, and gives the lower of its two places."""
+    def move(self, distance: Lanes | int) -> ir.Value:
+        """Moves the top, and gives the place of what is so pushed or popped."""
         old = self.top.value.value
-        new = builder().gep(old, [WORD(distance)], inbounds=True)
+        new = builder().gep(old, [(constant(0) + distance).value], inbounds=True)
         self.top.value = Lanes(new, np.uint64)
-        return old if distance > 0 else new
+        return old if isinstance(distance, int) and distance > 0 else new
 
     def close(self) -> None:
         _give_back(self._cell, self._block.value)

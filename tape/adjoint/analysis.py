@@ -146,6 +146,28 @@ def used_in(blocks: Iterable[Block]) -> list[Var]:
     return [*dict.fromkeys(used)]
 
 
+def accumulator(loop: Node, place: int) -> set[Var]:
+    """If a loop only ever adds to what it carries at a place, all the versions of that sum."""
+    (body,) = loop.blocks
+    nodes, start = [*body.walk()], body.parameters[place]
+    edges = [edge for node in nodes for edge in flows(node)]
+    sums = [node for node in nodes if node.op in ("add", "sum", "subtract", "where")]
+    edges += [(x, node.outputs[0]) for node in sums for x in node.inputs]
+    versions = {x for x in reachable(edges, [start]) if isinstance(x, Var)}
+    allowed = {
+        "add": [[True, False], [False, True]], "sum": [[True, False], [False, True]],
+        "subtract": [[True, False]], "where": [[False, True, True]],
+    }  # fmt: skip
+    for node in nodes:
+        among = [x in versions for x in (node.inputs[:1] if node.blocks else node.inputs)]
+        if any(among) and among not in allowed.get(node.op, ()):
+            return set()
+        if any(b in versions and a not in versions for a, b in flows(node)):
+            return set()
+    ends = [index for index, x in enumerate(body.results) if x in versions]
+    return versions if ends == [place] and not start.is_pointer else set()
+
+
 def is_pure(node: Node) -> bool:
     """Whether it gives the same whenever it runs."""
     return node.op not in IMPURE_OPS or (node.op == "load" and node.inputs[0].is_input)

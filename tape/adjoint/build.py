@@ -19,6 +19,7 @@ from tape.adjoint.ir import (
     ZERO,
     Affine,
     Block,
+    Buffers,
     Failure,
     Node,
     Var,
@@ -250,8 +251,8 @@ def store(pointer: Var, index: Var, x: Var, op: str = "store") -> None:
     emit(op, [pointer, index, x])
 
 
-def allocate(count: Var, dtype: DType, *others: Var, is_zeroed: bool = False) -> Var:
-    return emit("allocate", [count, *others], [Var(dtype, None, is_pointer=True)], is_zeroed)[0]
+def allocate(count: Var, dtype: DType, is_zeroed: bool = False) -> Var:
+    return emit("allocate", [count], [Var(dtype, None, is_pointer=True)], Buffers(is_zeroed))[0]
 
 
 def check(condition: Var, failure: Failure, *details: Var) -> None:

@@ -158,6 +158,19 @@ class Foreign:
     gives_objects: bool
 
 
+class Independent(NamedTuple):
+    """The attr of a loop whose turns may run in any order."""
+
+    is_flipped: bool  # whether the last should run first, so that it walks up through memory
+
+
+@dataclasses.dataclass(eq=False, frozen=True)
+class Buffers:
+    """The attr of an allocation. Those that share it choose among the same buffers."""
+
+    is_zeroed: bool
+
+
 CHECKPOINT = "checkpoint"  # the attr of a loop whose turns the reverse sweep is to run again
 
 

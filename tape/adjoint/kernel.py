@@ -5,7 +5,7 @@ import functools
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tape.adjoint import printing
 from tape.adjoint.analysis import Activity, written_by
 from tape.adjoint.checkpoints import in_segments
 from tape.adjoint.ir import CHECKPOINT, Failure, Foreign, Function
-from tape.adjoint.optimize import split_scatters
+from tape.adjoint.vectorize import vectorize
 from tape.adjoint.reverse import adjoint
 from tape.adjoint.tangent import tangent
 from tape.core.definition import Attrs, Layouts, OpDef
@@ -105,22 +105,33 @@ class LoopOp(OpDef):
     @functools.cached_property
     def final(self) -> Function:
         """The function as it is compiled."""
-        return split_scatters(self.function)
+        return vectorize(self.function)
 
     @functools.cached_property
     def _address(self) -> int:
+        has_chain = any(node.op == "chain" for node in self.final.body.walk())
+        return self._compiled(is_careful=self.draws or not has_chain)
+
+    @functools.cached_property
+    def _careful(self) -> Any:
+        """A kernel that compiles the careful one when it is first needed, and calls that."""
+        address = functools.cache(functools.partial(self._compiled, is_careful=True))
+        return _KERNEL(lambda *words: _KERNEL(address())(*words))
+
+    def _compiled(self, is_careful: bool) -> int:
         text = printing.source(self.final, "kernel", with_lines=False)
         lowering = Path(__file__).with_name("lowering.py").read_text(encoding="utf-8")
 
         def module(name: str) -> str:
-            return str(importlib.import_module("tape.adjoint.lowering").lower(self.final, name))
+            return str(importlib.import_module("tape.adjoint.lowering").lower(self.final, name, is_careful))
 
-        return cache.load_module((text, lowering), _MODULES, module)
+        return cache.load_module((text, lowering, is_careful), _MODULES, module)
 
     def _params(self, inputs: Sequence[Layout | Array], numbers: Places) -> list[int]:
         sizes = [x.size * (1 + (x.dtype.kind == "c")) for x in inputs]
         foreign = [x.attr for x in self.final.body.walk() if isinstance(x.attr, Foreign)]
-        return [_POOL, *sizes, *numbers, *[x.address for x in foreign]]
+        careful = ctypes.c_int64.from_buffer(self._careful).value
+        return [_POOL, *sizes, *numbers, *[x.address for x in foreign], careful]
 
     def _lower(self, program: Program, *refs: Ref, numbers: Places, specs: Specs) -> None:
         count = len(self.function.inputs)

@@ -7,24 +7,27 @@ it may be given the address at which to report a failure: its number, and then i
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from llvmlite import ir
 
 from tape.adjoint.analysis import Memory
-from tape.adjoint.ir import TRUE, Block, Function, Node, Slot, Var, is_counted
+from tape.adjoint.ir import TRUE, Block, Function, Independent, Node, Slot, Var, is_counted
 from tape.kernels.codegen import bodies, memory, workspace
 from tape.kernels.codegen.lanes import (
     Cell,
     Lanes,
     builder,
+    call,
     constant,
     greatest,
     llvm_type,
+    loop,
     select,
     when,
 )
+from tape.kernels.runtime import target
 from tape.kernels.codegen.workspace import BYTES, HEADER, WORD, address_of, read, write
 
 POOL_WORDS = 8  # an arena, and stacks: a derivative of high order may have to do without some
@@ -32,12 +35,14 @@ _LOCAL_ELEMENTS = 64  # a buffer of a constant size up to this lives in register
 _LARGEST = 1 << 56  # elements
 
 
-def lower(function: Function, name: str) -> str:
+def lower(function: Function, name: str, is_careful: bool) -> str:
+    """Unless it `is_careful`, zero times infinity is NaN, which is faster. A kernel that ends with
+    a NaN then hands its work to the careful one, whose address is its last param."""
     module = ir.Module()
     kernel = ir.Function(module, ir.FunctionType(WORD, [WORD] * 3), name)
     set.add(kernel.attributes, '"prefer-vector-width"="512"')
     with workspace.defining(kernel):
-        _Lowering(function, *[Lanes(x, np.int64) for x in kernel.args]).run()
+        _Lowering(function, *[Lanes(x, np.int64) for x in kernel.args]).run(is_careful)
     return str(module)
 
 
@@ -53,6 +58,20 @@ def _type_in_memory(x: Var | Slot) -> ir.Type:
     return BYTES if x.is_pointer else llvm_type(np.uint8 if x.dtype.kind == "b" else x.dtype)
 
 
+class _Distinct(ir.MDValue):  # type: ignore[misc]
+    """Metadata that has an identity, which llvmlite does not offer. A loop's begins with itself."""
+
+    def __init__(self, *operands: ir.MDValue) -> None:
+        module = builder().module
+        super().__init__(module, operands, name=str(len(module.metadata)))
+
+    def descr(self, parts: list[str]) -> None:
+        names = [x.get_reference() for x in (self, *self.operands)] if self.operands else []
+        parts.append(f"distinct !{{{', '.join(names)}}}\n")
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
 class _Lowering:
     def __init__(self, function: Function, operands: Lanes, params: Lanes, report: Lanes) -> None:
         self.function, self.report, self.region = function, report, Memory(function).region
@@ -60,7 +79,10 @@ class _Lowering:
         self.numbers = {node: number for number, node in enumerate(nodes)}
         calls = [node for node in nodes if node.op == "call"]
         sizes = [*[x.size for x in function.inputs], *function.numbers]
-        pool, *words = memory.words(params, 1 + len(sizes) + len(calls))
+        pool, *words, self.careful = memory.words(params, 2 + len(sizes) + len(calls))
+        self.arguments = operands, params, report
+        self.rings: dict[object, Lanes] = {}
+        self.group: _Distinct | None = None  # of the accesses of the independent loop that is open
         addresses = memory.words(operands, len(function.inputs) + len(function.results))
         self.values = dict(zip(sizes, words))
         self.values.update(zip([x.pointer for x in function.inputs], map(_pointer, addresses)))
@@ -76,18 +98,29 @@ class _Lowering:
         self.status, self.exit = Cell(constant(0)), builder().append_basic_block()
         self.tags: dict[object, ir.MDValue] = {}
 
-    def run(self) -> None:
+    def run(self, is_careful: bool) -> None:
+        self.is_careful = is_careful
         self.block(self.function.body)
         for (pointer, size), address in zip(self.function.results, self.outputs):
             if self.placed.get(pointer) is not address:
                 nbytes = self[size] * pointer.dtype.itemsize
                 self._bulk("memcpy", _pointer(address), self[pointer].value, nbytes)
+        has_nan = Cell(constant(0))
+        for (pointer, size), address in zip(self.function.results, self.outputs):
+            if pointer.is_float and not is_careful:
+                start = _pointer(address)
+                with loop(0, self[size]) as i:
+                    x = self._read(self._element(start, i, like := Slot(None, pointer.dtype)), like, None)
+                    has_nan.value |= (x != x).astype(np.int64)
+        self.status.value = -has_nan.value
         builder().branch(self.exit)
         builder().position_at_end(self.exit)
         for _, boxes in self.calls.values():
             workspace.release(boxes.value)
         for space in self.arena, *self.stacks.values():
             space.close()
+        with when(self.status.value < 0):
+            self.status.value = workspace.invoke(self.careful, *self.arguments)
         builder().ret(self.status.value.value)
 
     def __getitem__(self, x: Var) -> Lanes:
@@ -115,8 +148,14 @@ class _Lowering:
             builder().branch(self.exit)
 
     def on_elementwise(self, node: Node, *xs: Lanes) -> list[Lanes]:
+        if node.op == "cast" and xs[0].is_float and node.outputs[0].dtype == np.int64 and target.IS_X86:
+            suffix = {4: "sse.cvttss2si64", 8: "sse2.cvttsd2si64"}[xs[0].dtype.itemsize]
+            packed = xs[0].spread(16 // xs[0].dtype.itemsize)  # as `bodies.cast`, in one instruction
+            return [Lanes(call(f"llvm.x86.{suffix}", WORD, packed.value), np.int64)]
         if node.op == "cast":
             return [bodies.cast(xs[0], node.outputs[0].dtype)]
+        if node.op == "chain" and not self.is_careful:
+            return [xs[0] * xs[1]]
         if node.op in ("stop", "depend"):
             return [xs[0]]
         if node.op == "sum" and xs[0].is_float:
@@ -145,12 +184,22 @@ class _Lowering:
         self.is_reserved = is_counted(node) and not any(x.op == "loop" for x in inner)
         if self.is_reserved:
             self._reserve([x for x in inner if x.op == "push"], greatest(count, 0), node)
+        is_flipped, popped = isinstance(node.attr, Independent) and node.attr.is_flipped, {}
+        for stack, size in self._sizes(x for x in inner if x.op == "pop" and is_flipped).items():
+            stack.move(greatest(count, 0) * -size)
+            popped[stack] = stack.top.value, size
         start, turn, done = builder().block, *[builder().append_basic_block() for _ in range(2)]
         first = [constant(0), *initial]
         builder().cbranch((count > 0).value, turn, done)
         builder().position_at_end(turn)
         parameters = self._joined([(first, start)])
         self.values.update(zip(body.parameters, parameters))
+        if is_flipped:
+            self.values[body.parameters[0]] = count - 1 - parameters[0]
+        for stack, (bottom, size) in popped.items():
+            stack.top.value = bottom
+            stack.move((parameters[0] + 1) * size)
+        self.group = _Distinct() if isinstance(node.attr, Independent) else None
         self.block(body)
         index = Lanes(builder().add(parameters[0].value, WORD(1), flags=["nuw", "nsw"]), np.int64)
         last = [index, *[self[x] for x in body.results[1:]]]
@@ -159,10 +208,16 @@ class _Lowering:
         goes_on = (
             index < count if body.results[0] is TRUE else (index < count) & self[body.results[0]]
         )
-        builder().cbranch(goes_on.value, turn, done)
+        latch = builder().cbranch(goes_on.value, turn, done)
+        if self.group:
+            promise = builder().module.add_metadata(["llvm.loop.parallel_accesses", self.group])
+            latch.set_metadata("llvm.loop", _Distinct(promise))
         builder().position_at_end(done)
-        self.is_reserved = was_reserved
-        return self._joined([(first, start), (last, end)])
+        self.is_reserved, self.group = was_reserved, None
+        outputs = self._joined([(first, start), (last, end)])
+        for stack, (bottom, _) in popped.items():
+            stack.top.value = bottom
+        return outputs
 
     def _joined(self, ends: list[tuple[list[Lanes], ir.Block]]) -> list[Lanes]:
         joined = [Lanes(builder().phi(x.value.type), x.dtype) for x in ends[0][0]]
@@ -192,14 +247,17 @@ class _Lowering:
         place = builder().bitcast(place, _type_in_memory(slot).as_pointer())
         return [self._read(place, slot, slot.stack, 1)]
 
+    def _sizes(self, nodes: Iterable[Node]) -> dict[workspace.Stack, int]:
+        """How many bytes some pushes or pops move, on each stack."""
+        sizes = collections.Counter[workspace.Stack]()
+        for slot in (x.attr for x in nodes if isinstance(x.attr, Slot)):
+            sizes[self.stacks[slot.stack]] += _width(slot)
+        return sizes
+
     def _reserve(self, pushes: list[Node], times: Lanes, node: Node) -> None:
-        sizes = collections.Counter[object]()
-        for push in pushes:
-            assert isinstance(push.attr, Slot)
-            sizes[push.attr.stack] += _width(push.attr)
-        for stack, size in sizes.items():
+        for stack, size in self._sizes(pushes).items():
             self.fail_if(node, times > _LARGEST // size)
-            self.stacks[stack].reserve(times * size, functools.partial(self.fail_if, node))
+            stack.reserve(times * size, functools.partial(self.fail_if, node))
 
     def _element(self, pointer: Lanes, index: Lanes, like: Var | Slot) -> ir.Value:
         typed = builder().bitcast(pointer.value, _type_in_memory(like).as_pointer())
@@ -207,14 +265,20 @@ class _Lowering:
 
     def _read(self, place: ir.Value, like: Slot, region: object, align: int | None = None) -> Lanes:
         value = builder().load(place, align=align)
-        value.set_metadata("tbaa", self._tag(region))
+        self._describe(value, region)
         if like.is_pointer:
             return Lanes(value, np.uint64)
         return Lanes(value, np.uint8) != 0 if like.dtype.kind == "b" else Lanes(value, like.dtype)
 
     def _write(self, place: ir.Value, x: Lanes, region: object, align: int | None = None) -> None:
         x = x.astype(np.uint8) if x.dtype.kind == "b" else x
-        builder().store(x.value, place, align=align).set_metadata("tbaa", self._tag(region))
+        self._describe(builder().store(x.value, place, align=align), region)
+
+    def _describe(self, access: ir.Instruction, region: object) -> None:
+        if region is not None:
+            access.set_metadata("tbaa", self._tag(region))
+        if self.group:
+            access.set_metadata("llvm.access.group", self.group)
 
     def _tag(self, region: object) -> ir.MDValue:
         """Tells LLVM that regions never overlap, in the way that C's types do not."""
@@ -243,16 +307,18 @@ class _Lowering:
         else:
             self.fail_if(node, (address := self.arena.take(nbytes)) == 0)
             pointer = _pointer(address)
-        if node.attr:
+        if getattr(node.attr, "is_zeroed", False):
             self._bulk("memset", pointer, ir.IntType(8)(0), nbytes)
         return [pointer]
 
     def _from_ring(self, node: Node, nbytes: Lanes, others: list[Lanes]) -> Lanes:
         """One of the allocation's own buffers. It has one more than there are others to avoid."""
-        with builder().goto_entry_block():
-            kind = ir.ArrayType(WORD, len(others) + 1)
-            builder().store(kind(None), ring := builder().alloca(kind))
-        cell = first = address_of(ring)
+        if node.attr not in self.rings:
+            with builder().goto_entry_block():
+                kind = ir.ArrayType(WORD, len(others) + 1)
+                builder().store(kind(None), ring := builder().alloca(kind))
+                self.rings[node.attr] = address_of(ring)
+        cell = first = self.rings[node.attr]
         for word in range(1, len(others) + 1):
             is_taken = functools.reduce(bodies.add, [read(cell, 0) == x for x in others])
             cell = select(is_taken, first + 8 * word, cell)
@@ -263,7 +329,7 @@ class _Lowering:
             size = greatest(nbytes, 2 * capacity.value)
             self.fail_if(node, (address := self.arena.take(size)) == 0)
             write(cell, 0, address)
-            if node.attr:
+            if getattr(node.attr, "is_zeroed", False):
                 self._bulk("memset", _pointer(address), ir.IntType(8)(0), size)
         return read(cell, 0)
 

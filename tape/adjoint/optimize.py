@@ -1,4 +1,4 @@
-"""Rewrites that leave a function's meaning as it is: where buffers live, and what vectorises."""
+"""Rewrites that leave a function's meaning as it is: where buffers and values live."""
 
 import collections
 import functools
@@ -72,70 +72,3 @@ def _sink(block: Block, side: Block) -> None:
     lists = [xs for node in side.walk() for xs in (node.inputs, *[x.results for x in node.blocks])]
     for xs in side.results, *lists:
         xs[:] = [new.get(x, x) for x in xs]
-
-
-def split_scatters(function: Function) -> Function:
-    """The reverse of a stencil adds to neighbouring elements, so that each turn waits for the one
-    before. All but one such addition move to loops of their own, and then each loop vectorises."""
-    with build.new_function(function.line) as body:
-        copier = _Splitter(function)
-        copier.copy_block(function.body)
-    return prune(Function(copier.inputs, copier.numbers, body, copier.results(), function.line))
-
-
-class _Splitter(Copier):
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self._region = Memory(function).region
-        self._held: dict[Node, tuple[Var, Var]] = {}  # a buffer for its terms, and the loop's index
-
-    def copy(self, node: Node) -> None:
-        if node in self._held:
-            buffer, index = self._held[node]
-            return build.store(buffer, self[index], self[node.inputs[2]])
-        if node.op != "loop" or not (late := self._crowded(node)):
-            return super().copy(node)
-        body = node.blocks[0]
-        others = dict.fromkeys(x.inputs[0] for x in body.nodes if x.op in ("load", "store"))
-        pairs = [(a, b) for a in dict.fromkeys(x.inputs[0] for x in late) for b in others]
-        pairs = [(a, b) for a, b in pairs if self._region(a) is self._region(b)]
-        if any(a is b or b.block is body for a, b in pairs):
-            return super().copy(node)
-        tests = [build.pure("not_equal", self[a], self[b]) for a, b in pairs]
-        sides = [functools.partial(self._split, node, each) for each in (late, [])]
-        self.bind(node.outputs, build.branch(functools.reduce(build.both, tests, TRUE), *sides))
-
-    def _crowded(self, loop: Node) -> list[Node]:
-        """The additions to elements that are a constant distance from an earlier one's."""
-        (body,) = loop.blocks
-        if not is_counted(loop) or any(node.blocks or node.op == "call" for node in body.nodes):
-            return []
-        rows = collections.defaultdict[object, list[Node]](list)
-        for node in body.nodes:
-            if node.op == "accumulate" and node.inputs[0].block is not body:
-                form = {x: c for x, c in node.inputs[1].form.items() if x}
-                varying = [x for x in form if x.block is body]
-                if varying == body.parameters[:1] and abs(form[varying[0]]) == 1:
-                    rows[node.inputs[0], frozenset(form.items())].append(node)
-        return [
-            x for first, *rest in rows.values() for x in rest if x.inputs[1] is not first.inputs[1]
-        ]
-
-    def _split(self, loop: Node, late: list[Node]) -> list[Var]:
-        count, index = self[loop.inputs[0]], loop.blocks[0].parameters[0]
-        self._held = {x: (build.allocate(count, x.inputs[2].dtype), index) for x in late}
-        self.copy_loop(loop)
-        held, self._held = self._held, {}
-        for node, (buffer, _) in held.items():
-            form = node.inputs[1].form
-            rest = bounds.substituted(form, index, {})
-            start = functools.reduce(
-                build.add, [build.multiply(self[x or ONE], c) for x, c in rest.items()], ZERO
-            )
-
-            def add_one(i: Var) -> None:
-                place = build.add(start, build.multiply(i, form[index]))  # noqa: B023
-                build.store(self[node.inputs[0]], place, build.load(buffer, i), "accumulate")  # noqa: B023
-
-            build.loop(count, add_one)
-        return [*map(self.__getitem__, loop.outputs)]

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from tape.adjoint.ir import TRUE, Block, Failure, Foreign, Function, Node, Slot, Var
+from tape.adjoint.ir import TRUE, Block, Buffers, Failure, Foreign, Function, Node, Slot, Var
 
 _SYMBOLS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//",
@@ -59,6 +59,8 @@ class _Printer:
         self._names[node.outputs[0]] = f"turns({self.name(index)})"
         self._assign(depth, carried, node.inputs[1:])
         self._write(depth, f"for {self.name(index)} in range({self.name(node.inputs[0])}):")
+        if node.attr:
+            self._write(depth + 1, f"# {node.attr}")
         self.block(body, depth + 1)
         self._assign(depth + 1, carried, following)
         if goes_on is not TRUE:
@@ -74,8 +76,10 @@ class _Printer:
             return f"{xs[0]}[{xs[1]}] {'=' if op == 'store' else '+='} {xs[2]}"
         if op == "cast":
             return f"{node.outputs[0].dtype}({xs[0]})"
-        if op == "allocate":
-            return f"{'zeros' if attr else 'empty'}({xs[0]}, {node.outputs[0].dtype}{''.join(', ' + x for x in xs[1:])})"
+        if isinstance(attr, Buffers):
+            xs[1:] = [f"besides=[{', '.join(xs[1:])}]"] if xs[1:] else []
+            kind = "zeros" if attr.is_zeroed else "empty"
+            return f"{self._label(attr, 'buffers')}.{kind}({node.outputs[0].dtype}, {', '.join(xs)})"
         if isinstance(attr, Slot):
             return f"{self._label(attr.stack, 'stack')}.{op}({xs[0] if xs else attr.dtype})"
         if isinstance(attr, Failure):

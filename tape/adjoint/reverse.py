@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from tape.adjoint import build, residuals, rules
-from tape.adjoint.analysis import Activity, prune, used_in, written_by
+from tape.adjoint.analysis import Activity, accumulator, prune, used_in, written_by
 from tape.adjoint.build import state
 from tape.adjoint.checkpoints import Checkpoint
 from tape.adjoint.ir import (
@@ -83,6 +83,11 @@ class _Sweeps(Copier):
         self.is_saving = True
         self._saved: dict[Block, _Saved] = {}
         self._checkpoints: dict[Node, Checkpoint] = {}
+        self._sums: dict[Node, tuple[int, list[Var]]] = {}  # the loops that are reversed as they run
+        self._total: Var | None = None  # inside one of those, the sum as its turn leaves it
+        self._unscaled: list[Var] = []
+        self._sizes = {x.outputs[0]: x.inputs[0] for x in function.body.nodes if x.op == "allocate"}
+        self._sizes.update(function.inputs)
         self._open: list[_Saved] = []
         self._stable: set[Var] = set()  # the loads whose memory never changes afterwards
         self._settled = self._find_settled_loads()
@@ -123,6 +128,8 @@ class _Sweeps(Copier):
             return super().copy(node)
         if node.op == "if":
             self._copy_branch(node)
+        elif node.op == "loop" and (total := self._summed(node)):
+            return self._copy_and_reverse(node, total)
         elif node.attr == CHECKPOINT and node in self.function.body.nodes:
             return self._skim(node)
         else:
@@ -132,6 +139,55 @@ class _Sweeps(Copier):
         if (reads := self._reads(node)) is not None:
             self._open[-1].steps.append((node, reads))
             self._open[-1].needed += reads
+
+    def _summed(self, loop: Node) -> int:
+        """The place of the sum, if a loop does nothing active but add to one, and if no one else
+        writes to the shadows that its gradient goes to before that can be scaled. Otherwise 0."""
+        (body,), statements = loop.blocks, self.function.body.nodes
+        places = [i for i, x in enumerate(body.parameters) if x in self.active]
+        if len(places) != 1 or not accumulator(loop, places[0]):
+            return 0
+        if loop not in statements:
+            return places[0] if loop.outputs[places[0]] is self._total else 0
+        for node in body.walk():
+            if node.op in ("store", "accumulate", "push") and node.inputs[0] in self.active:
+                return 0
+            if node.op in ("allocate", "pop") and node.outputs[0] in self.active:
+                return 0
+        pointers, nodes = self._read_in(loop), [*self.function.body.walk()]
+        later = nodes[nodes.index(loop) + 1 + len([*body.walk()]) :]
+        touched = [x.inputs[0] for x in later if x.op in MEMORY_OPS]
+        touched += [*self._unscaled, *[x.pointer for x in self.function.results]]
+        regions = {*map(self.active.memory.region, touched)}
+        is_alone = regions.isdisjoint(map(self.active.memory.region, pointers))
+        return places[0] if is_alone and all(x in self._sizes for x in pointers) else 0
+
+    def _read_in(self, loop: Node) -> list[Var]:
+        pointers = [x.inputs[0] for x in loop.blocks[0].walk() if x.op == "load"]
+        return [x for x in dict.fromkeys(pointers) if x in self.active]
+
+    def _copy_and_reverse(self, loop: Node, place: int) -> None:
+        """Reverses each turn of a sum at once, as if the sum's gradient were 1. Nothing is kept, and
+        the reverse sweep has only to scale what this finds."""
+        (old,), receivers = loop.blocks, self.receivers(loop)
+        outer = [*filter(self._is_active_scalar, used_in([old]))]
+        count, initial = self[loop.inputs[0]], self.handed(loop.inputs[1:], receivers)
+        carried, around = [*initial, *take({}, outer)], (self._open, self._total)
+        self._open, self._total = [], old.results[place]
+        with build.inside(build.loop_body(count, carried)) as body:
+            self.new.update(zip(old.parameters, body.parameters))
+            self.copy_block(old)
+            own = dict(zip(outer, body.parameters[len(old.parameters) :]))
+            self.add(own, old.results[place], constant(1, old.results[place].dtype))
+            self.reverse_block(old, own)
+            body.results = [*map(self.__getitem__, old.results), *take(own, outer)]
+        self._open, self._total = around
+        outputs = build.close_loop(count, carried, body)
+        self.new.update(zip(loop.outputs, outputs))
+        self._sums[loop], grads = (place, outer), outputs[len(loop.outputs) :]
+        self._unscaled += self._read_in(loop) if self._total is None else []
+        self._open[-1].steps.append((loop, grads))
+        self._open[-1].needed += grads
 
     def _skim(self, loop: Node) -> None:
         """Runs a checkpointed loop, and keeps only the state in which each turn began."""
@@ -215,6 +271,8 @@ class _Sweeps(Copier):
     def _reverse(self, node: Node, values: list[Var], adjoints: Adjoints) -> None:
         if node.op == "if":
             self._reverse_branch(node, values[0], adjoints)
+        elif node in self._sums:
+            self._scale(node, values, adjoints)
         elif node.op == "loop":
             self._reverse_loop(node, values, adjoints)
         elif node.op in ("store", "accumulate"):
@@ -234,6 +292,23 @@ class _Sweeps(Copier):
         else:
             for place, slope in zip(self._places(node), values):
                 self.add(adjoints, node.inputs[place], build.pure("chain", grad, slope))
+
+    def _scale(self, loop: Node, grads: list[Var], adjoints: Adjoints) -> None:
+        place, outer = self._sums[loop]
+        (seed,) = take(adjoints, [loop.outputs[place]])
+        self.add(adjoints, loop.inputs[place], seed)
+        for x, grad in zip(outer, grads):
+            self.add(adjoints, x, build.pure("chain", build.cast(seed, grad.dtype), grad))
+
+        def scale(pointer: Var) -> None:
+            shadow, factor = self.twins[pointer], build.cast(seed, pointer.dtype)
+            build.loop(
+                self[self._sizes[pointer]],
+                lambda i: build.store(shadow, i, build.pure("chain", factor, build.load(shadow, i))),
+            )
+
+        for pointer in self._read_in(loop) if loop in self.function.body.nodes else ():
+            scale(pointer)
 
     def _back(self, node: Node) -> Slot:
         """The slot in which the gradient of a pushed value travels the other way."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Sequence
 
 from tape.adjoint import build
 from tape.adjoint.build import state
-from tape.adjoint.ir import INT, Block, Buffer, Function, Node, Slot, Var, constant
+from tape.adjoint.ir import INT, Block, Buffer, Buffers, Function, Node, Slot, Var, constant
 from tape.kernels.runtime.layout import DType
 
 
@@ -32,6 +32,7 @@ class Copier:
         for buffer, copy in zip(function.inputs, self.inputs):
             self.new.update(zip(buffer, copy))
         self.twins: dict[Var, Var] = {}
+        self._shadows: dict[object, Buffers] = {}
         self._slots: dict[object, Slot] = {}
 
     def __getitem__(self, x: Var) -> Var:
@@ -71,6 +72,9 @@ class Copier:
         with build.inside(build.loop_body(count, initial)) as body:
             self.new[old.parameters[0]] = body.parameters[0]
             self.bind(old.parameters[1:], body.parameters[1:], receivers)
+            for place in range(1, len(old.parameters)):
+                if old.results[place] is (unchanging := old.parameters[place]):
+                    self.bind([unchanging], self.handed([node.inputs[place]], [unchanging]))
             begin_turn()
             self.copy_block(old)
             body.results = [self[old.results[0]], *self.handed(old.results[1:], receivers)]
@@ -101,7 +105,8 @@ class Copier:
             build.emit("push", [self.twins[x]], [], self._twin_slot(node))
         elif node.op == "allocate" and self.has_twin(x := node.outputs[0]):
             others = map(self.twin, node.inputs[1:])
-            self.twins[x] = build.allocate(inputs[0], x.dtype, *others, is_zeroed=True)
+            shadows = self._shadows.setdefault(node.attr, Buffers(is_zeroed=True))
+            (self.twins[x],) = build.emit("allocate", [inputs[0], *others], [x], shadows)
 
     def _twin_slot(self, node: Node) -> Slot:
         assert isinstance(old := node.attr, Slot)

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tape.adjoint import bounds, build
 from tape.adjoint.build import add, less, maximum, minimum, multiply, state, subtract, where
 from tape.adjoint.frontend import arrays, scalars
@@ -18,10 +20,21 @@ _ZERO_STEP = Failure(ArgumentError, "the step of a slice or a range must not be 
 def checked(index: object, size: Var) -> Var:
     """An index, counted from the front."""
     given = scalars.integer(index)
-    place = where(less(given, 0), add(given, size), given)
+    is_negative = less(given, 0)
+    if is_negative.constant is None and is_negative.block is state.block:
+        return _checked_in_place(given, size)
+    place = where(is_negative, add(given, size), given)
     for slack in place, subtract(subtract(size, 1), place):
         if build.less_equal(0, slack) is not TRUE and not _check_before_loop(slack, given, size):
             build.check(build.less_equal(0, slack), _OUT_OF_RANGE, given, size)
+    return place
+
+
+def _checked_in_place(index: Var, size: Var) -> Var:
+    """Of an index that may be anything, one unsigned comparison checks both ends."""
+    place = where(less(index, 0), add(index, size), index)
+    unsigned = [build.cast(x, np.dtype(np.uint64)) for x in (place, size)]
+    build.check(less(*unsigned), _OUT_OF_RANGE, index, size)
     return place
 
 
