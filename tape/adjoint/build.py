@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
@@ -42,6 +43,7 @@ CHEAP_OPS = frozenset(
 _TESTS = frozenset(("equal", "not_equal", "less", "less_equal", "isnan", "isinf", "isfinite"))
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _SELECTED_NODES = 6  # a branch with no more than this computes both sides, and selects
+_LOOK_BACK = 100  # nodes
 _LARGEST_TERM = 1 << 40  # beyond this an integer is no index, and may be meant to wrap around
 
 
@@ -240,10 +242,20 @@ def from_form(form: Affine) -> Var:
 
 def load(pointer: Var, index: Var, attr: Hashable = None) -> Var:
     key = "load", pointer, index, attr
-    if not pointer.is_input or (found := _known(key)) is None:
+    if (found := _known(key) if pointer.is_input else _just_loaded(pointer, index)) is None:
         (found,) = emit("load", [pointer, index], [Var(pointer.dtype, None)], attr)
         state.known[state.block][key] = found
     return found
+
+
+def _just_loaded(*place: Var) -> Var | None:
+    """What this block has read from a place, if nothing can have been written since."""
+    for node in itertools.islice(reversed(state.block.nodes), _LOOK_BACK):
+        if node.op == "load" and (*node.inputs,) == place:
+            return node.outputs[0]
+        if node.op in IMPURE_OPS and node.op not in ("load", "check"):
+            break
+    return None
 
 
 def store(pointer: Var, index: Var, x: Var, op: str = "store") -> None:

@@ -60,7 +60,9 @@ class Checkpoint:
         self._copier, self._stack = copier, object()
         self._carried, self._receivers = body.parameters[1:], copier.receivers(loop)
         nodes = [*copier.function.body.walk()]
-        changing = {memory.region(x) for node in nodes[nodes.index(loop) :] for x in written_by(node)}
+        changing = {
+            memory.region(x) for node in nodes[nodes.index(loop) :] for x in written_by(node)
+        }
         pointers = [x for x in (*self._carried, *used_in([body])) if x.is_pointer]
         self._buffers = [x for x in pointers if memory.region(x) in changing and not x.is_input]
         self._slots: list[Slot] = []

@@ -12,6 +12,7 @@ import numpy as np
 from tape.adjoint import printing
 from tape.adjoint.analysis import Activity, written_by
 from tape.adjoint.checkpoints import in_segments
+from tape.adjoint.distribute import distribute
 from tape.adjoint.ir import CHECKPOINT, Failure, Foreign, Function
 from tape.adjoint.vectorize import vectorize
 from tape.adjoint.reverse import adjoint
@@ -105,7 +106,7 @@ class LoopOp(OpDef):
     @functools.cached_property
     def final(self) -> Function:
         """The function as it is compiled."""
-        return vectorize(self.function)
+        return vectorize(distribute(self.function))
 
     @functools.cached_property
     def _address(self) -> int:
@@ -123,7 +124,9 @@ class LoopOp(OpDef):
         lowering = Path(__file__).with_name("lowering.py").read_text(encoding="utf-8")
 
         def module(name: str) -> str:
-            return str(importlib.import_module("tape.adjoint.lowering").lower(self.final, name, is_careful))
+            return str(
+                importlib.import_module("tape.adjoint.lowering").lower(self.final, name, is_careful)
+            )
 
         return cache.load_module((text, lowering, is_careful), _MODULES, module)
 

@@ -110,7 +110,9 @@ class _Lowering:
             if pointer.is_float and not is_careful:
                 start = _pointer(address)
                 with loop(0, self[size]) as i:
-                    x = self._read(self._element(start, i, like := Slot(None, pointer.dtype)), like, None)
+                    x = self._read(
+                        self._element(start, i, like := Slot(None, pointer.dtype)), like, None
+                    )
                     has_nan.value |= (x != x).astype(np.int64)
         self.status.value = -has_nan.value
         builder().branch(self.exit)
@@ -148,9 +150,16 @@ class _Lowering:
             builder().branch(self.exit)
 
     def on_elementwise(self, node: Node, *xs: Lanes) -> list[Lanes]:
-        if node.op == "cast" and xs[0].is_float and node.outputs[0].dtype == np.int64 and target.IS_X86:
+        if (
+            node.op == "cast"
+            and xs[0].is_float
+            and node.outputs[0].dtype == np.int64
+            and target.IS_X86
+        ):
             suffix = {4: "sse.cvttss2si64", 8: "sse2.cvttsd2si64"}[xs[0].dtype.itemsize]
-            packed = xs[0].spread(16 // xs[0].dtype.itemsize)  # as `bodies.cast`, in one instruction
+            packed = xs[0].spread(
+                16 // xs[0].dtype.itemsize
+            )  # as `bodies.cast`, in one instruction
             return [Lanes(call(f"llvm.x86.{suffix}", WORD, packed.value), np.int64)]
         if node.op == "cast":
             return [bodies.cast(xs[0], node.outputs[0].dtype)]
@@ -294,13 +303,15 @@ class _Lowering:
         nbytes = greatest(count, 0) * x.dtype.itemsize
         pairs = zip(self.function.results, self.outputs)
         output = next((address for result, address in pairs if result == (x, size)), None)
-        if self.needs_headers or x.block is not self.function.body:
+        is_small = size.constant is not None and 0 <= size.constant <= _LOCAL_ELEMENTS
+        is_local = is_small and not others and not getattr(node.attr, "is_zeroed", False)
+        if self.needs_headers or (x.block is not self.function.body and not is_local):
             address = self._from_ring(node, nbytes, [address_of(x.value) for x in others])
             write(address - HEADER, workspace.SIZE, count)
             return [_pointer(address)]
-        if size.constant is not None and 0 <= size.constant <= _LOCAL_ELEMENTS:
+        if is_small:
             with builder().goto_entry_block():
-                kind = ir.ArrayType(_type_in_memory(Slot(None, x.dtype)), int(size.constant) or 1)
+                kind = ir.ArrayType(_type_in_memory(Slot(None, x.dtype)), int(size.constant or 1))
                 pointer = Lanes(builder().bitcast(builder().alloca(kind), BYTES), np.uint64)
         elif output is not None:
             pointer, self.placed[x] = _pointer(output), output

@@ -79,7 +79,9 @@ class _Printer:
         if isinstance(attr, Buffers):
             xs[1:] = [f"besides=[{', '.join(xs[1:])}]"] if xs[1:] else []
             kind = "zeros" if attr.is_zeroed else "empty"
-            return f"{self._label(attr, 'buffers')}.{kind}({node.outputs[0].dtype}, {', '.join(xs)})"
+            return (
+                f"{self._label(attr, 'buffers')}.{kind}({node.outputs[0].dtype}, {', '.join(xs)})"
+            )
         if isinstance(attr, Slot):
             return f"{self._label(attr.stack, 'stack')}.{op}({xs[0] if xs else attr.dtype})"
         if isinstance(attr, Failure):

@@ -83,7 +83,9 @@ class _Sweeps(Copier):
         self.is_saving = True
         self._saved: dict[Block, _Saved] = {}
         self._checkpoints: dict[Node, Checkpoint] = {}
-        self._sums: dict[Node, tuple[int, list[Var]]] = {}  # the loops that are reversed as they run
+        self._sums: dict[
+            Node, tuple[int, list[Var]]
+        ] = {}  # the loops that are reversed as they run
         self._total: Var | None = None  # inside one of those, the sum as its turn leaves it
         self._unscaled: list[Var] = []
         self._sizes = {x.outputs[0]: x.inputs[0] for x in function.body.nodes if x.op == "allocate"}
@@ -304,7 +306,9 @@ class _Sweeps(Copier):
             shadow, factor = self.twins[pointer], build.cast(seed, pointer.dtype)
             build.loop(
                 self[self._sizes[pointer]],
-                lambda i: build.store(shadow, i, build.pure("chain", factor, build.load(shadow, i))),
+                lambda i: build.store(
+                    shadow, i, build.pure("chain", factor, build.load(shadow, i))
+                ),
             )
 
         for pointer in self._read_in(loop) if loop in self.function.body.nodes else ():

@@ -61,7 +61,9 @@ class _Vectorizer(Copier):
             build.store(self._held[node], self._place(), self[node.inputs[2]])
         elif node.op in ("add", "subtract") and node.outputs[0] in self._sums:
             a, b = map(self.__getitem__, node.inputs)
-            self.new[node.outputs[0]] = build.pure("sum", a, b if node.op == "add" else build.pure("negative", b))
+            self.new[node.outputs[0]] = build.pure(
+                "sum", a, b if node.op == "add" else build.pure("negative", b)
+            )
         elif node.op == "loop" and (conditions := self._conditions(node)):
             count = self[node.inputs[0]]
             tests = [build.pure("not_equal", self[a], self[b]) for a, b in conditions.distinct]
@@ -79,7 +81,9 @@ class _Vectorizer(Copier):
 
     def _conditions(self, loop: Node) -> _Conditions | None:
         (body,), found = loop.blocks, _Conditions()
-        if not is_counted(loop) or any(x.blocks or x.op in ("call", "check", "allocate") for x in body.nodes):
+        if not is_counted(loop) or any(
+            x.blocks or x.op in ("call", "check", "allocate") for x in body.nodes
+        ):
             return None
         pairs = enumerate(zip(body.parameters, body.results))
         if not all(place == 0 or a is b or accumulator(loop, place) for place, (a, b) in pairs):

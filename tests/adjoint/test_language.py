@@ -229,7 +229,12 @@ def creation_and_joining(x, a):
 @program
 def sorting_and_interpolation(x, a):
     places = np.sort(a[0])
-    return np.interp(x, places, a[1]) + np.interp(x[0] / 9, places, x) + np.sort(x) + x[np.argsort(a[2])]
+    return (
+        np.interp(x, places, a[1])
+        + np.interp(x[0] / 9, places, x)
+        + np.sort(x)
+        + x[np.argsort(a[2])]
+    )
 
 
 @program
@@ -243,9 +248,13 @@ def linear_algebra(x, a):
 @program
 def scalar_functions(x, a):
     u, v = x[0], 1.5 + abs(x[1])
-    total = math.erf(u) + math.lgamma(v) + math.atan2(u, v) + math.hypot(u, v) + v**u + math.log1p(v)
+    total = (
+        math.erf(u) + math.lgamma(v) + math.atan2(u, v) + math.hypot(u, v) + v**u + math.log1p(v)
+    )
     total += np.tanh(u) + np.arcsinh(u) + math.floor(v) * u + u % 0.7 + min(u, v, 0.1) + round(v)
-    return total + np.maximum(x, a[0]) + np.clip(x, -0.5, 0.5) + np.where(x > 0, np.sqrt(np.abs(x)), x)
+    return (
+        total + np.maximum(x, a[0]) + np.clip(x, -0.5, 0.5) + np.where(x > 0, np.sqrt(np.abs(x)), x)
+    )
 
 
 @program
@@ -270,7 +279,10 @@ def code_that_no_derivative_reaches(x, a):
     for i in range(3):
         counts[i + 2] = i / 2
     weights = np.percentile(TABLE, np.arange(6) * 10.0) * len("four")
-    return x * weights * counts[4] * fibonacci(int(abs(a[0, 0]) * 9)) + x[np.searchsorted(TABLE, x[0] + 1) % 6]
+    return (
+        x * weights * counts[4] * fibonacci(int(abs(a[0, 0]) * 9))
+        + x[np.searchsorted(TABLE, x[0] + 1) % 6]
+    )
 
 
 def flat(result):
@@ -280,7 +292,10 @@ def flat(result):
 
 def loss(result):
     parts = result if isinstance(result, tuple) else [result]
-    return sum(np.sum(np.sin(np.real(x) + 2 * np.imag(x) + np.arange(x.size).reshape(x.shape))) for x in parts)
+    return sum(
+        np.sum(np.sin(np.real(x) + 2 * np.imag(x) + np.arange(x.size).reshape(x.shape)))
+        for x in parts
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*casting")

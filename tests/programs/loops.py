@@ -21,7 +21,9 @@ class Writer:
 
     def index(self):
         counter = self.pick("k", *self.counters * 2)
-        return self.pick(counter, f"{counter} - 2", f"({counter} * 2 + 1) % 6", str(self.rng.randrange(-6, 6)))
+        return self.pick(
+            counter, f"{counter} - 2", f"({counter} * 2 + 1) % 6", str(self.rng.randrange(-6, 6))
+        )
 
     def scalar(self, depth=2):
         if not depth or self.rng.random() < 0.25:
@@ -39,7 +41,9 @@ class Writer:
         if not depth:
             return self.pick(name, name, f"{name}[::-1]", f"m[{self.index()}]", "m[:, 2]")
         a, b = self.vector(0), self.vector(0)
-        return self.pick(f"np.sin({a} * {b})", f"0.5 * ({a} + {self.scalar(1)})", f"{a} - 0.3 * np.cos({b})")
+        return self.pick(
+            f"np.sin({a} * {b})", f"0.5 * ({a} + {self.scalar(1)})", f"{a} - 0.3 * np.cos({b})"
+        )
 
     def test(self):
         simple = f"{self.scalar(0)} {self.pick('<', '>')} {self.rng.uniform(-0.6, 0.6):.4f}"
@@ -67,7 +71,9 @@ class Writer:
                     self.lines.append(pad + header)
                     self.block(depth + 1)
             elif kind < 0.55 and self.counters:
-                leave = self.pick("break", "continue", "break", "continue", f"return s * {self.scalar(1)}")
+                leave = self.pick(
+                    "break", "continue", "break", "continue", f"return s * {self.scalar(1)}"
+                )
                 self.lines += f"{pad}if {self.test()}:", f"{pad}    {leave}"
             else:
                 self.lines.append(pad + self.statement(depth))
@@ -78,7 +84,9 @@ class Writer:
             self.lines += f"{pad}{counter} = 0", f"{pad}while {counter} < 4 and s < 0.9:"
             self.lines.append(f"{pad}    {counter} += 1")
         else:
-            self.lines.append(f"{pad}for {counter} in range({self.pick(last, f'1, {last}', '5, 0, -2')}):")
+            self.lines.append(
+                f"{pad}for {counter} in range({self.pick(last, f'1, {last}', '5, 0, -2')}):"
+            )
         self.counters.append(counter)
         self.block(depth + 1)
         self.counters.pop()

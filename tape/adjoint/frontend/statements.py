@@ -72,7 +72,9 @@ class Call(Expressions):
     def run(self) -> object:
         body = self.definition.node.body
         try:
-            self.suite(body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)])
+            self.suite(
+                body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+            )
         except Recursion as recursion:
             if recursion.args[0] is not self:
                 raise
