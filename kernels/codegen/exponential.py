@@ -4,8 +4,11 @@ A clamp takes its bound first, as in `least(bound, x)`, so that NaN passes throu
 """
 
 import math
+from collections.abc import Callable
 
-from tape.kernels.codegen.lanes import Lanes, call_llvm, fma, greatest, least, select
+import numpy as np
+
+from tape.kernels.codegen.lanes import Cell, builder, Lanes, call_llvm, fma, greatest, least, select
 from tape.kernels.codegen.polynomial import (
     Whole,
     by_precision,
@@ -146,9 +149,35 @@ def ndtr(x: Lanes) -> Lanes:
     return select(x < 0, tail, 1 - tail)
 
 
-def log(x: Lanes) -> Lanes:
-    m, k = split_exponent(x)
+def log(x: Lanes, is_normal: bool = False) -> Lanes:
+    m, k = split_exponent(x, is_normal)
     return fma(k, math.log(2), _log_near_one(m - 1))
+
+
+def _usually(is_usual: Lanes, quick: Callable[[], Lanes], full: Callable[[], Lanes]) -> Lanes:
+    """For one lane that a loop waits on, a predicted branch is sooner than the `select`s are."""
+    with builder().if_else(is_usual.value, likely=True) as (usual, rare):
+        with usual:
+            result = Cell(quick())
+        with rare:
+            result.value = full()
+    return result.value
+
+
+def scalar_exp(x: Lanes) -> Lanes:
+    """The same bits as `exp`."""
+
+    def quick() -> Lanes:
+        n, r = _reduce(x)
+        return _exp_tail(r, 1 + r) * n.power_of_two()
+
+    return _usually(abs(x) < by_precision(x, 86.0, 707.0), quick, lambda: exp(x))
+
+
+def scalar_log(x: Lanes) -> Lanes:
+    """The same bits as `log`."""
+    is_normal = (x >= float(np.finfo(x.dtype.name).smallest_normal)) & (x < math.inf)
+    return _usually(is_normal, lambda: log(x, is_normal=True), lambda: log(x))
 
 
 def log1p(x: Lanes) -> Lanes:

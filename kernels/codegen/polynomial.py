@@ -93,10 +93,11 @@ class Whole:
         return (biased << self._fraction_bits).view(self.value.dtype)
 
 
-def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
+def split_exponent(x: Lanes, is_normal: bool = False) -> tuple[Lanes, Lanes]:
     """Floats `m` in [3/4, 3/2) and `k` with x = m * 2**k.
 
-    For zero, infinity, NaN and negative numbers, k + log(m) is the logarithm of `x`.
+    For zero, infinity, NaN and negative numbers, k + log(m) is the logarithm of `x`. One that
+    `is_normal` is promised to be none of those, and not subnormal.
     """
     if _has_avx512(x):
         m = _avx512("getmant", x, _AROUND_ONE_OR_NAN)
@@ -104,7 +105,7 @@ def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
     limits = np.finfo(x.dtype.name)
     unit, shifter = 1 << limits.nmant, 2.0**limits.nmant
     one, offset = (bits(constant(number, x.dtype)) for number in (1, shifter))
-    subnormal = x < float(limits.smallest_normal)
+    subnormal = constant(False, bool) if is_normal else x < float(limits.smallest_normal)
     # Half a unit carries into the exponent just when the significand is 3/2 or more.
     carried = bits(select(subnormal, x * shifter, x)) + unit // 2
     m = ((carried & (unit - 1)) + (one - unit // 2)).view(x.dtype)
@@ -112,7 +113,7 @@ def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
     k = (carried >> limits.nmant | offset).view(x.dtype)
     k -= select(subnormal, constant(bias + limits.nmant, x.dtype), bias)
     special = select(x == 0, -np.inf, select(x < 0, np.nan, x))
-    return m, select((x > 0) & (x < np.inf), k, special)
+    return m, k if is_normal else select((x > 0) & (x < np.inf), k, special)
 
 
 def _has_avx512(x: Lanes) -> bool:

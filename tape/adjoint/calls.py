@@ -14,7 +14,7 @@ from tape.adjoint.kernel import LoopOp, spec_of
 from tape.core.errors import ConversionError
 from tape.core.execute import apply_all
 from tape.core.scope import local
-from tape.core.spec import TensorSpec
+from tape.kernels.runtime.layout import Layout, contiguous
 from tape.core.tensor import Tensor, from_array
 
 
@@ -30,20 +30,21 @@ class Specialization:
         self._captured = [*map(from_array, translation.captured)]
         self._known_specs = functools.lru_cache(256)(self._specs_from_numbers)
 
-    def run(self, arguments: Arguments) -> object:
-        inputs, numbers = [*arguments.tensors, *self._captured], tuple(arguments.numbers)
+    def run(
+        self, sources: Sequence[object], tensors: list[Tensor], numbers: tuple[int, ...]
+    ) -> object:
+        inputs = tensors + self._captured
         op, specs = self.op, self._known_specs(numbers) or self._specs_from_data(inputs, numbers)
         count, written = len(specs), self.translation.written
         if wanted := self._wanted(inputs, specs):
             op = op.derived("together", wanted, (0,))
             specs += tuple([spec_of(inputs[place]) for place in wanted])
         outputs = apply_all(op, inputs, {"numbers": numbers, "specs": specs})[:count]
-        _write_back(
-            [arguments.sources[place] for place in written], outputs[count - len(written) :]
-        )
+        if written:
+            _write_back([sources[place] for place in written], outputs[count - len(written) :])
         return _filled(self.translation.result, iter(outputs))
 
-    def _wanted(self, inputs: Sequence[Tensor], specs: Sequence[TensorSpec]) -> tuple[int, ...]:
+    def _wanted(self, inputs: Sequence[Tensor], specs: Sequence[Layout]) -> tuple[int, ...]:
         """The inputs by which a lone scalar is about to be differentiated. For any other result,
         this only makes sure that nothing stands in the way of that."""
         tapes = [*local.scope.all_tapes()]
@@ -54,7 +55,7 @@ class Specialization:
             self.op.require_rules(wanted, tuple(range(len(specs))))
         return ()
 
-    def _specs_from_numbers(self, numbers: tuple[int, ...]) -> tuple[TensorSpec, ...] | None:
+    def _specs_from_numbers(self, numbers: tuple[int, ...]) -> tuple[Layout, ...] | None:
         function = self.translation.function
         known = dict(zip(function.numbers, map(constant, numbers)))
 
@@ -74,7 +75,7 @@ class Specialization:
         except LookupError:
             return None
         return tuple(
-            [TensorSpec(shape, x[1]) for shape, x in zip(shapes, self.translation.outputs)]
+            [contiguous((*shape,), x[1]) for shape, x in zip(shapes, self.translation.outputs)]
         )
 
     @functools.cached_property
@@ -85,12 +86,17 @@ class Specialization:
 
     def _specs_from_data(
         self, inputs: Sequence[Tensor], numbers: tuple[int, ...]
-    ) -> tuple[TensorSpec, ...]:
+    ) -> tuple[Layout, ...]:
         if not (outputs := self.translation.outputs):
             return ()
-        attrs = {"numbers": numbers, "specs": (TensorSpec(sum(len(x[0]) for x in outputs), INT),)}
+        attrs = {
+            "numbers": numbers,
+            "specs": (contiguous((sum(len(x[0]) for x in outputs),), INT),),
+        }
         sizes = iter(apply_all(self._shapes_op, inputs, attrs)[0]._read().tolist())
-        return tuple([TensorSpec([next(sizes) for _ in shape], dtype) for shape, dtype in outputs])
+        return tuple(
+            [contiguous((*[next(sizes) for _ in shape],), dtype) for shape, dtype in outputs]
+        )
 
 
 def _write_back(targets: Sequence[object], new: Sequence[Tensor]) -> None:
@@ -117,9 +123,21 @@ def _filled(outline: object, outputs: Iterator[Tensor]) -> object:
 class Specializations:
     def __init__(self, dispatcher: Compiled, checkpoints: bool) -> None:
         self._find = functools.lru_cache(256)(lambda x: Specialization(dispatcher, x, checkpoints))
+        self._quick: dict[object, tuple[Specialization, tuple[int, ...]]] = {}
 
     def find(self, named: Mapping[str, object]) -> tuple[Specialization, Arguments]:
         found = self._find((arguments := Arguments(named)).signature)
         if any([*map(arguments.overlap, found.translation.written)]):
             found = self._find((arguments := Arguments(named, shares_roots=True)).signature)
         return found, arguments
+
+    def call(self, named: Mapping[str, object]) -> object:
+        """A call of unrelated tensors alone is known by their layouts."""
+        tensors = [x for x in named.values() if isinstance(x, Tensor) and not x._aliases]
+        key = (*[x._layout for x in tensors],) if len({*map(id, tensors)}) == len(named) else None
+        if known := self._quick.get(key):
+            return known[0].run(tensors, tensors, known[1])
+        found, arguments = self.find(named)
+        if key and len(self._quick) < 256:
+            self._quick[key] = found, (*arguments.numbers,)
+        return found.run(arguments.sources, arguments.tensors, (*arguments.numbers,))

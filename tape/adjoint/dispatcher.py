@@ -33,8 +33,7 @@ class Dispatcher:
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if not _has_tensor((*args, *kwargs.values())) and not local.scope.tracer:
             return self._compiled(*args, **kwargs)
-        found, arguments = self._specializations.find(self._named(args, kwargs))
-        return found.run(arguments)
+        return self._specializations.call(self._named(args, kwargs))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_compiled"), name)

@@ -20,7 +20,7 @@ from tape.adjoint.tangent import tangent
 from tape.core.definition import Attrs, Layouts, OpDef
 from tape.core.errors import GradientError, SizeError, TapeError
 from tape.core.execute import apply_all
-from tape.core.spec import TensorSpec
+from tape.kernels.runtime.layout import Layout, contiguous
 from tape.core.tensor import Tensor
 from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.gradients.transpose import TANGENTS, Tangents
@@ -31,12 +31,13 @@ from tape.kernels.runtime.program import MAX_OPERANDS, Program, Ref
 from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import chain
 
-Specs: TypeAlias = tuple[TensorSpec, ...]
+Specs: TypeAlias = tuple[Layout, ...]
 Places: TypeAlias = tuple[int, ...]
 
 _POOL = threads.permanent_memory(64)  # see `kernels/codegen/workspace.py`
 _KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
-_STATE = TensorSpec((2, 625), np.int64)  # of Numba's two generators
+_STATE = contiguous((2, 625), np.dtype(np.int64))  # of Numba's two generators
+_NOTHING = contiguous((0,), np.dtype(float))  # the output of a function that has none
 _MODULES = "codegen.workspace", "codegen.bodies", "runtime.machine_code"
 
 
@@ -101,7 +102,7 @@ class LoopOp(OpDef):
         return not self.draws and len(inputs + outputs) <= MAX_OPERANDS
 
     def _infer(self, *inputs: Layout, numbers: Places, specs: Specs) -> Specs:
-        return (*specs, _STATE) if self.draws else specs or (TensorSpec(0),)
+        return (*specs, _STATE) if self.draws else specs or (_NOTHING,)
 
     @functools.cached_property
     def final(self) -> Function:
@@ -183,8 +184,8 @@ class LoopOp(OpDef):
         raise error
 
 
-def spec_of(x: Tensor | Layout) -> TensorSpec:
-    return TensorSpec(x.shape, x.dtype)
+def spec_of(x: Tensor | Layout) -> Layout:
+    return contiguous(x.shape, x.dtype)
 
 
 def _derivative(

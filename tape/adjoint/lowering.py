@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from tape.adjoint.analysis import Memory
 from tape.adjoint.ir import TRUE, Block, Function, Independent, Node, Slot, Var, is_counted
-from tape.kernels.codegen import bodies, memory, workspace
+from tape.kernels.codegen import bodies, exponential, memory, workspace
 from tape.kernels.codegen.lanes import (
     Cell,
     Lanes,
@@ -165,6 +165,8 @@ class _Lowering:
             return [bodies.cast(xs[0], node.outputs[0].dtype)]
         if node.op == "chain" and not self.is_careful:
             return [xs[0] * xs[1]]
+        if node.op in ("exp", "log") and not self.group:
+            return [getattr(exponential, f"scalar_{node.op}")(*xs)]
         if node.op in ("stop", "depend"):
             return [xs[0]]
         if node.op == "sum" and xs[0].is_float:

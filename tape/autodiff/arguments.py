@@ -56,13 +56,17 @@ def as_results(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
 def as_sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
     """A new tensor for each leaf, so that no other use of the same value is mistaken for it."""
     leaves, structure = trees.flatten(tree)
+    return new_sources(root, leaves, structure), structure
+
+
+def new_sources(root: str, leaves: Sequence[object], structure: trees.Structure) -> list[Tensor]:
     observed = not is_outermost()
     sources = []
     for index, leaf in enumerate(leaves):
         x = leaf if type(leaf) is Tensor else as_leaf(leaf, root, structure, index)
         require_differentiable(x, root, structure, index)
         sources.append(identity(x) if observed else wrap(x._data, x._layout))
-    return sources, structure
+    return sources
 
 
 def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Structure) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec
 from tape.autodiff import causes
 from tape.autodiff.arguments import (
     announce,
-    as_sources,
+    new_sources,
     cotangents,
     gradient_or_zeros,
     raise_hidden_cause,
@@ -55,7 +55,7 @@ class _ClosureRecorder(Recorder):
 
 
 def _variable_ids(leaves: Iterable[object]) -> set[int]:
-    return {x._id for x in leaves if isinstance(x, Variable)}
+    return {x._id for x in leaves if type(x) is not Tensor and isinstance(x, Variable)}
 
 
 class Recording:
@@ -71,9 +71,11 @@ class Recording:
     ) -> None:
         places = _places(argnums, len(args))
         differentiated = {place: args[place] for place in places}
-        self.sources, self.structure = as_sources("args", differentiated)
-        self.places, self.single = places, not isinstance(argnums, Sequence)
-        if variables := _variable_ids(trees.flatten(differentiated)[0]):
+        leaves, self.structure = trees.flatten(differentiated)
+        self.sources = new_sources("args", leaves, self.structure)
+        self.has_tensor = Tensor in map(type, leaves)
+        self.places, self.single = places, type(argnums) is int or not isinstance(argnums, Sequence)
+        if variables := _variable_ids(leaves):
             others = kwargs, [x for i, x in enumerate(args) if i not in places]
             variables -= _variable_ids(trees.each_leaf(others))  # one passed twice is meant so
         self.recorder = _ClosureRecorder(variables) if variables else Recorder(False)
@@ -123,6 +125,8 @@ class Recording:
 
 
 def _places(argnums: Argnums, count: int) -> list[int]:
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     given = argnums if isinstance(argnums, Sequence) else [argnums]
     if not all(hasattr(place, "__index__") and -count <= place < count for place in given):
         raise ArgumentError(
@@ -180,7 +184,8 @@ def _differentiated(
         value = announce(_scalar(recording.result), "the result")
         seeds = {value._id: seed(value, recording.sources)}
         results = report(value, recording.aux, recording.pull_back(seeds, False))
-        return to_numpy(results) if wants_numpy((args, kwargs)) else results
+        is_plain = not recording.has_tensor and wants_numpy((args, kwargs))
+        return to_numpy(results) if is_plain else results
 
     return differentiated
 

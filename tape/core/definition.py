@@ -20,7 +20,7 @@ from tape.kernels.runtime.program import KernelFailure, Program
 
 Attrs: TypeAlias = Mapping[str, Any]
 Layouts: TypeAlias = tuple[Layout, ...]
-Infer: TypeAlias = Callable[..., TensorSpec | Sequence[TensorSpec] | None]
+Infer: TypeAlias = Callable[..., TensorSpec | Sequence[TensorSpec | Layout] | None]
 Kernel: TypeAlias = Callable[..., Any]  # from arrays and attrs to an array, or a tuple of several
 Run: TypeAlias = Callable[..., Any]  # the same, with the attrs bound and the layouts known
 
@@ -149,7 +149,7 @@ class OpDef(metaclass=_Frozen):
         plan = self.plans[key] = self._new_plan(inputs, attrs)
         return plan
 
-    def specs(self, inputs: Layouts, attrs: Attrs) -> Sequence[TensorSpec]:
+    def specs(self, inputs: Layouts, attrs: Attrs) -> Sequence[TensorSpec | Layout]:
         """One for each output, or none if only running the op can tell."""
         if not self.takes_strings and any(x.dtype.kind == "T" for x in inputs):
             raise DTypeError(f"{self.name} is not defined for strings")
@@ -238,9 +238,11 @@ class Table(weakref.WeakKeyDictionary[OpDef | type, _Entry]):
     """
 
     def find(self, op: OpDef) -> _Entry | None:
-        if (entry := self.get(op)) is not None:
-            return entry
-        return next((self[kind] for kind in type(op).__mro__ if kind in self), None)
+        entries, key = vars(self)["data"], weakref.ref  # a third of the time of the dict's methods
+        for holder in op, *type(op).__mro__:
+            if (entry := entries.get(key(holder))) is not None:
+                return entry  # type: ignore[no-any-return]
+        return None
 
     def add(self, entry: _Entry, *ops: OpDef | type[OpDef]) -> _Entry:
         self.update(dict.fromkeys(ops, entry))

@@ -138,7 +138,7 @@ def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
         raise ArgumentError(f"expected integers, not {shape!r}") from None
 
 
-def require_possible(name: str, result: TensorSpec) -> None:
+def require_possible(name: str, result: TensorSpec | Layout) -> None:
     """Raises unless NumPy could make such an array, given the memory."""
     if result.ndim > MAX_RANK:
         raise ShapeError(f"{name} would give {result.ndim} axes, and the limit is {MAX_RANK}")
