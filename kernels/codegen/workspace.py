@@ -5,6 +5,8 @@ a row of words, each of which holds one block or none, and changes hands atomica
 """
 
 import contextlib
+import mmap
+import sys
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -26,6 +28,7 @@ BYTES, WORD = ir.IntType(8).as_pointer(), ir.IntType(64)
 HEADER = 64  # bytes before a block's contents, which begin with these words:
 CAPACITY, NEXT, DESTRUCTOR, SIZE = range(4)
 _KEPT_BYTES = 256 << 20  # a larger block does not go back to the pool
+_HUGE_FROM = 4 << 20
 _ARENA, _USED, _EXTRA = range(3)  # the words of an arena's state
 
 
@@ -141,6 +144,10 @@ def _resized(block: Lanes, size: Lanes) -> Lanes:
     """The block with room for so many bytes, or else 0, and then it is as it was."""
     with when((larger := _c("realloc", block, size + HEADER)) != 0):
         write(larger, CAPACITY, size)
+    if sys.platform == "linux":  # as NumPy does for its large arrays
+        with when((larger != 0) & (size >= _HUGE_FROM)):
+            arguments = (larger + 4095) & -4096, size - 4096, constant(mmap.MADV_HUGEPAGE)
+            call("madvise", ir.IntType(32), *[x.value for x in arguments])
     return larger
 
 

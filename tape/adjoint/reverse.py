@@ -6,6 +6,7 @@ The reverse sweep never reads memory that may have changed, so nothing overwritt
 import collections
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tape.adjoint import build, residuals, rules
 from tape.adjoint.analysis import Activity, accumulator, prune, used_in, written_by
@@ -13,6 +14,7 @@ from tape.adjoint.build import state
 from tape.adjoint.checkpoints import Checkpoint
 from tape.adjoint.ir import (
     CHECKPOINT,
+    FLOAT,
     IMPURE_OPS,
     MEMORY_OPS,
     ZERO,
@@ -61,7 +63,18 @@ def _seed(shadow: Var, given: Buffer | None) -> None:
         build.store(shadow, ZERO, constant(1, shadow.dtype), "accumulate")
 
 
-Adjoints = dict[Var, Var]  # the gradient so far of each scalar of the function, if it has one
+class _Scaled(NamedTuple):
+    """A gradient, as one that has arrived times a product of slopes. The slopes are multiplied first,
+    so that a loop whose turns wait for each other's gradients waits for one multiplication."""
+
+    arrived: Var
+    factor: Var
+
+    def value(self) -> Var:
+        return build.pure("chain", self.arrived, self.factor)
+
+
+Adjoints = dict[Var, _Scaled]  # the gradient so far of each scalar of the function, if it has one
 
 
 @dataclasses.dataclass
@@ -179,7 +192,7 @@ class _Sweeps(Copier):
         with build.inside(build.loop_body(count, carried)) as body:
             self.new.update(zip(old.parameters, body.parameters))
             self.copy_block(old)
-            own = dict(zip(outer, body.parameters[len(old.parameters) :]))
+            own = self._started(outer, body.parameters[len(old.parameters) :])
             self.add(own, old.results[place], constant(1, old.results[place].dtype))
             self.reverse_block(old, own)
             body.results = [*map(self.__getitem__, old.results), *take(own, outer)]
@@ -265,10 +278,21 @@ class _Sweeps(Copier):
         (self._again[x],) = build.repeat(x.node, [*map(self._recalled, x.node.inputs)])
         return self._again[x]
 
-    def add(self, adjoints: Adjoints, x: Var, part: Var) -> None:
-        if self._is_active_scalar(x):
-            part = build.cast(part, x.dtype)
-            adjoints[x] = build.pure("sum", adjoints[x], part) if x in adjoints else part
+    def add(self, adjoints: Adjoints, x: Var, grad: Var, factor: Var | None = None) -> None:
+        if not self._is_active_scalar(x):
+            return
+        one = constant(1, x.dtype)
+        part = _Scaled(grad, factor or constant(1, grad.dtype))
+        if grad.dtype != FLOAT or x.dtype != FLOAT:  # a narrower range has no room for the product
+            part = _Scaled(build.cast(part.value(), x.dtype), one)
+        if (old := adjoints.get(x)) and old.arrived is part.arrived:
+            part = _Scaled(old.arrived, build.pure("sum", old.factor, part.factor))
+        elif old:
+            part = _Scaled(build.pure("sum", old.value(), part.value()), one)
+        adjoints[x] = part
+
+    def _started(self, xs: Sequence[Var], grads: Sequence[Var]) -> Adjoints:
+        return {x: _Scaled(grad, constant(1, x.dtype)) for x, grad in zip(xs, grads)}
 
     def _reverse(self, node: Node, values: list[Var], adjoints: Adjoints) -> None:
         if node.op == "if":
@@ -290,10 +314,10 @@ class _Sweeps(Copier):
         elif (grad := adjoints.pop(node.outputs[0], None)) is None:
             return
         elif node.op == "load":
-            build.store(values[0], values[1], grad, "accumulate")
+            build.store(values[0], values[1], grad.value(), "accumulate")
         else:
             for place, slope in zip(self._places(node), values):
-                self.add(adjoints, node.inputs[place], build.pure("chain", grad, slope))
+                self.add(adjoints, node.inputs[place], grad.arrived, build.pure("chain", grad.factor, slope))
 
     def _scale(self, loop: Node, grads: list[Var], adjoints: Adjoints) -> None:
         place, outer = self._sums[loop]
@@ -328,13 +352,13 @@ class _Sweeps(Copier):
                 own = {x: adjoints[x] for x in outer if x in adjoints}
                 for x, grad in zip(block.results, grads):
                     if grad:
-                        self.add(own, x, grad)
+                        self.add(own, x, *grad)
                 self.reverse_block(block, own)
                 return take(own, outer)
 
             return run
 
-        adjoints.update(zip(outer, build.branch(condition, *map(side, node.blocks))))
+        adjoints |= self._started(outer, build.branch(condition, *map(side, node.blocks)))
 
     def _reverse_loop(self, node: Node, values: list[Var], adjoints: Adjoints) -> None:
         (body,), turns = node.blocks, values[0]
@@ -343,7 +367,7 @@ class _Sweeps(Copier):
         outer = [*filter(self._is_active_scalar, used_in([body]))]
 
         def turn(count: Var, *carried: Var) -> list[Var]:
-            own = dict(zip(outer, carried[len(places) :]))
+            own = self._started(outer, carried[len(places) :])
             for place, grad in zip(places, carried):
                 self.add(own, body.results[place], grad)
             index = build.subtract(build.subtract(turns, 1), count)
@@ -356,10 +380,10 @@ class _Sweeps(Copier):
 
         initial = take(adjoints, [*[node.outputs[place] for place in places], *outer])
         final = build.loop(turns, turn, *initial)
-        adjoints.update(zip(outer, final[len(places) :]))
+        adjoints |= self._started(outer, final[len(places) :])
         for place, grad in zip(places, final):
             self.add(adjoints, node.inputs[place], grad)
 
 
 def take(adjoints: Adjoints, xs: Sequence[Var]) -> list[Var]:
-    return [adjoints.pop(x, None) or constant(0, x.dtype) for x in xs]
+    return [adjoints.pop(x).value() if x in adjoints else constant(0, x.dtype) for x in xs]
