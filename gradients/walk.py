@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tape.core.location import attributed_to, current_site
-from tape.core.recording import Cut, Record, label, template_for, template_keeping_all
+from tape.core.recording import Cut, Record, gradient_of, label, template_for, template_keeping_all
 from tape.core.scope import entered, local
 from tape.core.tensor import Tensor
 from tape.gradients import compiled
-from tape.gradients.invoke import gradient_for, input_gradients
+from tape.gradients.invoke import input_gradients
 from tape.gradients.sums import Pending, SparseSum, accumulate, densify, take
 
 
@@ -79,7 +79,7 @@ def _pull_back(record: Record, pending: Pending, withheld: list[Cut] | None) -> 
     if True not in template.continues or pending.keys().isdisjoint(outputs):
         return
     with attributed_to(site):
-        skips = len(outputs) > 1 and gradient_for(record).takes_none
+        skips = len(outputs) > 1 and gradient_of(plan.op).takes_none
         pairs = zip(outputs, plan.outputs)
         grads: list[Any] = [
             None if skips and i not in pending else take(pending, i, x) for i, x in pairs

@@ -4,9 +4,11 @@ What cannot be proved, such as that two pointers differ, is tested before the lo
 stencil adds to neighbouring elements: all but one such addition move to loops of their own.
 """
 
+import collections
 import dataclasses
 import functools
 import itertools
+from collections.abc import Callable
 
 from tape.adjoint import bounds, build
 from tape.adjoint.analysis import Memory, accumulator, prune
@@ -20,9 +22,12 @@ from tape.adjoint.ir import (
     Independent,
     Node,
     Var,
+    constant,
     is_counted,
 )
 from tape.adjoint.transform import Copier
+
+_NEAR = 16  # elements between two additions that are deferred
 
 
 def vectorize(function: Function) -> Function:
@@ -52,13 +57,15 @@ class _Vectorizer(Copier):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._region = Memory(function).region
-        self._held: dict[Node, Var] = {}  # a buffer for the terms of each deferred addition
-        self._place = lambda: ZERO  # of this turn's term
+        self._held: dict[Node, tuple[Var, Var, int]] = {}  # where a deferred addition's terms go
+        self._index = ZERO  # of the loop that those are in
         self._sums: set[Var] = set()
 
     def copy(self, node: Node) -> None:
         if node in self._held:
-            build.store(self._held[node], self._place(), self[node.inputs[2]])
+            buffer, first, step = self._held[node]
+            place = build.add(first, build.multiply(self[self._index], step))
+            build.store(buffer, place, self[node.inputs[2]])
         elif node.op in ("add", "subtract") and node.outputs[0] in self._sums:
             a, b = map(self.__getitem__, node.inputs)
             self.new[node.outputs[0]] = build.pure(
@@ -66,7 +73,8 @@ class _Vectorizer(Copier):
             )
         elif node.op == "loop" and (conditions := self._conditions(node)):
             count = self[node.inputs[0]]
-            tests = [build.pure("not_equal", self[a], self[b]) for a, b in conditions.distinct]
+            tests = [build.less(0, count)] if conditions.deferred else []
+            tests += [build.pure("not_equal", self[a], self[b]) for a, b in conditions.distinct]
             for distance, step in conditions.far:
                 gap = build.pure("absolute", self._value(distance))
                 tests.append(build.less_equal(build.multiply(count, abs(step)), gap))
@@ -103,7 +111,8 @@ class _Vectorizer(Copier):
             elif (gap := bounds.value_of(distance)) is None:
                 found.far.append((distance, _step(a, index)))
             elif gap and not gap % _step(a, index):
-                if any(x.op != "accumulate" for x in accesses if x.inputs[0] is p):
+                is_near = abs(_step(a, index)) == 1 and abs(gap) <= _NEAR
+                if not is_near or any(x.op != "accumulate" for x in accesses if x.inputs[0] is p):
                     return None
                 found.deferred.update({} if a in found.deferred else {b: None})
         return found
@@ -117,25 +126,41 @@ class _Vectorizer(Copier):
 
     def _copy_independent(self, loop: Node, deferred: list[Node]) -> None:
         (body,), count = loop.blocks, self[loop.inputs[0]]
-        index, last = body.parameters[0], build.subtract(count, 1)
+        index, last_turn = body.parameters[0], bounds.combined(loop.inputs[0].form, ONE.form, -1)
         steps = [_step(x, index) for x in body.nodes if x.op in MEMORY_OPS]
         is_flipped = sum(steps) < 0 and not any(x.op == "push" for x in body.nodes)
 
-        def ascending(i: Var) -> Var:
-            return build.subtract(last, i) if is_flipped else i
-
         for place in range(1, len(body.parameters)):
             self._sums |= {x for x in accumulator(loop, place) if x.is_float}
-        self._held = {x: build.allocate(count, x.inputs[2].dtype) for x in deferred}
-        self._place = lambda: ascending(self[index])
+        rows = collections.defaultdict[object, dict[Node, int]](dict)  # each with its offset
+        for node in deferred:
+            form, step = node.inputs[1].form, _step(node, index)
+            start = bounds.substituted(form, index, last_turn if step < 0 else {})
+            rows[node.inputs[0], step, frozenset((start | {None: 0}).items())][node] = start.get(None, 0)
+        self._index = index
+        finishers = [self._defer(row, count, index, last_turn) for row in rows.values()]
         self.copy_loop(dataclasses.replace(loop, attr=Independent(is_flipped)))
-        held, self._held = self._held, {}
-        for node, buffer in held.items():
-            form = node.inputs[1].form
-            start = self._value(bounds.substituted(form, index, {}))
+        self._held = {}
+        for finish in finishers:
+            finish()
 
-            def add_one(i: Var) -> None:
-                place = build.add(start, build.multiply(ascending(i), form[index]))  # noqa: B023
-                build.store(self[node.inputs[0]], place, build.load(buffer, i), "accumulate")  # noqa: B023
+    def _defer(self, row: dict[Node, int], count: Var, index: Var, last_turn: Affine) -> Callable[[], object]:
+        """Holds back additions that are constant distances apart, and gives a function that makes
+        them. Their terms lie in buffers with zeros at the ends, so that one loop can add all."""
+        lowest = min(row, key=row.__getitem__)
+        step, buffers = _step(lowest, index), []
+        length = build.add(count, span := max(row.values()) - row[lowest])
+        for node, offset in row.items():
+            buffers.append(buffer := build.allocate(length, node.inputs[2].dtype))
+            shift = offset - row[lowest]
+            for i in range(span):
+                place = constant(i) if i < shift else build.add(count, i)
+                build.store(buffer, place, constant(0, buffer.dtype))
+            self._held[node] = buffer, build.add(count, shift - 1) if step < 0 else constant(shift), step
+        start = self._value(bounds.substituted(lowest.inputs[1].form, index, last_turn if step < 0 else {}))
 
-            build.loop(count, add_one)
+        def add_one(i: Var) -> None:
+            total = functools.reduce(build.add, [build.load(buffer, i) for buffer in buffers])
+            build.store(self[lowest.inputs[0]], build.add(start, i), total, "accumulate")
+
+        return lambda: build.loop(length, add_one)

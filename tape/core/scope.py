@@ -85,7 +85,7 @@ class Settings:
     functions: dict[str, Callable[..., object]] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(slots=True, eq=False)  # not frozen, which would triple the cost of making one
 class Scope:
     """One level of nesting. Its tapes record ops as the user wrote them; its interpreter, if it
     has one, then carries them out as other ops in the `outer` scope."""
@@ -104,8 +104,7 @@ class Scope:
 
     def __post_init__(self) -> None:
         detours = self.interpreter or self.device or self.profiler or self.rules is not None
-        object.__setattr__(self, "plain", not detours)
-        object.__setattr__(self, "is_idle", not (detours or self.tapes or self.on_exit))
+        self.plain, self.is_idle = not detours, not (detours or self.tapes or self.on_exit)
 
     def replace(self, **changes: Any) -> Scope:
         return dataclasses.replace(self, **changes)
