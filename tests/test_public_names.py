@@ -36,7 +36,17 @@ def unexported_types():
     report = tape.testing.check_gradients(np.sin, 1.0)
     with tape.detect_anomaly() as anomalies:
         pass
-    objects = compiled, graph, graph.nodes[0], profile, row, row.location, report, anomalies
+    objects = (
+        compiled,
+        graph,
+        graph.nodes[0],
+        profile,
+        row,
+        row.location,
+        report,
+        anomalies,
+        tape.njit(lambda: 0),
+    )
     return map(type, objects)
 
 

@@ -317,7 +317,12 @@ class _Sweeps(Copier):
             build.store(values[0], values[1], grad.value(), "accumulate")
         else:
             for place, slope in zip(self._places(node), values):
-                self.add(adjoints, node.inputs[place], grad.arrived, build.pure("chain", grad.factor, slope))
+                self.add(
+                    adjoints,
+                    node.inputs[place],
+                    grad.arrived,
+                    build.pure("chain", grad.factor, slope),
+                )
 
     def _scale(self, loop: Node, grads: list[Var], adjoints: Adjoints) -> None:
         place, outer = self._sums[loop]

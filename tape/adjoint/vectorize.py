@@ -136,7 +136,9 @@ class _Vectorizer(Copier):
         for node in deferred:
             form, step = node.inputs[1].form, _step(node, index)
             start = bounds.substituted(form, index, last_turn if step < 0 else {})
-            rows[node.inputs[0], step, frozenset((start | {None: 0}).items())][node] = start.get(None, 0)
+            rows[node.inputs[0], step, frozenset((start | {None: 0}).items())][node] = start.get(
+                None, 0
+            )
         self._index = index
         finishers = [self._defer(row, count, index, last_turn) for row in rows.values()]
         self.copy_loop(dataclasses.replace(loop, attr=Independent(is_flipped)))
@@ -144,7 +146,9 @@ class _Vectorizer(Copier):
         for finish in finishers:
             finish()
 
-    def _defer(self, row: dict[Node, int], count: Var, index: Var, last_turn: Affine) -> Callable[[], object]:
+    def _defer(
+        self, row: dict[Node, int], count: Var, index: Var, last_turn: Affine
+    ) -> Callable[[], object]:
         """Holds back additions that are constant distances apart, and gives a function that makes
         them. Their terms lie in buffers with zeros at the ends, so that one loop can add all."""
         lowest = min(row, key=row.__getitem__)
@@ -156,8 +160,14 @@ class _Vectorizer(Copier):
             for i in range(span):
                 place = constant(i) if i < shift else build.add(count, i)
                 build.store(buffer, place, constant(0, buffer.dtype))
-            self._held[node] = buffer, build.add(count, shift - 1) if step < 0 else constant(shift), step
-        start = self._value(bounds.substituted(lowest.inputs[1].form, index, last_turn if step < 0 else {}))
+            self._held[node] = (
+                buffer,
+                build.add(count, shift - 1) if step < 0 else constant(shift),
+                step,
+            )
+        start = self._value(
+            bounds.substituted(lowest.inputs[1].form, index, last_turn if step < 0 else {})
+        )
 
         def add_one(i: Var) -> None:
             total = functools.reduce(build.add, [build.load(buffer, i) for buffer in buffers])

@@ -85,7 +85,9 @@ class Settings:
     functions: dict[str, Callable[..., object]] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(slots=True, eq=False)  # not frozen, which would triple the cost of making one
+@dataclasses.dataclass(
+    slots=True, eq=False
+)  # not frozen, which would triple the cost of making one
 class Scope:
     """One level of nesting. Its tapes record ops as the user wrote them; its interpreter, if it
     has one, then carries them out as other ops in the `outer` scope."""

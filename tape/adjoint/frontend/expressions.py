@@ -79,9 +79,10 @@ class Expressions(Frame):
         from tape.adjoint.frontend import foreign
 
         reason.line = reason.line or state.line
-        if INTERNAL[self.definition.filename] or any(
-            isinstance(x, ast.NamedExpr) for x in ast.walk(node)
-        ):
+        is_ours = INTERNAL[self.definition.filename] and not ast.unparse(node).startswith(
+            "np.random"
+        )
+        if is_ours or any(isinstance(x, ast.NamedExpr) for x in ast.walk(node)):
             raise reason
         self.at_line(node)
         known, arguments = dict(self.definition.outside), {}

@@ -291,3 +291,26 @@ def cholesky(a: Array) -> Array:
             raise LinAlgError("the matrix is not positive definite")
         lower[i, i] = np.sqrt(square)
     return lower
+
+
+@serves(np.random.normal)
+def normal(loc: Array = 0.0, scale: Array = 1.0, size: Array = None) -> Array:
+    """As Numba makes it from a standard draw, which has no parameter."""
+    return loc + scale * (
+        np.random.standard_normal() if size is None else np.random.standard_normal(size)
+    )
+
+
+@serves(np.random.lognormal)
+def lognormal(mean: Array = 0.0, sigma: Array = 1.0, size: Array = None) -> Array:
+    return np.exp(normal(mean, sigma, size))
+
+
+@serves(np.random.uniform)
+def uniform(low: Array = 0.0, high: Array = 1.0, size: Array = None) -> Array:
+    return low + (high - low) * (np.random.random() if size is None else np.random.random(size))
+
+
+@serves(np.random.exponential)
+def exponential(scale: Array = 1.0, size: Array = None) -> Array:
+    return -scale * np.log(1.0 - uniform(0.0, 1.0, size))
