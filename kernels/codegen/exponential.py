@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tape.kernels.codegen.lanes import Cell, builder, Lanes, call_llvm, fma, greatest, least, select
+from tape.kernels.codegen.lanes import Cell, Lanes, builder, call_llvm, fma, greatest, least, select
 from tape.kernels.codegen.polynomial import (
     Whole,
     by_precision,

@@ -1,8 +1,8 @@
 """Turns a Numba function into machine code. All use of Numba's private parts is in this file."""
 
-import functools
+import ctypes
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import llvmlite.binding as llvm
 import numba
@@ -13,6 +13,7 @@ from numba.core import codegen, compiler
 from tape.kernels.runtime import target
 from tape.kernels.runtime.layout import Array
 
+_GENERATOR_BYTES = 2512  # a position, 624 words, a flag and a float
 _helpers: Any = _helperlib
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 
@@ -51,7 +52,7 @@ def compile_kernel(function: Callable[[int, int, int], int], name: str) -> tuple
 
 
 def compile_module(text: str) -> bytes:
-    """The object file of an LLVM module. Unlike a kernel's, its loops are left to LLVM to vectorise."""
+    """The object file of an LLVM module. Its loops are left to LLVM to vectorise."""
     module = llvm.parse_assembly(text)
     machine = llvm.Target.from_triple(target.TRIPLE).create_target_machine(
         target.CPU, target.FEATURES, opt=2, reloc="pic", codemodel="small", jit=True
@@ -66,15 +67,19 @@ def compile_module(text: str) -> bytes:
 
 
 def generator_states() -> Array:
-    """A row for each generator that Numba's functions use in this thread: position, then words."""
-    states = map(_helpers.rnd_get_state, _generators())
-    return np.array([[position, *words] for position, words in states])
+    """A row of bytes for each generator that Numba's functions use in this thread."""
+    return np.stack(_generators())
 
 
 def set_generator_states(states: Array) -> None:
-    for address, (position, *words) in zip(_generators(), states.tolist()):
-        _helpers.rnd_set_state(address, (position, words))
+    for memory, state in zip(_generators(), states):
+        memory[:] = state
 
 
-def _generators() -> tuple[int, int]:
-    return _helpers.rnd_get_np_state_ptr(), _helpers.rnd_get_py_state_ptr()
+def _generators() -> list[Array]:
+    """Their memory itself, since Numba's `rnd_get_state` leaves out the spare normal draw."""
+    addresses = _helpers.rnd_get_np_state_ptr(), _helpers.rnd_get_py_state_ptr()
+    return [
+        np.frombuffer((ctypes.c_char * _GENERATOR_BYTES).from_address(x), np.uint8)
+        for x in addresses
+    ]

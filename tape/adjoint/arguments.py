@@ -17,7 +17,7 @@ class Arguments:
     """Sizes are given at run time, so one translation serves all arrays whose axes are equal in
     the same pattern. Only small sizes are constants.
 
-    With `shares_roots`, views of one tensor come as that tensor, so that they see each other's writes.
+    With `shares_roots`, views of one tensor come as that tensor, so that writes reach them all.
     """
 
     def __init__(self, named: Mapping[str, object], shares_roots: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Writes the small language. It folds constants, shares repeats and hoists invariants as it goes."""
+"""Writes the small language. It folds constants, shares repeats and hoists invariants."""
 
 import contextlib
 import functools

@@ -14,8 +14,8 @@ from tape.adjoint.kernel import LoopOp, spec_of
 from tape.core.errors import ConversionError
 from tape.core.execute import apply_all
 from tape.core.scope import local
-from tape.kernels.runtime.layout import Layout, contiguous
 from tape.core.tensor import Tensor, from_array
+from tape.kernels.runtime.layout import Layout, contiguous
 
 
 class Specialization:

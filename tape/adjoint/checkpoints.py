@@ -7,10 +7,12 @@ from tape.adjoint.ir import (
     FLOAT,
     INT,
     TRUE,
+    Buffer,
     Function,
     Node,
     Slot,
     Var,
+    flows,
     is_counted,
 )
 from tape.adjoint.transform import Copier
@@ -27,7 +29,22 @@ def in_segments(function: Function) -> Function:
     return prune(Function(copier.inputs, copier.numbers, body, copier.results(), function.line))
 
 
+def _copied(x: Buffer) -> Var:
+    result = build.allocate(x.size, x.pointer.dtype)
+    build.loop(x.size, lambda i: build.store(result, i, build.load(x.pointer, i)))
+    return result
+
+
 class _Segmenter(Copier):
+    def __init__(self, function: Function) -> None:
+        """A checkpoint may overwrite whatever a loop carries, so that must be no input itself."""
+        super().__init__(function)
+        nodes = function.body.walk()
+        handed_on = {source for node in nodes for source, _ in flows(node)}
+        for old, new in zip(function.inputs, self.inputs):
+            if old.pointer in handed_on:
+                self.new[old.pointer] = _copied(new)
+
     def copy(self, node: Node) -> None:
         if node.attr != CHECKPOINT:
             return super().copy(node)
@@ -50,10 +67,11 @@ class _Segmenter(Copier):
                 inner.results = [self[old.results[0]], *map(self.__getitem__, old.results)]
             outer.results = build.close_loop(turns, carried, inner)[1:]
         self.bind(node.outputs, build.close_loop(segments, initial, outer, CHECKPOINT))
+        return None
 
 
 class Checkpoint:
-    """All that a turn of a loop starts from: what is carried, and the buffers that may yet change."""
+    """What a turn of a loop starts from: the carried values, and the buffers that may yet change."""
 
     def __init__(self, copier: Copier, memory: Memory, loop: Node) -> None:
         (body,) = loop.blocks

@@ -139,7 +139,8 @@ class Slot:
     is_pointer: bool = False
 
 
-class Failure(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Failure:
     kind: type[Exception]
     message: str  # with a pair of braces for each detail
 

@@ -14,19 +14,18 @@ from tape.adjoint.analysis import Activity, written_by
 from tape.adjoint.checkpoints import in_segments
 from tape.adjoint.distribute import distribute
 from tape.adjoint.ir import CHECKPOINT, Failure, Foreign, Function
-from tape.adjoint.vectorize import vectorize
 from tape.adjoint.reverse import adjoint
 from tape.adjoint.tangent import tangent
+from tape.adjoint.vectorize import vectorize
 from tape.core.definition import Attrs, Layouts, OpDef
 from tape.core.errors import GradientError, SizeError, TapeError
 from tape.core.execute import apply_all
-from tape.kernels.runtime.layout import Layout, contiguous
 from tape.core.tensor import Tensor
 from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.gradients.transpose import TANGENTS, Tangents
 from tape.kernels.plan import loops
 from tape.kernels.runtime import cache, threads
-from tape.kernels.runtime.layout import Array, Layout
+from tape.kernels.runtime.layout import Array, Layout, contiguous
 from tape.kernels.runtime.program import MAX_OPERANDS, Program, Ref
 from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import chain
@@ -36,7 +35,7 @@ Places: TypeAlias = tuple[int, ...]
 
 _POOL = threads.permanent_memory(64)  # see `kernels/codegen/workspace.py`
 _KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
-_STATE = contiguous((2, 625), np.dtype(np.int64))  # of Numba's two generators
+_STATE = contiguous((2, 2512), np.dtype(np.uint8))  # of Numba's two generators
 _NOTHING = contiguous((0,), np.dtype(float))  # the output of a function that has none
 _MODULES = "codegen.workspace", "codegen.bodies", "runtime.machine_code"
 
@@ -90,7 +89,8 @@ class LoopOp(OpDef):
         calls = [node for node in self.function.body.walk() if node.op == "call"]
         active = Activity(self.function, inputs, results) if calls else None
         for node in calls:
-            assert active and isinstance(foreign := node.attr, Foreign)
+            foreign = node.attr
+            assert active and isinstance(foreign, Foreign)
             passes = any(x in active for x in (*node.outputs, *written_by(node)))
             may_keep = foreign.touches_objects and any(map(active.is_varied, node.inputs))
             if passes or may_keep:
@@ -173,7 +173,7 @@ class LoopOp(OpDef):
             raise TapeError(f"{node.attr.text} raised an exception in Numba", "", node.line)
         if not isinstance(node.attr, Failure):
             raise SizeError(f"{self.name} ran out of memory", "Try checkpoint=True.", node.line)
-        kind, message = node.attr
+        kind, message = node.attr.kind, node.attr.message
         if issubclass(kind, TapeError):
             raise kind(message.format(*details), "", node.line)
         error = kind(message.format(*details))
@@ -191,7 +191,8 @@ def spec_of(x: Tensor | Layout) -> Layout:
 def _derivative(
     op: ForwardOp, how: str, inputs: Places, results: Places, seeds: Sequence[Tensor]
 ) -> Sequence[Tensor]:
-    assert isinstance(primal := op._plan.op, LoopOp)
+    primal = op._plan.op
+    assert isinstance(primal, LoopOp)
     likes = (
         [op._plan.outputs[i] for i in results]
         if how == "forward"
@@ -204,7 +205,8 @@ def _derivative(
 
 @built_in(LoopOp, "all", fuse=False, takes_none=True)
 def _loop_gradient(op: ForwardOp, *grads: Tensor | None) -> Gradients:
-    assert isinstance(primal := op._plan.op, LoopOp)
+    primal = op._plan.op
+    assert isinstance(primal, LoopOp)
     wanted = tuple(filter(op.needs_gradient, range(len(op._plan.inputs))))
     given = {index: grad for index, grad in enumerate(grads) if grad is not None}
     if [*given] == [0] and set(wanted) <= set(primal.known):

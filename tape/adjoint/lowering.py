@@ -27,8 +27,8 @@ from tape.kernels.codegen.lanes import (
     select,
     when,
 )
-from tape.kernels.runtime import target
 from tape.kernels.codegen.workspace import BYTES, HEADER, WORD, address_of, read, write
+from tape.kernels.runtime import target
 
 POOL_WORDS = 8  # an arena, and stacks: a derivative of high order may have to do without some
 _LOCAL_ELEMENTS = 64  # a buffer of a constant size up to this lives in registers, or on the C stack
@@ -119,8 +119,9 @@ class _Lowering:
         builder().position_at_end(self.exit)
         for _, boxes in self.calls.values():
             workspace.release(boxes.value)
-        for space in self.arena, *self.stacks.values():
-            space.close()
+        for stack in self.stacks.values():
+            stack.close()
+        self.arena.close()
         with when(self.status.value < 0):
             self.status.value = workspace.invoke(self.careful, *self.arguments)
         builder().ret(self.status.value.value)
@@ -248,12 +249,14 @@ class _Lowering:
         self.on_store(node, pointer, index, bodies.add(self.on_load(node, pointer, index)[0], x))
 
     def on_push(self, node: Node, x: Lanes) -> None:
-        assert isinstance(slot := node.attr, Slot)
+        slot = node.attr
+        assert isinstance(slot, Slot)
         place = self.stacks[slot.stack].move(_width(slot))
         self._write(builder().bitcast(place, _type_in_memory(slot).as_pointer()), x, slot.stack, 1)
 
     def on_pop(self, node: Node) -> list[Lanes]:
-        assert isinstance(slot := node.attr, Slot)
+        slot = node.attr
+        assert isinstance(slot, Slot)
         place = self.stacks[slot.stack].move(-_width(slot))
         place = builder().bitcast(place, _type_in_memory(slot).as_pointer())
         return [self._read(place, slot, slot.stack, 1)]

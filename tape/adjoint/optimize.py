@@ -1,12 +1,8 @@
 """Rewrites that leave a function's meaning as it is: where buffers and values live."""
 
-import collections
-import functools
-
-from tape.adjoint import bounds, build, rules
-from tape.adjoint.analysis import Memory, is_pure, prune, used_in
-from tape.adjoint.ir import ONE, TRUE, ZERO, Block, Function, Node, Var, is_counted
-from tape.adjoint.transform import Copier
+from tape.adjoint import build, rules
+from tape.adjoint.analysis import Memory, is_pure, used_in
+from tape.adjoint.ir import Block, Function, Node
 
 
 def place_buffers(function: Function) -> None:

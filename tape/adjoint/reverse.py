@@ -33,8 +33,10 @@ from tape.adjoint.transform import Copier, new_input
 def adjoint(
     function: Function, inputs: Sequence[int], results: Sequence[int], with_value: bool = False
 ) -> Function:
-    """A function of the inputs and then the chosen results' gradients, which gives the chosen
-    inputs'. `with_value` is for one scalar result: its gradient is 1, and all results come first."""
+    """A function of the inputs and the chosen results' gradients, which gives the chosen inputs'.
+
+    `with_value` is for one scalar result: its gradient is 1, and all the results come first.
+    """
     with build.new_function(function.line) as body:
         sweeps = _Sweeps(function, Activity(function, inputs, results))
         grads = {}
@@ -64,8 +66,8 @@ def _seed(shadow: Var, given: Buffer | None) -> None:
 
 
 class _Scaled(NamedTuple):
-    """A gradient, as one that has arrived times a product of slopes. The slopes are multiplied first,
-    so that a loop whose turns wait for each other's gradients waits for one multiplication."""
+    """A gradient that has arrived, times a product of slopes. The slopes are multiplied first, so
+    that a turn which waits for the last one's gradient then has just one multiplication to do."""
 
     arrived: Var
     factor: Var
@@ -137,6 +139,7 @@ class _Sweeps(Copier):
             for x in stored:
                 saved.slots[x] = Slot(self.stack, x.dtype, x.is_pointer)
                 build.emit("push", [x], [], saved.slots[x])
+        return None
 
     def copy(self, node: Node) -> None:
         if not self.is_saving:
@@ -154,6 +157,7 @@ class _Sweeps(Copier):
         if (reads := self._reads(node)) is not None:
             self._open[-1].steps.append((node, reads))
             self._open[-1].needed += reads
+        return None
 
     def _summed(self, loop: Node) -> int:
         """The place of the sum, if a loop does nothing active but add to one, and if no one else
@@ -182,7 +186,7 @@ class _Sweeps(Copier):
         return [x for x in dict.fromkeys(pointers) if x in self.active]
 
     def _copy_and_reverse(self, loop: Node, place: int) -> None:
-        """Reverses each turn of a sum at once, as if the sum's gradient were 1. Nothing is kept, and
+        """Reverses each turn of a sum at once, as if its gradient were 1. Nothing is kept, and
         the reverse sweep has only to scale what this finds."""
         (old,), receivers = loop.blocks, self.receivers(loop)
         outer = [*filter(self._is_active_scalar, used_in([old]))]
@@ -345,7 +349,8 @@ class _Sweeps(Copier):
 
     def _back(self, node: Node) -> Slot:
         """The slot in which the gradient of a pushed value travels the other way."""
-        assert isinstance(old := node.attr, Slot)
+        old = node.attr
+        assert isinstance(old, Slot)
         return self._slots_back.setdefault(old, Slot(self._stacks_back[old.stack], old.dtype))
 
     def _reverse_branch(self, node: Node, condition: Var, adjoints: Adjoints) -> None:

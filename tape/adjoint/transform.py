@@ -109,5 +109,6 @@ class Copier:
             (self.twins[x],) = build.emit("allocate", [inputs[0], *others], [x], shadows)
 
     def _twin_slot(self, node: Node) -> Slot:
-        assert isinstance(old := node.attr, Slot)
+        old = node.attr
+        assert isinstance(old, Slot)
         return self._slots.setdefault(old, Slot(old.stack, old.dtype, old.is_pointer))

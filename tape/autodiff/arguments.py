@@ -1,12 +1,11 @@
 """What goes into a transform and what comes out: nested arrays, floats and tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tape.adjoint.dispatcher import is_numbas, njit
-from collections.abc import Callable
 from tape.core import trees
 from tape.core.errors import ArgumentError, ConversionError, DTypeError, ShapeError
 from tape.core.scope import local

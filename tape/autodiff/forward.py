@@ -5,9 +5,9 @@ from typing import Any
 
 from tape.autodiff.arguments import (
     as_results,
+    differentiable,
     gradient_or_zeros,
     matching,
-    differentiable,
     to_numpy,
     wants_numpy,
 )

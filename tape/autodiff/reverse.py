@@ -7,11 +7,11 @@ from typing import Any, ParamSpec
 from tape.autodiff import causes
 from tape.autodiff.arguments import (
     announce,
-    new_sources,
     cotangents,
-    gradient_or_zeros,
-    raise_hidden_cause,
     differentiable,
+    gradient_or_zeros,
+    new_sources,
+    raise_hidden_cause,
     seed,
     to_numpy,
     unwrapped,

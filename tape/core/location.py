@@ -46,7 +46,11 @@ class _Internal(dict[str, bool]):
         # An editable install may find these two outside the package.
         kernels.__path__[0],
         os.path.join(os.path.dirname(kernels.__path__[0]), "gradients"),
-        *(folder for name in ("numpy", "optree", "pandas", "scipy") for folder in _folders(name)),
+        *(
+            folder
+            for name in ("numba", "numpy", "optree", "pandas", "scipy")
+            for folder in _folders(name)
+        ),
     )
     _FILES = (contextlib.__file__, functools.__file__)
 

@@ -73,7 +73,7 @@ def test_a_bare_dispatcher_suits_the_transforms_but_takes_no_tensor():
     [
         tape.hessian,
         lambda f: tape.jacobian(lambda x: f(x) * x),
-        lambda f: lambda x: tape.hvp(f, x, x[::-1]),
+        lambda f: lambda x: tape.hvp(f, (x,), (x[::-1],)),
         lambda f: lambda x: tape.vmap(tape.grad(f))(np.stack([x, 2 * x])),
         lambda f: tape.grad(lambda x: tape.vmap(f)(np.stack([x, 2 * x])).sum()),
         lambda f: tape.grad(lambda x: tape.hessian(f)(x)[0, 0]),

@@ -56,7 +56,8 @@ class Writer:
             f"{x} = {self.scalar()}", f"{x} = {x} + {self.scalar()}", f"{element} = {self.scalar()}",
             f"{element} += {self.scalar()}", f"{element} *= np.cos({self.scalar(1)})",
             f"m[{self.index()}, {self.index()}] = {self.scalar()}", f"{a}, {b} = {b}, {a}",
-            f"{a} = {self.vector(self.pick(0, 1))}", f"{a}[:] = {self.vector(self.pick(0, 1))}",
+            f"{a} = {self.vector(self.pick(0, 1))}",
+            f"{a}[:] = {self.vector(self.pick(0, 1))}",
             f"{a}[1:] -= 0.5 * np.sin({b}[:-1])", f"{a} += 0.3 * np.sin({self.vector()})",
             f"k = (k + {self.index()} + 7) % 6", f"{element}, {x} = {x}, {element}",
         )  # fmt: skip

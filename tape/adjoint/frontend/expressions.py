@@ -33,7 +33,7 @@ UFUNCS: dict[type, np.ufunc] = {
 class Captures:
     """The arrays that a function reads from its globals and closures, which become inputs."""
 
-    new_input: Callable[[np.ndarray], View]  # type: ignore[type-arg]
+    new_input: Callable[[np.ndarray], View]
     views: dict[int, View] = dataclasses.field(default_factory=dict)
 
     def value(self, x: object) -> object:
@@ -120,7 +120,7 @@ class Expressions(Frame):
         return self.definition.outside.get(node.id) if x is UNBOUND else x
 
     def in_order(self, nodes: Sequence[ast.expr], in_library: bool = False) -> list[object]:
-        """The values of some operands. A formula is computed before a helper can change its parts."""
+        """The operands' values. A formula is computed before a helper can change its parts."""
         results: list[object] = []
         for node in nodes:
             calls = [x.func for x in ast.walk(node) if isinstance(x, ast.Call)] if results else []
@@ -172,7 +172,7 @@ class Expressions(Frame):
     def on_ListComp(self, node: ast.ListComp) -> object:
         return self.comprehension(node)
 
-    def on_Lambda(self, node: ast.Lambda) -> object:
+    def on_Lambda(self, node: ast.Lambda) -> Definition:
         return Definition(node, self.definition.filename, self.definition.outside, self)
 
     def on_Slice(self, node: ast.Slice) -> object:
@@ -218,7 +218,10 @@ class Expressions(Frame):
         x = self.evaluate(node.values[place])
         if place + 1 == len(node.values):
             return x
-        sides = [functools.partial(self.on_BoolOp, node, place + 1), lambda: x]
+        sides: list[Callable[[], object]] = [
+            functools.partial(self.on_BoolOp, node, place + 1),
+            lambda: x,
+        ]
         return self._either(library.truth(x), *sides[:: 1 if isinstance(node.op, ast.And) else -1])
 
     def on_IfExp(self, node: ast.IfExp) -> object:

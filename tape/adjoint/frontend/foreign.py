@@ -89,6 +89,10 @@ def _boxing(kind: Any) -> tuple[Any, Any]:
     return numba.njit(box), unbox
 
 
+def _word(place: int, x: Var) -> str:
+    return f"cell(words, {place}, np.{INT if x.is_pointer else x.dtype.type.__name__})[0]"
+
+
 class _Wrapper:
     """Writes the source of the function of one address."""
 
@@ -106,7 +110,7 @@ class _Wrapper:
 
     def _word(self, x: Var) -> str:
         self.inputs.append(x)
-        return f"cell(words, {len(self.inputs)}, np.{INT if x.is_pointer else x.dtype.type.__name__})[0]"
+        return _word(len(self.inputs), x)
 
     def argument(self, x: object) -> tuple[str, Any]:
         """An expression for a value, and its type."""
@@ -139,9 +143,7 @@ class _Wrapper:
     def _output(self, text: str, dtype: np.dtype[Any], is_pointer: bool = False) -> Var:
         self.outputs.append(x := Var(dtype, None, is_pointer))
         place = len(self.inputs) + len(self.outputs)
-        self.lines.append(
-            f"cell(words, {place}, np.{INT if is_pointer else dtype.type.__name__})[0] = {text}"
-        )
+        self.lines.append(f"{_word(place, x)} = {text}")
         return x
 
     def result(self, text: str, kind: Any) -> object:

@@ -87,7 +87,8 @@ class Frame:
 
     @property
     def exit(self) -> Var:
-        assert isinstance(code := self.names[EXIT], Var)
+        code = self.names[EXIT]
+        assert isinstance(code, Var)
         return code
 
     def branch(self, condition: Var, *sides: Callable[[], object]) -> object:

@@ -1,4 +1,4 @@
-"""Subscripts. Each index is checked, unless its bounds prove it, and before its loop if it can be."""
+"""Subscripts. An index is checked unless its bounds prove it, and before its loop if it can be."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -103,7 +103,7 @@ def nonzero(mask: Array) -> list[View]:
 def _spelt_out(x: Array, key: object) -> list[object]:
     """An item for each axis, and None for each new one. A mask becomes index arrays."""
     items = [*key] if isinstance(key, tuple) else [key]
-    used = sum(i.ndim if _is_mask(i) else i is not None and i is not ... for i in items)  # type: ignore[attr-defined]
+    used = sum(map(_axes_used, items))
     if used > x.ndim:
         raise Unsupported("too many indices")
     place = items.index(...) if ... in items else len(items)
@@ -117,6 +117,10 @@ def _spelt_out(x: Array, key: object) -> list[object]:
         else:
             result.append(item)
     return result
+
+
+def _axes_used(item: object) -> int:
+    return item.ndim if isinstance(item, Array) and _is_mask(item) else item not in (None, ...)
 
 
 def _is_mask(item: object) -> bool:
@@ -190,6 +194,7 @@ def put(x: View, key: object, value: object, op: str = "store") -> None:
     shape, target = _selection(x, items)
     element = arrays.broadcast(arrays.settled(value, anywhere), shape)
     arrays.each(shape, lambda index: x.put(target(index), element(index)))
+    return None
 
 
 def is_basic(key: object) -> bool:

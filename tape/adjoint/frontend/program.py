@@ -2,8 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from types import FunctionType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,13 +19,12 @@ from tape.adjoint.optimize import place_buffers, sink_into_branches
 from tape.adjoint.transform import new_input
 from tape.core.errors import GradientError, TapeError
 from tape.core.location import Location
-from tape.kernels.runtime.layout import Array as NumpyArray
-from tape.kernels.runtime.layout import DType
+from tape.kernels.runtime.layout import Array as NumpyArray, DType
 
 
 class Compiled(Protocol):
     @property
-    def py_func(self) -> FunctionType: ...
+    def py_func(self) -> Any: ...  # the Python function
 
 
 class Number(NamedTuple):

@@ -44,7 +44,7 @@ def real_dtype(dtype: DType) -> DType:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
-def number(x: complex | np.generic) -> Scalar:
+def number(x: object) -> Scalar:
     value = np.asarray(x)
     if value.dtype.kind not in "biufc" or value.dtype.char in "egG":
         raise Unsupported(f"a number of type {value.dtype}")
@@ -104,9 +104,9 @@ def apply(ufunc: np.ufunc, *xs: Scalar, in_array: bool = False) -> Scalar:
         base = converted(xs[0], dtype if xs[-1].dtype.kind == "f" else common_dtype(xs[0].dtype))
         if exponent >= 0 or base.dtype.kind in "fc":
             return _whole_power(base, int(exponent))
-    if dtype.kind in "biu" and not any(loop.startswith(("l", "?")) for loop in ufunc.types):
-        dtype = FLOAT
-    elif name == "divide" and dtype.kind in "biu":
+    if (dtype.kind in "biu" and not any(loop.startswith(("l", "?")) for loop in ufunc.types)) or (
+        name == "divide" and dtype.kind in "biu"
+    ):
         dtype = FLOAT
     elif dtype == BOOL and (name in ("subtract", "negative") or (name == "add" and not in_array)):
         dtype = INT

@@ -6,14 +6,14 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from tape.adjoint import build
 from tape.adjoint.build import state
-from tape.adjoint.frontend import arrays, indexing, library, prelude, scalars, values
-from tape.adjoint.frontend.arrays import SMALL, Array, List, View
+from tape.adjoint.frontend import arrays, indexing, library, prelude, values
+from tape.adjoint.frontend.arrays import SMALL, List, View
 from tape.adjoint.frontend.expressions import Captures, Expressions
 from tape.adjoint.frontend.frames import (
     BROKEN,
@@ -90,7 +90,7 @@ class Call(Expressions):
             rest = statements[place + 1 :]
             if self.exit is not ZERO:
                 self.when(build.equal(self.exit, 0), lambda: self._resume([node, *rest]))  # noqa: B023
-                return
+                return None
             if isinstance(node, ast.If) and any(
                 x and isinstance(x[-1], _EXITS) for x in (node.body, node.orelse)
             ):
@@ -101,13 +101,14 @@ class Call(Expressions):
                 ]
                 return self.execute(ast.copy_location(ast.If(node.test, *sides), node))
             self.execute(node)
+        return None
 
     def _resume(self, statements: Sequence[ast.stmt]) -> None:
         self.names[EXIT] = ZERO
         self.suite(statements)
 
-    def when(self, condition: Var, action: Callable[[], None]) -> None:
-        self.branch(condition, action, lambda: None)
+    def when(self, condition: Var, action: Callable[[], object]) -> None:
+        self.branch(condition, lambda: action() and None, lambda: None)
 
     def execute(self, node: ast.stmt) -> None:
         self.at_line(node)
@@ -229,6 +230,7 @@ class Call(Expressions):
             indexing.put(array, key, term, "accumulate")
         else:
             indexing.put(array, key, self.operate(node.op, old or indexing.get(array, key), x))
+        return None
 
     def on_For(self, node: ast.For) -> None:
         series, exits = (
@@ -243,7 +245,7 @@ class Call(Expressions):
         count = series.count.constant
         if count is not None and (series.needs_constants or (count <= SMALL and _is_light(node))):
             for index in range(int(count)):
-                self.when(build.less(self.exit, BROKEN), lambda: turn(constant(index)) and None)  # noqa: B023
+                self.when(build.less(self.exit, BROKEN), lambda: turn(constant(index)))  # noqa: B023
         else:
             self._loop(node, series.count, turn, runs_through=not exits)
         self._leave_loop(node)
@@ -300,17 +302,18 @@ class Call(Expressions):
         for x in ast.walk(body[0]):
             ast.copy_location(x, x if hasattr(x, "col_offset") and x is not call else node)
         inner = Call(
-            self.on_Lambda(ast.Lambda(None, node)),
+            self.on_Lambda(ast.Lambda(self.definition.node.args, node)),
             {"$items": arrays.new_list([])},
             self,
             self.captures,
-        )  # type: ignore[arg-type]
+        )
         inner.suite(body)
         return inner.names["$items"]
 
     def call(self, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
         if function is operator.iconcat:
-            return self._append(*args)
+            self._append(*args)
+            return None
         if isinstance(function, type) and hasattr(function, "_fields"):
             return self.captures.value(
                 function(
@@ -320,14 +323,14 @@ class Call(Expressions):
         if staged := library.find(function):
             return library.invoke(staged, function, args, kwargs)
         python = prelude.find(function) or getattr(function, "py_func", None)
-        if not isinstance(function, Definition) and not isinstance(python, FunctionType):
+        if not isinstance(function, Definition) and not inspect.isfunction(python):
             raise Unsupported(library.name_of(function))
-        result = self.inline(python or function, args, kwargs)
+        result = self.inline(function if isinstance(function, Definition) else python, args, kwargs)
         rule = getattr(function, "_partials", None)
         return self.with_rule(result, rule, args, kwargs) if rule else result
 
-    def inline(self, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
-        definition = function if isinstance(function, Definition) else definition_of(function)  # type: ignore[arg-type]
+    def inline(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        definition = function if isinstance(function, Definition) else definition_of(function)
         earlier = [x for x in self.outwards() if x.definition.node is definition.node]
         is_open_ended = earlier and earlier[0].entry is not state.block
         if len(earlier) >= _MAX_DEPTH or (is_open_ended and not INTERNAL[definition.filename]):
@@ -339,7 +342,7 @@ class Call(Expressions):
             )
         signature = (
             self._signature(definition) if function is definition else inspect.signature(function)
-        )  # type: ignore[arg-type]
+        )
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
