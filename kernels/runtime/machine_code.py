@@ -79,7 +79,5 @@ def set_generator_states(states: Array) -> None:
 def _generators() -> list[Array]:
     """Their memory itself, since Numba's `rnd_get_state` leaves out the spare normal draw."""
     addresses = _helpers.rnd_get_np_state_ptr(), _helpers.rnd_get_py_state_ptr()
-    return [
-        np.frombuffer((ctypes.c_char * _GENERATOR_BYTES).from_address(x), np.uint8)
-        for x in addresses
-    ]
+    memory = ctypes.c_uint8 * _GENERATOR_BYTES
+    return [np.ctypeslib.as_array(memory.from_address(x)) for x in addresses]

@@ -71,7 +71,7 @@ class _Segmenter(Copier):
 
 
 class Checkpoint:
-    """What a turn of a loop starts from: the carried values, and the buffers that may yet change."""
+    """What a turn of a loop starts from: the carried values, and buffers that may yet change."""
 
     def __init__(self, copier: Copier, memory: Memory, loop: Node) -> None:
         (body,) = loop.blocks

@@ -13,6 +13,7 @@
 | `push`, `pop` | x, or none | The attr is the `Slot`. |
 | `check` | condition, *details | Unless it holds, raises the `Failure` that is the attr. |
 | `call` | scalars, pointers | Runs the `Foreign` that is the attr. |
+| `clock` | | The processor's count of cycles. |
 | `if` | condition | Gives the results of one of its two blocks. |
 | `loop` | count, *initial | Its block maps (index, *carried) to (whether to go on, *carried). It |
 | | | gives the number of turns, and what was carried. |
@@ -35,7 +36,17 @@ from tape.kernels.runtime.layout import DType
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
 MEMORY_OPS = frozenset(("load", "store", "accumulate"))
-IMPURE_OPS = MEMORY_OPS | {"allocate", "size", "push", "pop", "check", "call", "if", "loop"}
+IMPURE_OPS = MEMORY_OPS | {
+    "allocate",
+    "size",
+    "push",
+    "pop",
+    "check",
+    "call",
+    "clock",
+    "if",
+    "loop",
+}
 
 # An integer as a sum of variables times coefficients. The constant term is under None.
 Affine: TypeAlias = dict["Var | None", int]

@@ -3,13 +3,14 @@
 import ctypes
 import functools
 import importlib
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from tape.adjoint import printing
+from tape.adjoint import printing, probes
 from tape.adjoint.analysis import Activity, written_by
 from tape.adjoint.checkpoints import in_segments
 from tape.adjoint.distribute import distribute
@@ -17,9 +18,11 @@ from tape.adjoint.ir import CHECKPOINT, Failure, Foreign, Function
 from tape.adjoint.reverse import adjoint
 from tape.adjoint.tangent import tangent
 from tape.adjoint.vectorize import vectorize
-from tape.core.definition import Attrs, Layouts, OpDef
-from tape.core.errors import GradientError, SizeError, TapeError
+from tape.core.definition import Attrs, Layouts, OpDef, Plan
+from tape.core.errors import AnomalyError, GradientError, SizeError, TapeError
 from tape.core.execute import apply_all
+from tape.core.location import Location, attribution, site_at
+from tape.core.scope import local
 from tape.core.tensor import Tensor
 from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.gradients.transpose import TANGENTS, Tangents
@@ -50,6 +53,8 @@ class LoopOp(OpDef):
     If the first output is a scalar, the next may be its gradients for the inputs that are `known`.
     One pass then gives all, and nothing else has to outlive it.
     """
+
+    profiles_itself = True
 
     def __init__(
         self,
@@ -97,6 +102,51 @@ class LoopOp(OpDef):
                 problem = f"{self.name} cannot be differentiated through {foreign.reason}"
                 advice = "Write it as loops or with supported functions, or give it a rule."
                 raise GradientError(problem, advice, node.line)
+
+    def label(self, attrs: Attrs) -> str:
+        rules = dict.fromkeys(
+            x.attr for x in self.function.body.walk() if x.op == "stop" and x.attr
+        )
+        return self.name + "".join(f" with the rule at {line}" for line in rules)
+
+    def find_anomaly(self, arrays: Sequence[Array], attrs: Attrs) -> Location | None:
+        checked = probes.checking_numbers(self.function)
+        try:
+            LoopOp(self.name, checked, self.draws, self.replays, peeks=True)._run(*arrays, **attrs)
+        except AnomalyError as error:
+            return error.location
+        return None
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        run = super()._host_plan(inputs, outputs, attrs).run
+
+        def run_or_profile(*arrays: Array) -> object:
+            return self._profiled(arrays, **attrs) if local.scope.profiler else run(*arrays)
+
+        return Plan(self, attrs, inputs, outputs, run_or_profile)
+
+    @functools.cached_property
+    def _timed(self) -> tuple["LoopOp", list[Location]]:
+        function, lines = probes.timing_loops(self.final)
+        op = LoopOp(self.name, function, self.draws, self.replays, peeks=self.peeks)
+        vars(op)["final"] = function
+        op._address  # noqa: B018  (compiled now, and not while the clock runs)
+        return op, lines
+
+    def _profiled(self, arrays: Sequence[Array], numbers: Places, specs: Specs) -> object:
+        """Runs, and shares the time out among the lines of the function's loops."""
+        (op, lines), report = self._timed, local.scope.profiler
+        ticks = contiguous((len(lines),), np.dtype(np.int64))
+        start, outputs = (
+            time.perf_counter_ns(),
+            [*op._run(*arrays, numbers=numbers, specs=(*specs, ticks))],
+        )
+        elapsed, counts = time.perf_counter_ns() - start, outputs.pop(len(specs))
+        for line, share in zip(lines, counts / max(counts.sum(), 1)):
+            assert report
+            began = time.perf_counter_ns() - int(share * elapsed)
+            report(self.name, site_at(line), attribution.site is not None, began, 0)
+        return (*outputs,) if len(outputs) > 1 else outputs[0] if outputs else np.empty(0)
 
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         return not self.draws and len(inputs + outputs) <= MAX_OPERANDS

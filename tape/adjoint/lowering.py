@@ -349,6 +349,9 @@ class _Lowering:
                 self._bulk("memset", _pointer(address), ir.IntType(8)(0), size)
         return read(cell, 0)
 
+    def on_clock(self, node: Node) -> list[Lanes]:
+        return [Lanes(call("llvm.readcyclecounter", WORD), np.int64)]
+
     def on_size(self, node: Node, pointer: Lanes) -> list[Lanes]:
         return [read(address_of(pointer.value) - HEADER, workspace.SIZE)]
 

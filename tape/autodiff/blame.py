@@ -137,7 +137,9 @@ def _error(link: _Link, deed: str) -> AnomalyError:
     shown = [_show(x, position if aligned else None) for x in inputs]
     where = f"At {list(position)}, its" if position else "Its"
     listed = f"input was {shown[0]}" if len(shown) == 1 else f"inputs were {', '.join(shown)}"
-    error = AnomalyError(f"{subject} {deed}", f"{where} {listed}." if shown else "", origin.site)
+    line = origin.plan and origin.plan.op.find_anomaly(origin.inputs, origin.plan.attrs)
+    advice = f"{where} {listed}." if shown else ""
+    error = AnomalyError(f"{subject} {deed}", advice, line or origin.site)
     error.op_name, error.inputs = name, tuple([x.copy() for x in inputs])
     return error
 

@@ -19,8 +19,10 @@ class Backend(Protocol):
     def program(self) -> Program:
         """An empty program."""
 
-    def lower_op(self, program: Program, op: OpDef, operands: Sequence[Ref], attrs: Attrs) -> None:
-        """Adds a supported op. The operands are its inputs and then its outputs."""
+    def lower_op(
+        self, program: Program, op: OpDef, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
+    ) -> None:
+        """Adds a supported op."""
 
     def lower_loop(
         self, program: Program, formula: Formula, space: Shape, ins: list[Ref], outs: list[Ref]
@@ -43,9 +45,10 @@ class CpuBackend(Backend):
     def program(self) -> Program:
         return Program()
 
-    def lower_op(self, program: Program, op: OpDef, operands: Sequence[Ref], attrs: Attrs) -> None:
-        assert op.lower
-        op.lower(program, *operands, **attrs)
+    def lower_op(
+        self, program: Program, op: OpDef, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
+    ) -> None:
+        op.add_to(program, ins, outs, attrs)
 
     def lower_loop(
         self, program: Program, formula: Formula, space: Shape, ins: list[Ref], outs: list[Ref]

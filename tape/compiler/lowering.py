@@ -67,8 +67,8 @@ class Lowering:
                 assert x.node
                 self._reuse_memory(other, unit)
                 node, extra = x.node, {"addend": self._ref(other)}
-        refs = [*map(self._ref, (*node.inputs, *outputs))]
-        self._backend.lower_op(self._program, node.op, refs, {**node.attrs, **extra})
+        ins, outs = [*map(self._ref, node.inputs)], [*map(self._ref, outputs)]
+        self._backend.lower_op(self._program, node.op, ins, outs, {**node.attrs, **extra})
 
     def _reuse_memory(self, old: Value, unit: Unit) -> None:
         """Lets a node's output use the memory of a value that dies here, and so skip a copy."""

@@ -13,10 +13,11 @@ import numpy as np
 
 from tape.core.arrays import Placeholder
 from tape.core.errors import ArgumentError, DTypeError, RegistryError
+from tape.core.location import Location
 from tape.core.spec import TensorSpec, require_possible
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout, contiguous, layout
-from tape.kernels.runtime.program import KernelFailure, Program
+from tape.kernels.runtime.program import KernelFailure, Program, Ref
 
 Attrs: TypeAlias = Mapping[str, Any]
 Layouts: TypeAlias = tuple[Layout, ...]
@@ -130,9 +131,20 @@ class OpDef(metaclass=_Frozen):
         """Whether `lower` can serve."""
         return self.lower is not None and all(x.dtype in NATIVE_DTYPES for x in inputs + outputs)
 
+    def add_to(
+        self, program: Program, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
+    ) -> None:
+        """Adds the launches of an op that `is_native`."""
+        assert self.lower
+        self.lower(program, *ins, *outs, **attrs)
+
     def explain_failure(self, with_numpy: Run, arrays: Sequence[Array]) -> Any:
         """Raises the error in full, after a launch has failed."""
         return with_numpy(*arrays)
+
+    def find_anomaly(self, arrays: Sequence[Array], attrs: Attrs) -> Location | None:
+        """For an op that is a user's function, the line that first makes a NaN or an infinity."""
+        return None
 
     def plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
         if not self.cacheable or len(inputs) > _MAX_PLANNED_INPUTS:
@@ -185,11 +197,9 @@ class OpDef(metaclass=_Frozen):
         return Plan(self, attrs, inputs, outputs, run)
 
     def _natively(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
-        assert self.lower
         program = Program()
-        refs = [program.input(x) for x in inputs]
-        refs += [program.output(x.shape, x.dtype) for x in outputs]
-        self.lower(program, *refs, **attrs)
+        ins = [program.input(x) for x in inputs]
+        self.add_to(program, ins, [program.output(x.shape, x.dtype) for x in outputs], attrs)
         return program.finish()
 
     def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:

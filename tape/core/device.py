@@ -117,7 +117,7 @@ class Device:
         specs = op.specs(inputs, attrs)
         outputs = tuple([layout(x.shape, x.dtype, None, Kind.OWNED, self) for x in specs])
         input_specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
-        output_specs = specs or None
+        output_specs = [TensorSpec(x.shape, x.dtype) for x in specs] or None
         weak = [x.kind is Kind.WEAK for x in inputs]
 
         def run(*values: Any) -> Any:

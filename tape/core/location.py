@@ -105,6 +105,13 @@ def locate(site: Site) -> Location:
     return Location(code.co_filename, next(lines, code.co_firstlineno))
 
 
+@functools.lru_cache(maxsize=1024)
+def site_at(line: Location) -> Site:
+    """A site for a line at which no Python runs."""
+    code = compile("pass", line.filename, "exec").replace(co_firstlineno=line.lineno)
+    return code, -1, 0
+
+
 def turn_lengths(places: Iterable[Hashable], longest: int) -> Iterator[int]:
     """Finds loops: cuts a series of places in the code wherever it returns to one that it had left.
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from tape.core import trees
 from tape.core.arrays import as_array
-from tape.core.definition import OPS, Attrs, Layouts, OpDef, lookup, replacements
+from tape.core.definition import OPS, Attrs, Layouts, OpDef, Plan, lookup, replacements
 from tape.core.errors import ArgumentError, DTypeError, RegistryError, ShapeError
 from tape.core.execute import apply_all
 from tape.core.location import current_site, locate
@@ -19,8 +20,10 @@ from tape.core.recording import GRADIENTS, GradientDef
 from tape.core.scope import ROOT, entered, local
 from tape.core.spec import TensorSpec, promoted
 from tape.core.tensor import Tensor, TensorLike, from_array
+from tape.kernels.plan import loops
 from tape.kernels.runtime import buffers
-from tape.kernels.runtime.layout import Array, Kind, Layout
+from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout
+from tape.kernels.runtime.program import Program, Ref
 
 
 class UserOp(OpDef):
@@ -54,6 +57,31 @@ class UserOp(OpDef):
         if self.signature:
             self._bind(self.signature, input_count, attrs)
 
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        """In a compiled function, a kernel from `numba.njit` is called with no Python between."""
+        is_numbas = "numba" in sys.modules and sys.modules["numba"].extending.is_jitted(self.kernel)
+        is_plain = all(
+            type(x) in (int, float, bool) and key.isidentifier() for key, x in attrs.items()
+        )
+        dtypes = {*_dtypes(inputs), *[x.dtype for x in (*inputs, *outputs)]}
+        if not (is_numbas and is_plain and outputs and dtypes <= {*NATIVE_DTYPES}):
+            return False
+        return _address(self.kernel, inputs, outputs, attrs) is not None
+
+    def add_to(
+        self, program: Program, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
+    ) -> None:
+        inputs, outputs = (tuple([x.layout for x in refs]) for refs in (ins, outs))
+        pairs = zip(ins, _dtypes(inputs))
+        operands = [*[loops.dense(program, x, x.layout.shape, dtype) for x, dtype in pairs], *outs]
+        sizes = [size for x in operands for size in x.layout.shape]
+        address = _address(self.kernel, inputs, outputs, attrs)
+        assert address
+        program.launch(address, operands, sizes, can_fail=True, is_long=True)
+
+    def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:
+        return Plan(self, attrs, inputs, outputs, self.with_numpy(inputs, outputs, attrs))
+
     def with_numpy(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Callable[..., Any]:
         dtypes = _dtypes(inputs)
 
@@ -82,6 +110,14 @@ class UserOp(OpDef):
         if promised and made != (expected := [TensorSpec(x.shape, x.dtype) for x in promised]):
             raise ShapeError(f"{self.name} gave {made}, but its infer function said {expected}")
         return arrays
+
+
+def _address(kernel: object, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> int | None:
+    from tape.kernels.codegen.wrapper import wrapped
+
+    given = tuple(zip(_dtypes(inputs), [x.ndim for x in inputs]))
+    made = tuple([(x.dtype, x.ndim) for x in outputs])
+    return wrapped(kernel, given, made, tuple(attrs.items()), repr(attrs))
 
 
 def _infer(

@@ -278,3 +278,54 @@ def test_a_warm_process_compiles_nothing_until_a_helper_changes(tmp_path):
         return subprocess.check_output(command, env=os.environ | paths, text=True).split()
 
     assert [*map(run, (2, 2, 3))] == [["4.0", "True"], ["4.0", "False"], ["6.0", "True"]]
+
+
+@tape.njit
+def roots(x):
+    total = 0.0
+    for value in x:
+        total += value
+    for value in x:
+        total += np.sqrt(abs(value - 2))
+    return total + np.log(x[1] + 2)
+
+
+def test_detect_anomaly_names_the_line_inside():
+    for f, x, offset in (roots, X - 5, 7), (tape.grad(roots), np.array([2.5, -2.0]), 7):
+        with pytest.raises(tape.AnomalyError, match=line_of(roots, offset)), tape.detect_anomaly():
+            f(tape.asarray(x)).numpy()
+
+
+def test_the_profiler_names_the_loops_inside():
+    with tape.profile() as profile:
+        assert_allclose(tape.grad(roots)(X + 0.1), tape.grad(roots.py_func)(X + 0.1))
+    lines = {str(row.location) for row in profile.rows}
+    assert {line_of(roots, 3), line_of(roots, 5)} <= lines
+
+
+def test_the_checker_names_a_wrong_rule_inside():
+    cube = tape.njit(lambda x: x**3)
+    rule = cube.register_partials(lambda x: 2 * x**2)
+    line = f"test_dispatcher.py:{rule.__code__.co_firstlineno}"
+    with pytest.raises(tape.testing.GradientCheckError, match=f"the rule at {line} is wrong"):
+        tape.testing.check_gradients(tape.njit(lambda x: cube(x[0]) * x[1]), X)
+
+
+def test_a_numba_kernel_of_a_registered_op_joins_the_native_program():
+    @numba.njit
+    def kernel(x, power):
+        if x[0] < 0:
+            raise ValueError("negative")
+        x **= power
+        return x, x.sum()
+
+    op = tape.register_op("Raised", kernel, infer=lambda x, power: [x, ((), x.dtype)])
+    step, x = tape.function(lambda x: sum(op(x[::2] + 1, power=2))), tape.asarray(X)
+    assert_allclose(step(x), sum(kernel(X[::2] + 1, 2)))
+    called = []
+    sys.setprofile(lambda frame, event, f: event == "c_call" and called.append(f.__name__))
+    step(x)
+    sys.setprofile(None)
+    assert called.count("program") == 1
+    with pytest.raises(ValueError, match="negative"):
+        step(x - 9)

@@ -53,7 +53,8 @@ class Writer:
         a, b = self.rng.sample(VECTORS, 2)
         x, element = self.pick(*SCALARS), f"{a}[{self.index()}]"
         return self.pick(
-            f"{x} = {self.scalar()}", f"{x} = {x} + {self.scalar()}", f"{element} = {self.scalar()}",
+            f"{x} = {self.scalar()}", f"{x} = {x} + {self.scalar()}",
+            f"{element} = {self.scalar()}",
             f"{element} += {self.scalar()}", f"{element} *= np.cos({self.scalar(1)})",
             f"m[{self.index()}, {self.index()}] = {self.scalar()}", f"{a}, {b} = {b}, {a}",
             f"{a} = {self.vector(self.pick(0, 1))}",

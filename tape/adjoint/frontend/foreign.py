@@ -23,22 +23,15 @@ from tape.adjoint.frontend.values import Object
 from tape.adjoint.ir import INT, ZERO, Foreign, Var
 from tape.kernels.codegen import workspace
 from tape.kernels.codegen.workspace import HEADER
+from tape.kernels.codegen.wrapper import as_pointer
 
 _WORD = ir.IntType(64)
 _SIGNATURE = types.int64(types.int64)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _as_pointer(typing_context: object, address: object) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(types.int64), generate
-
-
 @numba.njit  # type: ignore[untyped-decorator]
 def _cell(words: int, place: int, dtype: Any) -> Any:
-    return numba.carray(_as_pointer(words + 8 * place), 1, dtype)
+    return numba.carray(as_pointer(words + 8 * place), 1, dtype)
 
 
 def _contents(context: Any, builder: Any, box: Any, kind: Any) -> Any:
@@ -97,7 +90,7 @@ class _Wrapper:
     """Writes the source of the function of one address."""
 
     def __init__(self, is_readonly: bool) -> None:
-        self.names: dict[str, object] = {"np": np, "numba": numba, "cell": _cell, "at": _as_pointer}
+        self.names: dict[str, object] = {"np": np, "numba": numba, "cell": _cell, "at": as_pointer}
         self.inputs: list[Var] = []
         self.outputs: list[Var] = []
         self.lines: list[str] = []

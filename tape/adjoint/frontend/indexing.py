@@ -145,7 +145,8 @@ def _selection(x: Array, items: Sequence[object]) -> tuple[Shape, Callable[[Inde
             parts.append(lambda i, at=element, span=span, n=size: checked(at(i[span]), n))  # type: ignore[misc]
         elif isinstance(item, slice):
             start, length, step = _sliced(item, size)
-            parts.append(lambda i, a=start, b=step, k=len(shape): add(a, multiply(i[k], b)))  # type: ignore[misc]
+            axis = len(shape)
+            parts.append(lambda i, a=start, b=step, k=axis: add(a, multiply(i[k], b)))  # type: ignore[misc]
             shape.append(length)
         elif item is None:
             shape.append(ONE)

@@ -29,7 +29,7 @@ from tape.adjoint.frontend.scalars import Complex, Unsupported
 from tape.adjoint.frontend.values import CONFLICT
 from tape.adjoint.ir import CHECKPOINT, FALSE, TRUE, ZERO, Failure, Var, constant
 from tape.core.errors import GradientError
-from tape.core.location import INTERNAL
+from tape.core.location import INTERNAL, Location
 
 _MAX_DEPTH = 24  # of calls within calls
 _ENDLESS = constant(1 << 62)
@@ -362,7 +362,7 @@ class Call(Expressions):
         )
 
     def with_rule(
-        self, result: object, rule: object, args: Sequence[object], kwargs: dict[str, object]
+        self, result: object, rule: Any, args: Sequence[object], kwargs: dict[str, object]
     ) -> Var:
         """The result, with the derivatives that the user's rule gives in place of its own."""
         partials = self.inline(rule, args, kwargs)
@@ -373,7 +373,9 @@ class Call(Expressions):
                 "",
                 state.line,
             )
-        y = build.pure("stop", result)
+        y = build.pure(
+            "stop", result, attr=Location(rule.__code__.co_filename, rule.__code__.co_firstlineno)
+        )
         for x, slope in zip(args, partials):
             if slope is not None:
                 y = library.depending(y, arrays.as_array(slope), arrays.as_array(x))
