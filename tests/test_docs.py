@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import linecache
 import re
 import shlex
 import sys
@@ -62,7 +63,10 @@ def test_the_python_blocks_run_and_print_what_is_shown(page, tmp_path, monkeypat
             assert gist(block[2]) in gist(capsys.readouterr().out)
         if block[1] == "python":
             padding = "\n" * text.count("\n", 0, block.start(2))  # so errors name the page's lines
-            exec(compile(padding + textwrap.dedent(block[2]), page, "exec"), vars(module))
+            cell, name = padding + textwrap.dedent(block[2]), f"{page}-{len(padding)}"
+            entry = len(cell), None, cell.splitlines(keepends=True), name
+            monkeypatch.setitem(linecache.cache, name, entry)  # as a notebook keeps its cells
+            exec(compile(cell, name, "exec"), vars(module))
 
 
 @each_page

@@ -44,7 +44,10 @@ def wrapped(function: object, inputs: Kinds, outputs: Kinds, attrs: object, _: s
     for y in results:
         x = y.replace("y", "x")
         lines += f" {y} = np.asarray({y})", f" if {y}.shape != {x}.shape: return 1"
-        lines += f" if {y}.dtype != {x}.dtype: return 1", f" {x}.reshape(-1)[:] = {y}.ravel()"
+        lines += (
+            f" if ({y}.dtype.kind, {y}.itemsize) != ({x}.dtype.kind, {x}.itemsize): return 1",
+            f" {x}.reshape(-1)[:] = {y}.ravel()",
+        )
     lines += " return 0", "def kernel(operands, params, task):"
     lines += " try: return run(operands, params)", " except Exception: return 1"
     exec("\n".join(lines), names := names | {"np": np})

@@ -327,6 +327,8 @@ class Call(Expressions):
             raise Unsupported(library.name_of(function))
         result = self.inline(function if isinstance(function, Definition) else python, args, kwargs)
         rule = getattr(function, "_partials", None)
+        if rule and any(x.definition.node is definition_of(rule).node for x in self.outwards()):
+            return result  # a rule that calls its own function differentiates that as it is written
         return self.with_rule(result, rule, args, kwargs) if rule else result
 
     def inline(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
