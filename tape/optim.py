@@ -41,7 +41,15 @@ class Optimizer:
         self._lr = Variable(_setting("lr", lr))
         self._steps = Variable(asarray(np.zeros(len(self._variables), np.int64), device=home))
         self._labels = state.names(self._structure)
-        self._order = Variable(asarray(self._ranks(), device=home))
+        self._order = Variable(asarray(_ranks(self._labels), device=home))
+        names = [state.listed_as.get(x._id, "") for x in self._variables]
+        is_module_s = self._structure.paths() == [(i,) for i in range(len(names))] and all(names)
+        ranks = (
+            _ranks(names)
+            if is_module_s and len({*names}) == len(names)
+            else -np.ones(len(names), int)
+        )
+        self._module_order = Variable(asarray(ranks, device=home))
         self._slots = {slot: [*map(_zeros_for, self._variables)] for slot in slots}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -76,22 +84,39 @@ class Optimizer:
 
     def load_state_dict(self, values: Any) -> None:
         """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
+        values = self._in_own_order(values)
         with updates.atomic():
             if not state.restore(self._state(), values, optional=[self._newer_names()]):
                 by_rank = np.argsort(self._order.numpy())
-                self._steps.assign(self._steps.numpy()[by_rank[self._ranks()]])
-                self._order.assign(self._ranks())
+                self._steps.assign(self._steps.numpy()[by_rank[_ranks(self._labels)]])
+                self._order.assign(_ranks(self._labels))
 
-    def _ranks(self) -> Array:
-        """Each variable's place among the sorted names, which says whose each count of steps is."""
-        return np.argsort(np.argsort(self._labels))
+    def _in_own_order(self, values: Any) -> Any:
+        """State for a module's `variables()`, which another module may list in another order."""
+        own, given = self._module_order.numpy(), state.by_name(values)[0]
+        if (theirs := given.get("module_order")) is None:
+            return values
+        given["module_order"] = own
+        if np.shape(theirs) != own.shape or min(own.min(), np.min(np.asarray(theirs))) < 0:
+            return given
+        sources = np.argsort(np.asarray(theirs))[own]
+        moved = {
+            f"{slot}.{j}": f"{slot}.{i}" for slot in self._slots for i, j in enumerate(sources)
+        }
+        if np.shape(given.get("steps", ())) == own.shape:
+            given["steps"] = np.asarray(given["steps"])[sources]
+        return {moved.get(name, name): x for name, x in given.items()}
 
     def _newer_names(self) -> list[str]:
-        return ["step_order"]
+        return ["step_order", "module_order"]
 
     def _state(self) -> dict[str, Variable]:
         slots = {slot: dict(zip(self._labels, each)) for slot, each in self._slots.items()}
-        counts = {"steps": self._steps, "step_order": self._order}
+        counts = {
+            "steps": self._steps,
+            "step_order": self._order,
+            "module_order": self._module_order,
+        }
         return state.by_name({"lr": self._lr, **counts, **slots})[0]
 
     @function
@@ -249,6 +274,11 @@ def clip_by_global_norm(gradients: Any, max_norm: float) -> tuple[Any, Tensor]:
     scale = 1.0 / maximum(norm / max_norm, 1.0)
     scaled = [grad * astype(scale, inexact(grad.dtype)) for grad in grads]
     return structure.unflatten(scaled), norm
+
+
+def _ranks(names: Sequence[str]) -> Array:
+    """Each name's place in sorted order, which says whose state is whose."""
+    return np.argsort(np.argsort(names))
 
 
 def _blend(average: Variable, sample: Tensor, decay: float) -> Tensor:

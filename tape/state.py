@@ -17,6 +17,15 @@ from tape.ops.basic.elementwise import isfinite, isinf
 _T = TypeVar("_T")
 
 _files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
+# The name that a module last listed each variable under, by its id.
+listed_as: dict[int, str] = {}
+
+
+def note_name(variable: Variable, name: str) -> Variable:
+    if variable._id not in listed_as:
+        weakref.finalize(variable, listed_as.pop, variable._id)
+    listed_as[variable._id] = name
+    return variable
 
 
 def note_file(tensor: Tensor, file: str) -> None:

@@ -166,7 +166,7 @@ def test_a_bad_gradient_changes_nothing(gradients, message):
     with pytest.raises(tape.TapeError, match=message):
         opt.step(gradients)
     assert all((variable == 1).all() for variable in variables)
-    settings = "lr", "step_order"
+    settings = "lr", "step_order", "module_order"
     assert not any(x.any() for name, x in opt.state_dict().items() if name not in settings)
 
 

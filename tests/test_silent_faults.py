@@ -121,6 +121,27 @@ def test_optimiser_state_without_an_order_goes_by_position(tmp_path):
     variables = {name: tape.Variable(np.zeros(2)) for name in "ba"}
     old, new = tape.optim.Adam(variables), tape.optim.Adam(variables)
     old.step({"a": np.ones(2), "b": None})
-    tape.save(tmp_path / "old", {k: x for k, x in old.state_dict().items() if k != "step_order"})
+    tape.save(tmp_path / "old", {k: x for k, x in old.state_dict().items() if "order" not in k})
     new.load_state_dict(tape.load(tmp_path / "old", like=new))
     assert new.state_dict()["steps"].tolist() == old.state_dict()["steps"].tolist()
+
+
+def test_optimiser_state_follows_a_module_s_names():
+    def stepped(order, saved=None):
+        model = nn.Module()
+        for name in order:
+            setattr(model, name, tape.Variable(0.0))
+        optimiser = tape.optim.SGD(model.variables(), 1.0, momentum=0.5)
+        if saved:
+            optimiser.load_state_dict(saved)
+        optimiser.step([{"a": 100.0, "b": 2.0}[name] for name in order])
+        return model, optimiser.state_dict()
+
+    model, _ = stepped("ba", stepped("ab")[1])
+    assert (model.a.item(), model.b.item()) == (-150, -3)
+
+
+def test_a_magnitude_that_crosses_a_compiled_call_keeps_its_smooth_square():
+    norm, square = tape.function(lambda v: np.linalg.norm(v)), tape.function(lambda r: r**2)
+    for f in lambda v: norm(v) ** 2, lambda v: square(np.linalg.norm(v)):
+        assert_allclose(tape.hessian(f)(np.zeros(2)), 2 * np.eye(2))

@@ -77,9 +77,8 @@ class Arguments:
         except DTypeError:
             tensor = None
         if tensor is None or (tensor.dtype not in NATIVE_DTYPES and tensor.dtype.char not in "FD"):
-            problem = (
-                f"beside tensors, {name!r} cannot be a {getattr(x, 'dtype', type(x).__name__)}"
-            )
+            kind = getattr(x, "dtype", type(x).__name__)
+            problem = f"beside tensors, {name!r} cannot be a {kind} like this"
             raise DTypeError(
                 problem, "Pass numbers, arrays, strings, functions and tuples of them."
             )

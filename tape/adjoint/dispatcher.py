@@ -6,9 +6,11 @@ Numba and the rest of this package are imported only once it is used.
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from tape.core.definition import replacements
 from tape.core.errors import ArgumentError
 from tape.core.scope import local
 from tape.core.tensor import Tensor
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from tape.adjoint.calls import Specializations
 
 _F = TypeVar("_F", bound=Callable[..., object])
+_dispatchers: "weakref.WeakSet[Dispatcher]" = weakref.WeakSet()
 
 
 class Dispatcher:
@@ -26,8 +29,10 @@ class Dispatcher:
 
     def __init__(self, compiled: Any, checkpoint: bool) -> None:
         functools.update_wrapper(self, compiled.py_func, updated=())
+        _dispatchers.add(self)
         self._compiled, self._checkpoint = compiled, checkpoint
         self._partials: Callable[..., object] | None = None
+        self._snapshot: dict[tuple[object, str], object] = {}
         self._signature = inspect.signature(compiled.py_func)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
@@ -51,7 +56,9 @@ class Dispatcher:
         None. It is written in the same language, and serves inside other functions too.
         """
         self._partials = getattr(rule, "py_func", rule)
-        vars(self).pop("_specializations", None)
+        for each in _dispatchers:  # any of them may have inlined this one
+            vars(each).pop("_specializations", None)
+        replacements.append(self.__name__)
         return rule
 
     def gradient_source(self, /, *args: object, **kwargs: object) -> str:
@@ -111,7 +118,9 @@ def njit(function: object = None, /, *, checkpoint: bool = False, **options: obj
     import numba
 
     def decorate(f: Callable[..., object], *signature: object) -> Dispatcher:
-        f = f._compiled if isinstance(f, Dispatcher) else f
+        if isinstance(f, Dispatcher):
+            (again := decorate(f._compiled, *signature))._partials = f._partials
+            return again
         if is_numbas(f) and not options and not signature:
             return Dispatcher(f, checkpoint)
         if not inspect.isfunction(python := getattr(f, "py_func", f)):

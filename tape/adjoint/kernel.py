@@ -222,7 +222,9 @@ class LoopOp(OpDef):
         if isinstance(node.attr, Foreign):
             raise TapeError(f"{node.attr.text} raised an exception in Numba", "", node.line)
         if not isinstance(node.attr, Failure):
-            raise SizeError(f"{self.name} ran out of memory", "Try checkpoint=True.", node.line)
+            raise SizeError(
+                f"{self.name} ran out of memory", "For a gradient, try checkpoint=True.", node.line
+            )
         kind, message = node.attr.kind, node.attr.message
         if issubclass(kind, TapeError):
             raise kind(message.format(*details), "", node.line)

@@ -20,7 +20,7 @@ _INSTEAD_OF_SCIPY = {
     "scipy.optimize": _IMPLICIT,
     "scipy.signal": "Use np.convolve or tape.nn.conv",
     "scipy.sparse": "Use a dense array, or index the tensor with the matrix's coordinates",
-    "scipy.special": "Use tape.special",
+    "scipy.special": "Build it from the functions of tape.special",
     "scipy.stats": "Write the density with NumPy's functions and tape.special",
 }
 _OWN_RULE = "give the call a rule with tape.custom_gradient"

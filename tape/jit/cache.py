@@ -91,7 +91,7 @@ class TraceCache:
         problem, stop, advice = reason.partition(". ")
         where = f" ({locate(site)})" if site else ""
         message = f"{self._name} now runs eagerly, because {problem}{where}{stop}{advice}"
-        self._warn("eager", message)
+        self.warn("eager", message)
 
     def count_trace(self, entry: Entry, cause: str | None = None) -> None:
         self._traces += 1
@@ -99,7 +99,7 @@ class TraceCache:
         if self._traces > _QUIET_TRACES:
             cause = cause or self._cause(entry)
             message = f"{self._name} has been traced {self._traces} times, which is slow"
-            self._warn("retracing", message + (f". This time, {cause}" if cause else ""))
+            self.warn("retracing", message + (f". This time, {cause}" if cause else ""))
 
     def _cause(self, entry: Entry) -> str | None:
         if entry.traces:
@@ -115,7 +115,7 @@ class TraceCache:
                 return f"the argument {name!r} changed{how}"
         return None
 
-    def _warn(self, topic: str, message: str) -> None:
+    def warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
             warnings.warn_explicit(message, TraceWarning, *locate(current_site()))

@@ -30,7 +30,7 @@ def check_against_eager(
     try:
         outputs = trace.replay.outputs(trace.replay.compute(*[x._data for x in inputs]))
     except Exception:
-        if not trace.catches:
+        if not trace.catches and not trace.writes_arguments:
             raise
         return eagerly()
     fills = trace.results.fills(call, outputs)

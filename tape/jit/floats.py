@@ -104,6 +104,7 @@ def _fixing(name: str) -> Callable[..., Any]:
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
     setattr(TracedFloat, f"__{_name}__", _operator(f"__{_name}__", _weakened))
     setattr(TracedFloat, f"__r{_name}__", _operator(f"__r{_name}__", _weakened))
+    setattr(TracedFloat, f"__i{_name}__", getattr(TracedFloat, f"__{_name}__"))
 for _name in "__neg__", "__pos__", "__abs__":
     setattr(TracedFloat, _name, _operator(_name, _weakened))
 for _name in "__lt__", "__le__", "__eq__", "__ne__", "__ge__", "__gt__":

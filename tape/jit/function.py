@@ -161,6 +161,7 @@ class Function(Generic[_P, _R]):
         if (
             trace.writes_to_aliases(inputs)
             or (is_recorded and not trace.self_contained)
+            or (is_recorded and scope.may_differentiate_twice() and trace.passes_magnitude(inputs))
             or (not is_here and trace.decisions)  # a device may answer a guard too late
             or (not trace.graph.outputs and (is_recorded or not is_here))
         ):
@@ -175,11 +176,13 @@ class Function(Generic[_P, _R]):
         except GuardFailure:
             raise
         except Exception:
-            if not trace.catches:
+            if not trace.catches and not trace.writes_arguments:
                 raise
         else:
+            for log, items in trace.logs:
+                log.extend(items)  # type: ignore[attr-defined]
             return trace.results.deliver(call, outputs, entry.wants_numpy and is_outermost())
-        return self._eagerly(entry, call)  # nothing has changed, and the function may catch this
+        return self._eagerly(entry, call)  # which may catch the error, or make writes before it
 
     def _as_op(self, trace: Trace) -> CallOp:
         if trace.as_op is None:
@@ -199,10 +202,16 @@ class Function(Generic[_P, _R]):
             return self._eagerly(entry, call)
         except Exception:
             records = [type(x) for x in call.containers if is_record(type(x))]
+            if any(map(aliases.was_written, tracer.proxies.values())) and not records:
+                tracer.roll_back()  # so that the writes before the error reach the caller
+                return self._eagerly(entry, call)
             if not records or not call.inputs:
                 raise
             tracer.roll_back()  # perhaps it needs real arrays and floats in its records
             return self._with_whole(records, call)
+        for kind in tracer.observer.tested_types.intersection(map(type, call.sources)):
+            advice = "Inside it such an argument is a tensor, so test for tape.Tensor too"
+            cache.warn("types", f"{self.__name__} may test for the type {kind.__name__}. {advice}")
         reached = {*map(id, trace.reached)}
         if shared := [x for x in call.containers if id(x) in reached]:
             tracer.roll_back()
@@ -221,6 +230,7 @@ class Function(Generic[_P, _R]):
                     cache.count_trace(entry, tracer.spoiled)
 
         tracer.known.clear()
+        trace.undo_logs()
         if tracer.shared:  # which makes these arguments part of the key
             known = cache.captured | reached
             entry = cache.entry(Call(call.args, call.kwargs, known), lambda: entry.wants_numpy)

@@ -55,6 +55,7 @@ class Results:
         self._open: set[int] = set()
         self._result = self._recipe(result, in_argument=False)
         returned = [x for _, x in self._handles.values()]
+        self.has_magnitude = any(map(aliases.smooth_square, returned))
         self._fills = {
             index: (shell, [self._recipe(x, in_argument=True) for x in children])
             for index, (shell, children) in given.changes().items()

@@ -72,13 +72,21 @@ class Trace:
         self.replay = Replay(self.graph, self.layouts, self.assigned)
         self.as_op: object = None  # see `calls.CallOp`
         self.watches = Watches(x for x in search.watches.values() if x.is_read)
+        logs = [x for x in search.watches.values() if isinstance(x, Items) and _is_log(x)]
+        self.logs = [(x.container, [*x.values()][len(x.expected[0]) :]) for x in logs]
         self._arrays = [x for x, _ in search.arrays.values() if self.results.written_arrays]
         # The objects which, as arguments, would be the same as something that it captures.
         containers = [x.container for x in search.watches.values() if isinstance(x, Items)]
         objects = [x for x in search.reached.values() if not isinstance(x, type)]
         self.reached = [*self.captured, *tracer.shared.values(), *objects, *containers]
         # Whether a call in an idle scope needs no checks beyond `fits`.
-        checks = self.decisions, self._item_writes, self.results.written_arrays, self.catches
+        checks = (
+            self.logs,
+            self.decisions,
+            self._item_writes,
+            self.results.written_arrays,
+            self.catches,
+        )
         self.is_plain = not any(checks) and not self.is_on_device
 
     def fits(self) -> bool:
@@ -86,6 +94,19 @@ class Trace:
         if self.captured and (*map(_layout, self.captured),) != self._captured_layouts:
             return False
         return self.watches.hold()
+
+    def undo_logs(self) -> None:
+        """Takes back what the traced call appended, since the replay or rerun that follows will."""
+        for log, items in self.logs:
+            del log[len(log) - len(items) :]  # type: ignore[attr-defined]
+
+    @property
+    def writes_arguments(self) -> bool:
+        return bool(self._item_writes or self.results.has_effects or self.logs)
+
+    def passes_magnitude(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether a magnitude goes in or comes out, whose square one op could not keep smooth."""
+        return self.results.has_magnitude or any(map(aliases.smooth_square, inputs))
 
     def writes_to_aliases(self, inputs: Sequence[Tensor]) -> bool:
         """Whether it writes to a tensor that is or has a view, which a replay would not update."""
@@ -149,7 +170,7 @@ def objection(trace: Trace, tracer: Tracer) -> Objection | None:
 
 
 def _is_log(watch: Watch) -> bool:
-    """Whether the function has only appended constants to a list. That is as `print` is."""
+    """Whether the function has only appended constants to a list. A replay can do the same."""
     if not isinstance(watch, Items) or watch.is_read:
         return False
     return all(type(x) in _LOGGED for x in [*watch.values()][len(watch.expected[0]) :])

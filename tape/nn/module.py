@@ -83,7 +83,7 @@ class Module:
 
     def variables(self) -> list[Variable]:
         """The variables to train, in the order of the attributes. A shared one comes once."""
-        return [*self._trainable()]
+        return [state.note_name(x, name) for x, name in self._trainable().items()]
 
     def named_variables(self) -> dict[str, Variable]:
         """The same variables, by their dotted names."""

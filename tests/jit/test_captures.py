@@ -1,11 +1,15 @@
 """A compiled function does what the eager one does, whatever state it reads or writes."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
+import operator
+import os
 import time
 import types
+from unittest import mock
 
 import numba
 import numpy as np
@@ -153,6 +157,55 @@ def reflection_on_a_part(wrap):
     return lambda i: (i and setattr(holder.part, "rate", i / 2), step(TWO))[1]
 
 
+def environment(wrap):
+    step = wrap(lambda x: x * float(os.getenv("TAPE_FUNCTION_TEST")))
+    return lambda i: mock.patch.dict(os.environ, TAPE_FUNCTION_TEST=str(i))(lambda: step(TWO))()
+
+
+def attribute_getter(wrap):
+    holder, get = Computed(), operator.attrgetter("hidden")
+    step = wrap(lambda x: x * get(holder))
+    return lambda i: (setattr(holder, "hidden", i / 2), step(TWO))[1]
+
+
+def cleared_cache(wrap):
+    source = [0.0]
+    get = functools.cache(lambda: source[0])
+    step = wrap(lambda x: x * get())
+    return lambda i: (source.insert(0, i / 2), get.cache_clear(), get(), step(TWO))[-1]
+
+
+def log_of_integers(wrap):
+    log = []
+    step = wrap(lambda x: log.append(int(x.argmax())))
+    return lambda i: (step(np.eye(2)[i % 2]), sum(log) + 10 * len(log))[1]
+
+
+def float_in_an_argument(wrap):
+    state = {"u": tape.ones(1), "t": 0.0}
+
+    @wrap
+    def step(state):
+        state["u"] *= 2
+        state["t"] += 0.1
+
+    return lambda i: (step(state), state["t"] * (type(state["t"]) is float))[1]
+
+
+def write_before_an_error(wrap):
+    @wrap
+    def step(u, place):
+        u[0] += 1
+        return u[place] if len(u) < 3 else 1 / 0
+
+    def turn(i):
+        with contextlib.suppress(IndexError, ZeroDivisionError):
+            step(u := tape.zeros(2 + i // 4), tape.asarray(i))
+        return u[0]
+
+    return turn
+
+
 def replaced_layer(wrap):
     model = nn.Module()
     step = wrap(lambda x: model.head(x).sum())
@@ -273,10 +326,15 @@ def test_a_clock_is_read_on_each_call_with_one_warning():
 
 
 def test_a_new_batch_object_is_not_traced_again():
-    batch, runs = dataclasses.make_dataclass("Batch", ["x"]), []
-    step = tape.function(lambda b: (runs.append(1), b.x.sum())[1])
+    batch, before = dataclasses.make_dataclass("Batch", ["x"]), tape.metrics()["traces"]
+    step = tape.function(lambda b: b.x.sum())
     assert [step(batch(np.full(2, float(i)))) for i in range(4)] == [0, 2, 4, 6]
-    assert len(runs) == 1
+    assert tape.metrics()["traces"] - before == 1
+
+
+def test_a_test_of_an_array_argument_s_type_is_warned_of():
+    with pytest.warns(tape.TraceWarning, match="type ndarray"):
+        tape.function(lambda x: x * isinstance(x, np.ndarray))(np.ones(1))
 
 
 def test_no_name_of_an_op_or_attr_is_special():

@@ -4,6 +4,7 @@ import copy
 import ctypes
 import dataclasses
 import gc
+import logging
 import math
 import pickle
 import signal
@@ -31,10 +32,12 @@ def warnings_are_errors():
 
 def counted(f):
     """The compiled function, and a list with an entry for each time that its Python ran."""
-    traces = []
+    traces, logger = [], logging.Logger("runs")  # a replay logs nothing
+    logger.addHandler(handler := logging.Handler())
+    handler.emit = traces.append
 
     def wrapper(*args, **kwargs):
-        traces.append(None)
+        logger.info("running")
         return f(*args, **kwargs)
 
     return tape.function(wrapper), traces

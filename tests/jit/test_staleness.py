@@ -235,8 +235,9 @@ def test_logs_and_tables_filled_once_leave_it_compiled():
         log.append("end")
         return x * table[len(x)]
 
+    before = tape.metrics()["cache_hits"]
     assert [f(X)[2] for _ in range(5)] == [6] * 5
-    assert log == ["start", "end"] * 2
+    assert (log, tape.metrics()["cache_hits"] - before) == (["start", "end"] * 5, 3)
 
 
 def test_a_counter_counts_every_call():

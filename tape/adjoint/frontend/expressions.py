@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import functools
-import operator
+import inspect
 import types
 from collections.abc import Callable, Sequence
 
@@ -34,10 +34,17 @@ class Captures:
     """The arrays that a function reads from its globals and closures, which become inputs."""
 
     new_input: Callable[[np.ndarray], View]
+    snapshot: dict[tuple[object, str], object]  # shared by all of a function's translations
     views: dict[int, View] = dataclasses.field(default_factory=dict)
 
+    def frozen(self, owner: object, name: str, x: object) -> object:
+        """A global's value. As in Numba, it stays what it was when it was first read."""
+        if (owner, name) not in self.snapshot:
+            self.snapshot[owner, name] = x.copy() if isinstance(x, np.ndarray) else x
+        return self.value(self.snapshot[owner, name])
+
     def value(self, x: object) -> object:
-        """A Python object as a value. As in Numba, it is a constant from now on."""
+        """A Python object as a value."""
         if isinstance(x, int | float | complex | np.number | np.bool_):
             return scalars.number(x)
         if isinstance(x, tuple):
@@ -99,7 +106,12 @@ class Expressions(Frame):
         has_objects = any(isinstance(x, Object) for x in arguments.values())
         has_effects = isinstance(node, ast.stmt) or not is_pure or bool(calls and has_objects)
         text = f"`{ast.unparse(node).splitlines()[0]}`"
-        return foreign.call(body, known, arguments, text, reason, has_effects)
+        if has_effects and any(values.holds(x, None) for x in arguments.values()):
+            raise reason  # Numba would change a copy of the list
+        try:
+            return foreign.call(body, known, arguments, text, reason, has_effects)
+        except Unsupported as error:
+            raise reason from error.__cause__
 
     def local(self, name: str) -> object:
         frame = self.definition.enclosing
@@ -153,7 +165,9 @@ class Expressions(Frame):
             return x
         if node.id not in self.definition.outside or node.id in bound_names(self.definition.node):
             raise Unsupported(f"{node.id!r}, which has no value here")
-        return self.captures.value(self.definition.outside[node.id])
+        return self.captures.frozen(
+            self.definition.owner, node.id, self.definition.outside[node.id]
+        )
 
     def on_NamedExpr(self, node: ast.NamedExpr) -> object:
         x = values.stored(self.evaluate(node.value))
@@ -172,8 +186,15 @@ class Expressions(Frame):
     def on_ListComp(self, node: ast.ListComp) -> object:
         return self.comprehension(node)
 
-    def on_Lambda(self, node: ast.Lambda) -> Definition:
-        return Definition(node, self.definition.filename, self.definition.outside, self)
+    def on_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Definition:
+        given, kind = node.args, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        defaults = [values.stored(self.evaluate(x)) for x in given.defaults]
+        defaults[:0] = [inspect.Parameter.empty] * (len(given.args) - len(defaults))
+        parameters = [
+            inspect.Parameter(x.arg, kind, default=y) for x, y in zip(given.args, defaults)
+        ]
+        signature = inspect.Signature(parameters)
+        return dataclasses.replace(self.definition, node=node, signature=signature, enclosing=self)
 
     def on_Slice(self, node: ast.Slice) -> object:
         return slice(*[x and self.evaluate(x) for x in (node.lower, node.upper, node.step)])
@@ -263,7 +284,12 @@ class Expressions(Frame):
             return getattr(x, name)
         if values.leaves(x) or isinstance(x, Array) or not hasattr(x, name):
             raise Unsupported(f"the attribute {name!r}")
-        return self.captures.value(getattr(x, name))
+        is_module = isinstance(x, types.ModuleType)
+        return (
+            self.captures.frozen(x, name, getattr(x, name))
+            if is_module
+            else self.captures.value(getattr(x, name))
+        )
 
     def on_Call(self, node: ast.Call) -> object:
         function, first = self._callee(node.func)
@@ -283,10 +309,10 @@ class Expressions(Frame):
         if not isinstance(node, ast.Attribute) or self.static(node) is not None:
             return self.evaluate(node), []
         x = self.evaluate(node.value)
-        if isinstance(x, arrays.List) and node.attr == "append":
-            return operator.iconcat, [x]
+        if isinstance(x, arrays.List) and node.attr in ("append", "pop"):
+            return getattr(list, node.attr), [x]
         if isinstance(x, Array | Var | Complex) and not isinstance(x, arrays.List):
             return library.method(node.attr), [x]
         if values.leaves(x) or not hasattr(x, node.attr):
-            raise Unsupported(f"the method {node.attr!r}")
+            raise Unsupported(f"`{ast.unparse(node)}`, which is unknown")
         return getattr(x, node.attr), []

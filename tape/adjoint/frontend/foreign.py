@@ -6,6 +6,7 @@ each variable of its arguments, and then one for each of its result.
 
 import ast
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -120,8 +121,9 @@ class _Wrapper:
             maker = self._name(type(x)) if hasattr(x, "_fields") else ""
             kind = types.BaseTuple.from_types(kinds, type(x) if maker else None)
             return f"{maker}({''.join(text + ', ' for text in texts)})", kind
-        if isinstance(x, List) and not self._is_readonly:
-            raise Unsupported("this use of a list")
+        if isinstance(x, List):
+            text, kind = self.argument(arrays.dense(x.pointer, x.shape, x.dtype))
+            return f"list({text})", types.List(kind.dtype)
         assert isinstance(x, View)
         unit = x.pointer.dtype.itemsize
         start = f"at({self._word(x.pointer)} + {unit} * {self._word(x.offset)})"
@@ -179,8 +181,11 @@ def call(
     definition: Any = module.body[0]
     definition.args, definition.body = parameters, body
     names = dict(known)
-    exec(compile(ast.fix_missing_locations(module), build.state.line.filename, "exec"), names)
-    for writes in False, True:
+    try:
+        exec(compile(ast.fix_missing_locations(module), build.state.line.filename, "exec"), names)
+    except SyntaxError:  # such as `nonlocal`, which means nothing by itself
+        raise reason from None
+    for writes in _may_hide_writes(names["foreign"], set()), True:
         wrapper, function = _Wrapper(not writes), numba.njit(boundscheck=True)(names["foreign"])
         texts, kinds = zip(*map(wrapper.argument, arguments.values())) if arguments else ((), ())
         try:
@@ -204,7 +209,12 @@ def call(
     exec("\n".join(lines), scope := wrapper.names | {"function": function})
     scope["run"] = numba.njit(scope["run"])
     compiled = numba.cfunc(_SIGNATURE)(scope["guarded"])
-    flags = has_effects or writes, writes, wrapper.has_objects, wrapper.gives_objects
+    flags = (
+        has_effects or writes or returned == types.none,
+        writes,
+        wrapper.has_objects,
+        wrapper.gives_objects,
+    )
     foreign = Foreign(
         text,
         f"{reason} ({reason.line})" if reason.line != build.state.line else str(reason),
@@ -216,6 +226,21 @@ def call(
         zip(wrapper.outputs, build.emit("call", wrapper.inputs, wrapper.outputs, foreign))
     )
     return _owned(values.replaced(result, lambda x: outputs.get(x, x)))
+
+
+def _may_hide_writes(function: Any, seen: set[object]) -> bool:
+    """Numba refuses most writes to a read-only array, but not those by way of these names."""
+    function = getattr(function, "py_func", function)
+    if not inspect.isfunction(function) or function in seen:
+        return False
+    seen.add(function)
+    names = function.__code__.co_names
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    reached = [*cells, *map(function.__globals__.get, names)]
+    reached += [getattr(x, name, None) for x in filter(inspect.ismodule, reached) for name in names]
+    is_ours = function.__module__ and function.__module__.startswith("numpy")
+    hides = not {"flat", "nditer", "fill_diagonal", "ctypes", "as_strided"}.isdisjoint(names)
+    return not is_ours and (hides or any(_may_hide_writes(x, seen) for x in reached))
 
 
 def _holds_array(kind: Any) -> bool:

@@ -31,6 +31,8 @@ class Definition:
     node: ast.FunctionDef | ast.Lambda
     filename: str
     outside: Mapping[str, object]
+    signature: inspect.Signature
+    owner: object  # the function whose globals those are
     enclosing: "Frame | None" = None  # for one that is defined inside another
 
 
@@ -67,7 +69,13 @@ def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
     cells = {name: x.cell_contents for name, x in zip(code.co_freevars, function.__closure__ or ())}
     outside = collections.ChainMap(cells, function.__globals__, vars(builtins))
-    return Definition(_syntax(code, code.co_filename), code.co_filename, outside)
+    return Definition(
+        _syntax(code, code.co_filename),
+        code.co_filename,
+        outside,
+        inspect.signature(function, follow_wrapped=False),
+        function,
+    )
 
 
 def bound_names(*nodes: ast.AST) -> list[str]:

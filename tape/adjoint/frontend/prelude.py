@@ -16,10 +16,13 @@ _FUNCTIONS: dict[object, Callable[..., object]] = {}
 def serves(*functions: object) -> Callable[[_F], _F]:
     def register(definition: _F) -> _F:
         _FUNCTIONS.update(dict.fromkeys(functions, definition))
-        definition.py_func = definition  # type: ignore[attr-defined]
         return definition
 
     return register
+
+
+def is_ours(function: object) -> bool:
+    return getattr(function, "__module__", None) == __name__
 
 
 def find(function: object) -> Callable[..., object] | None:
@@ -79,21 +82,31 @@ def linspace(start: Array, stop: Array, num: int = 50) -> Array:
 
 
 @serves(np.diag)
-def diag(v: Array) -> Array:
+def diag(v: Array, k: int = 0) -> Array:
+    down, right = max(-k, 0), max(k, 0)
     if v.ndim == 2:
-        places = np.arange(min(v.shape))
-        return v[places, places]
-    return np.where(np.eye(len(v)) > 0, v, np.zeros(1, v.dtype))
+        places = np.arange(min(v.shape[0] - down, v.shape[1] - right))
+        return v[places + down, places + right]
+    result = np.zeros((len(v) + abs(k), len(v) + abs(k)), v.dtype)
+    for i, x in enumerate(v):
+        result[i + down, i + right] = x
+    return result
+
+
+@serves(np.fill_diagonal)
+def fill_diagonal(a: Array, val: Array) -> None:
+    places = np.arange(min(a.shape))
+    a[places, places] = val
 
 
 @serves(np.trace)
-def trace(a: Array) -> Array:
-    return diag(a).sum()
+def trace(a: Array, offset: int = 0) -> Array:
+    return diag(a, offset).sum()
 
 
 @serves(np.diff)
-def diff(a: Array) -> Array:
-    return a[..., 1:] - a[..., :-1]
+def diff(a: Array, n: int = 1) -> Array:
+    return a if n == 0 else diff(a[..., 1:] - a[..., :-1], n - 1)
 
 
 @serves(np.roll)
@@ -211,7 +224,9 @@ def trapezoid(y: Array, x: Array = None, dx: Array = 1.0) -> Array:
 def norm(x: Array, ord: Array = None) -> Array:
     """It is measured in units of the largest element, so that no power overflows."""
     if ord is not None and x.ndim != 1:
-        return np.linalg.matrix_norm(x, ord=ord)
+        if ord != 1 and ord != np.inf:
+            raise NotImplementedError("with tensors, a matrix's norm has the order 1, inf or None")
+        return np.abs(x).sum(0).max() if ord == 1 else np.abs(x).sum(1).max()
     sizes = np.abs(x).ravel()
     unit = sizes.max() if len(sizes) else sizes.sum()
     if ord is None:
@@ -225,7 +240,6 @@ def norm(x: Array, ord: Array = None) -> Array:
     return unit * np.sum((sizes / unit) ** ord) ** (1 / ord) if 0 < unit < np.inf else unit
 
 
-@serves()
 def _factored(a: Array) -> tuple[Array, Array, int]:
     """L and U in one matrix, the order of their rows, and that order's sign."""
     if a.shape[0] != a.shape[1]:

@@ -23,6 +23,8 @@ from tape.kernels.runtime.layout import Array as NumpyArray, DType
 
 
 class Compiled(Protocol):
+    _snapshot: dict[tuple[object, str], object]  # see `Captures`
+
     @property
     def py_func(self) -> Any: ...  # the Python function
 
@@ -116,13 +118,12 @@ class _Translator:
             self.operands[place] = arrays.copy(self.operands[place])
 
     def run(self, dispatcher: Compiled, checkpoints: bool, shapes_only: bool) -> Translation:
-        captures = Captures(self._captured)
+        captures = Captures(self._captured, dispatcher._snapshot)
         names = {name: captures.value(self._argument(x)) for name, x in self.signature.arguments}
-        call = Call(definition_of(dispatcher.py_func), names, None, captures)
-        call.checkpoints = checkpoints
-        value = call.run()
-        if rule := getattr(dispatcher, "_partials", None):
-            value = call.with_rule(value, rule, [*names.values()], {})
+        definition = definition_of(dispatcher.py_func)
+        value = Call(definition, names, None, captures).inline(
+            dispatcher, definition, names, checkpoints
+        )
         outputs: list[View] = []
         result = _outline(value, outputs)
         outputs += [self.operands[place] for place in self.written]

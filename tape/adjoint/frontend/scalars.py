@@ -94,6 +94,15 @@ def select(condition: Var, a: Scalar, b: Scalar) -> Scalar:
 
 
 def apply(ufunc: np.ufunc, *xs: Scalar, in_array: bool = False) -> Scalar:
+    """Narrow integers wrap around in an array, and so do unsigned ones that are negated."""
+    result, dtypes = _widely(ufunc, *xs, in_array=in_array), [x.dtype for x in xs]
+    stays_narrow = in_array or (ufunc in (np.negative, np.invert) and dtypes[0].kind == "u")
+    if stays_narrow and result.dtype.kind in "iu" and np.result_type(*dtypes).kind in "iu":
+        return converted(result, np.result_type(*dtypes))
+    return result
+
+
+def _widely(ufunc: np.ufunc, *xs: Scalar, in_array: bool) -> Scalar:
     name, dtype = ufunc.__name__, common_dtype(*[x.dtype for x in xs], in_array=in_array)
     if name.startswith("logical_"):
         return pure(

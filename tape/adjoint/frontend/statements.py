@@ -2,17 +2,18 @@
 on which the statements after them depend."""
 
 import ast
+import dataclasses
 import functools
 import inspect
-import operator
-from collections.abc import Callable, Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tape.adjoint import build
 from tape.adjoint.build import state
-from tape.adjoint.frontend import arrays, indexing, library, prelude, values
+from tape.adjoint.frontend import arrays, declarations, indexing, library, prelude, values
 from tape.adjoint.frontend.arrays import SMALL, List, View
 from tape.adjoint.frontend.expressions import Captures, Expressions
 from tape.adjoint.frontend.frames import (
@@ -28,8 +29,7 @@ from tape.adjoint.frontend.frames import (
 from tape.adjoint.frontend.scalars import Complex, Unsupported
 from tape.adjoint.frontend.values import CONFLICT
 from tape.adjoint.ir import CHECKPOINT, FALSE, TRUE, ZERO, Failure, Var, constant
-from tape.core.errors import GradientError
-from tape.core.location import INTERNAL, Location
+from tape.core.location import INTERNAL
 
 _MAX_DEPTH = 24  # of calls within calls
 _ENDLESS = constant(1 << 62)
@@ -58,6 +58,7 @@ class Call(Expressions):
     """One call of a function."""
 
     checkpoints = False  # whether the reverse sweep is to run its outermost loops again
+    declared: Mapping[str, object] = types.MappingProxyType({})  # Numba's option `locals`
 
     def __init__(
         self,
@@ -137,9 +138,7 @@ class Call(Expressions):
     def on_FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.decorator_list:
             raise Unsupported("a decorator on an inner function")
-        self.names[node.name] = Definition(
-            node, self.definition.filename, self.definition.outside, self
-        )
+        self.names[node.name] = self.on_Lambda(node)
 
     def on_Break(self, node: ast.Break | ast.Continue | ast.Return) -> None:
         if isinstance(node, ast.Return):
@@ -192,7 +191,7 @@ class Call(Expressions):
 
     def assign(self, target: ast.expr, x: object) -> None:
         if isinstance(target, ast.Name):
-            self.names[target.id] = x
+            self.names[target.id] = declarations.converted(x, self.declared.get(target.id))
         elif isinstance(target, ast.Tuple | ast.List):
             for each, item in zip(target.elts, self.items(x, len(target.elts))):
                 self.assign(each, item)
@@ -233,6 +232,11 @@ class Call(Expressions):
         return None
 
     def on_For(self, node: ast.For) -> None:
+        # A name for what is looped over, so that the body cannot resize any list in it.
+        lists = [x.id for x in ast.walk(node.iter) if isinstance(x, ast.Name)]
+        self.names[held := f"$loop{id(node)}"] = tuple(
+            [x for x in map(self.local, lists) if isinstance(x, List) and _is_whole(node.iter)]
+        )
         series, exits = (
             library.series(values.stored(self.evaluate(node.iter))),
             {*_exits(node.body)},
@@ -248,6 +252,7 @@ class Call(Expressions):
                 self.when(build.less(self.exit, BROKEN), lambda: turn(constant(index)))  # noqa: B023
         else:
             self._loop(node, series.count, turn, runs_through=not exits)
+        del self.names[held]
         self._leave_loop(node)
 
     def on_While(self, node: ast.While) -> None:
@@ -302,7 +307,7 @@ class Call(Expressions):
         for x in ast.walk(body[0]):
             ast.copy_location(x, x if hasattr(x, "col_offset") and x is not call else node)
         inner = Call(
-            self.on_Lambda(ast.Lambda(self.definition.node.args, node)),
+            self.on_Lambda(ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)),
             {"$items": arrays.new_list([])},
             self,
             self.captures,
@@ -310,92 +315,87 @@ class Call(Expressions):
         inner.suite(body)
         return inner.names["$items"]
 
-    def call(self, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
-        if function is operator.iconcat:
-            self._append(*args)
-            return None
+    def call(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        if function in (list.append, list.pop) and len(args) == 1 + (function is list.append):
+            return self._resize(*args)
         if isinstance(function, type) and hasattr(function, "_fields"):
-            return self.captures.value(
-                function(
-                    *map(values.stored, args), **{k: values.stored(x) for k, x in kwargs.items()}
-                )
-            )
+            fields = {name: values.stored(x) for name, x in kwargs.items()}
+            return self.captures.value(function(*map(values.stored, args), **fields))
         if staged := library.find(function):
             return library.invoke(staged, function, args, kwargs)
-        python = prelude.find(function) or getattr(function, "py_func", None)
-        if not isinstance(function, Definition) and not inspect.isfunction(python):
+        if hasattr(function, "ufunc") and hasattr(function, "__wrapped__"):  # `numba.vectorize`
+            return arrays.elementwise(lambda *xs: self.call(function.__wrapped__, xs, {}), *args)  # type: ignore[arg-type]
+        python: Any = prelude.find(function) or getattr(function, "py_func", function)
+        is_users = inspect.isfunction(python) and not INTERNAL[python.__code__.co_filename]
+        if not (
+            is_users
+            or isinstance(function, Definition)
+            or python is not function
+            or prelude.is_ours(python)
+        ):
             raise Unsupported(library.name_of(function))
-        result = self.inline(function if isinstance(function, Definition) else python, args, kwargs)
-        rule = getattr(function, "_partials", None)
-        if rule and any(x.definition.node is definition_of(rule).node for x in self.outwards()):
-            return result  # a rule that calls its own function differentiates that as it is written
-        return self.with_rule(result, rule, args, kwargs) if rule else result
-
-    def inline(self, function: Any, args: Sequence[object], kwargs: dict[str, object]) -> object:
-        definition = function if isinstance(function, Definition) else definition_of(function)
-        earlier = [x for x in self.outwards() if x.definition.node is definition.node]
-        is_open_ended = earlier and earlier[0].entry is not state.block
-        if len(earlier) >= _MAX_DEPTH or (is_open_ended and not INTERNAL[definition.filename]):
-            raise Recursion(earlier[-1])
+        definition = function if isinstance(function, Definition) else definition_of(python)
         if not INTERNAL[definition.filename]:
             args, kwargs = (
                 [*map(values.stored, args)],
                 {k: values.stored(x) for k, x in kwargs.items()},
             )
-        signature = (
-            self._signature(definition) if function is definition else inspect.signature(function)
-        )
         try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise Unsupported(f"a call with these arguments ({error})") from None
+            bound = definition.signature.bind(*args, **kwargs)
+        except TypeError:
+            raise Unsupported(f"{library.name_of(function)} with these arguments") from None
         bound.apply_defaults()
-        names = {name: self.captures.value(x) for name, x in bound.arguments.items()}
-        return Call(definition, names, self, self.captures).run()
-
-    def _signature(self, definition: Definition) -> inspect.Signature:
-        arguments = definition.node.args
-        defaults = dict(
-            zip(reversed(arguments.args), map(self.evaluate, reversed(arguments.defaults)))
-        )
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        return inspect.Signature(
-            [inspect.Parameter(x.arg, kind, default=defaults.get(x, empty)) for x in arguments.args]
+        return self.inline(
+            function, definition, {k: self.captures.value(x) for k, x in bound.arguments.items()}
         )
 
-    def with_rule(
-        self, result: object, rule: Any, args: Sequence[object], kwargs: dict[str, object]
-    ) -> Var:
-        """The result, with the derivatives that the user's rule gives in place of its own."""
-        partials = self.inline(rule, args, kwargs)
-        partials = partials if isinstance(partials, tuple) else (partials,)
-        if not isinstance(result, Var) or len(partials) != len(args):
-            raise GradientError(
-                "a rule needs a real result, and a derivative for each positional argument",
-                "",
-                state.line,
-            )
-        y = build.pure(
-            "stop", result, attr=Location(rule.__code__.co_filename, rule.__code__.co_firstlineno)
-        )
-        for x, slope in zip(args, partials):
-            if slope is not None:
-                y = library.depending(y, arrays.as_array(slope), arrays.as_array(x))
-        return y
+    def inline(
+        self,
+        function: Any,
+        definition: Definition,
+        names: dict[str, object],
+        checkpoints: bool = False,
+    ) -> object:
+        """The result of a call, with the types and the rule that the function's dispatcher has."""
+        earlier = [x for x in self.outwards() if x.definition.node is definition.node and x.caller]
+        is_open_ended = earlier and earlier[0].entry is not state.block
+        if len(earlier) >= _MAX_DEPTH or (is_open_ended and not INTERNAL[definition.filename]):
+            raise Recursion(earlier[-1])
+        names, returned = declarations.apply_signature(function, names)
+        inner = Call(definition, names, self, self.captures)
+        inner.checkpoints, inner.declared = checkpoints, getattr(function, "locals", {})
+        result = declarations.converted(inner.run(), returned)
+        rule = getattr(function, "_partials", None)
+        # A rule that calls its own function differentiates that as it is written.
+        if not rule or any(x.definition.owner is rule for x in self.outwards()):
+            return result
+        partials = self.call(rule, [*names.values()], {})
+        return declarations.with_partials(result, partials, [*names.values()], rule)
 
-    def _append(self, *args: object) -> None:
-        old, x = args
+    def _resize(self, *args: object) -> object:
+        """`append`, or else `pop`, which binds the list's one name to its new value."""
+        old, *items = args
         assert isinstance(old, List)
-        holders: list[tuple[object, str]] = []
-        for frame in self.outwards():
-            holders += [
-                (frame, name) for name, each in frame.names.items() if values.holds(each, old)
-            ]
-        if len(holders) != 1 or holders[0][0] is not self or self.names[holders[0][1]] is not old:
-            raise Unsupported("appending to a list that has a second name")
-        if not isinstance(x, Var | Complex):
+        names = [
+            (x, k) for x in self.outwards() for k, v in x.names.items() if values.holds(v, old)
+        ]
+        if len(names) != 1 or self.names.get(name := names[0][1]) is not old:
+            raise Unsupported(
+                "resizing a list that is an argument, is looped over or has two names"
+            )
+        if not all(isinstance(x, Var | Complex) for x in items):
             raise Unsupported("a list of something other than numbers")
-        self.names[holders[0][1]] = old.appended(x)
+        if items:
+            self.names[name] = old.appended(arrays.as_array(items[0]).at([]))
+            return None
+        last = indexing.get(old, constant(-1))
+        self.names[name] = dataclasses.replace(old, shape=(build.subtract(old.shape[0], 1),))
+        return last
+
+
+def _is_whole(iterated: ast.expr) -> bool:
+    """Whether a loop runs over what it names, and not over numbers such as `range(len(items))`."""
+    return not (isinstance(iterated, ast.Call) and ast.unparse(iterated.func).endswith("range"))
 
 
 def _is_light(loop: ast.For) -> bool:

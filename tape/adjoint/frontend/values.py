@@ -70,11 +70,11 @@ def with_leaves(x: object, new: Iterator[Var]) -> object:
     return replaced(x, lambda _: next(new))
 
 
-def holds(x: object, items: List) -> bool:
-    """Whether a value is, or contains, some version of a list."""
+def holds(x: object, items: List | None) -> bool:
+    """Whether a value is, or contains, some version of a list, or else any list."""
     if isinstance(x, tuple):
         return any(holds(item, items) for item in x)
-    return isinstance(x, List) and x.identity is items.identity
+    return isinstance(x, List) and (not items or x.identity is items.identity)
 
 
 def widened(x: object, other: object) -> object:

@@ -48,7 +48,7 @@ def library_source(code: CodeType) -> str | None:
     names = code.co_names
     if "_urandom" in names or "urandom" in names or code.co_qualname == "Random.__init__":
         return "a random generator"
-    return "a file" if "open" in names else None
+    return "a file" if "open" in names or "stat" in names else None
 
 
 def generator_watch(x: object) -> Snapshot | None:

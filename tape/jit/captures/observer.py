@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -44,6 +45,7 @@ class Observer:
     def __init__(self, tracer: object) -> None:
         self.search = Search()
         self.catches = False  # whether any of the code may catch an exception
+        self.tested_types: set[type] = set()  # those that it may tell from a tensor's
         self.was_displaced = False  # whether a breakpoint, say, took the hook
         self._tracer = tracer
         self._previous: Any = None  # the hook that there was
@@ -117,6 +119,9 @@ class Observer:
         if id(code) not in self._listings:
             self._listings[id(code)] = code, listing(code, code.co_filename)
             self._nested.update(id(x) for x in code.co_consts if inspect.iscode(x))
+            for kind, test in (np.ndarray, "isinstance"), (np.ndarray, "type"), (float, "type"):
+                if {kind.__name__, test} <= {*code.co_names}:
+                    self.tested_types.add(kind)
             self.catches |= self._listings[id(code)][1].catches
         search.ran(code, id(code) in self._nested)
         if search.arrays:
@@ -133,6 +138,9 @@ class Observer:
         if code.co_name in _COPYING and frame.f_globals["__name__"] in ("copy", "dataclasses"):
             if id(original := frame.f_locals[code.co_varnames[0]]) in self.search.reached:
                 self.search.everything(original)
+        elif "environ" in code.co_names:
+            self.search.reach(os.environ, "os.environ")
+            self.search.everything(os.environ)
         elif what := draws.library_source(code):
             self.search.draw(what)
 
@@ -187,7 +195,9 @@ class Observer:
             done = step.offset
         if type(value) is np.ndarray:
             self._use_array(frame, access, value, text, is_outside, ())
-        elif id(value) in _REFLECTIVE or id(value) in _READ_ANYTHING:
+        elif id(value) in _REFLECTIVE or not _READ_ANYTHING.isdisjoint(
+            map(id, (value, type(value)))
+        ):
             self._reflect(frame, access, value)
         elif value is globals:
             search.reach(frame.f_globals, "globals()")

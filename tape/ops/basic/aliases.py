@@ -134,6 +134,11 @@ def was_written(x: Tensor) -> bool:
     return aliases is not None and aliases.was_written
 
 
+def smooth_square(x: object) -> Callable[[], Tensor] | None:
+    aliases = getattr(x, "_aliases", None)
+    return aliases.smooth_square if type(aliases) is Family and not aliases.was_written else None
+
+
 def has_aliases(x: Tensor) -> bool:
     return bool(origin(x) or family(x).living())
 

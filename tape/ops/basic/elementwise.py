@@ -184,8 +184,7 @@ def as_magnitude(result: Tensor, square_of: Callable[..., Tensor], *inputs: Tens
 
 def _smoothed(product: Tensor, x: object) -> Tensor:
     """`product` is x * x."""
-    smooth_square = getattr(getattr(x, "_aliases", None), "smooth_square", None)
-    if not smooth_square or aliases.was_written(x) or product.dtype.kind != "f":  # type: ignore[arg-type]
+    if not (smooth_square := aliases.smooth_square(x)) or product.dtype.kind != "f":
         return product
     return where(x == 0, smooth_square(), product)
 

@@ -97,6 +97,7 @@ _AS_IN_NUMPY = (
 
 # As in NumPy these raise for an unknown operand, so `x += y` never gives `x` another type.
 _AUGMENTED = {f"__i{name}__": binary(OPS[op]) for name, op in _ARITHMETIC.items()}
+_AUGMENTED["__imul__"] = elementwise.multiply
 _AUGMENTED["__ipow__"] = elementwise.pow
 
 TENSOR_METHODS: dict[str, object] = {

@@ -68,13 +68,18 @@ def is_pure(function: object, node: ast.expr) -> bool:
         return (
             isinstance(node, ast.Attribute)
             and hasattr(np, node.attr)
+            and hasattr(np.ndarray, node.attr)
             and node.attr not in ("sort", "put")
         )
     module = getattr(function, "__module__", None) or ""
     is_library = module.split(".")[0] in ("numpy", "math", "cmath", "builtins") or isinstance(
         function, np.ufunc
     )
-    return is_library and "random" not in ast.unparse(node) + module and function is not print
+    return (
+        is_library
+        and "random" not in ast.unparse(node) + module
+        and function not in (print, np.fill_diagonal, np.put, np.place, np.putmask)
+    )
 
 
 def takes_lists_as_tuples(function: object) -> bool:

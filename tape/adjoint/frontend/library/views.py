@@ -86,6 +86,13 @@ serves(np.flip)(
 serves(np.shape)(lambda a: as_array(a).shape)
 serves(np.size)(lambda a: as_array(a).size)
 
+
+def _flat(x: object) -> View:
+    if not as_view(x).is_contiguous:
+        raise Unsupported("`.flat` of a strided view")
+    return ravel(x)
+
+
 # The methods that NumPy has no function for.
 _METHODS: dict[str, Callable[..., object]] = {
     "astype": astype,
@@ -103,6 +110,7 @@ ATTRIBUTES: dict[str, Callable[[Array | Scalar], object]] = {
     "ndim": lambda x: constant(as_array(x).ndim),
     "dtype": lambda x: x.dtype,
     "T": _transpose,
+    "flat": _flat,
     "real": real_part,
     "imag": imag_part,
 }
