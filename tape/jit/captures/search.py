@@ -270,7 +270,7 @@ class Search:
             return x.func, *(self._bound(arguments, text) if _is_users(x.func) else arguments)
         elif isinstance(x, property | classmethod | staticmethod | functools.cached_property):
             return filter(callable, [*gc.get_referents(x), getattr(x, "func", None)])
-        elif hasattr(type(x), "cache_clear"):  # from `functools`: its table, and its function
+        elif hasattr(type(x), "cache_clear") and _is_users(getattr(x, "__wrapped__", None)):
             return [*[table for table in gc.get_referents(x) if type(table) is dict], x.__wrapped__]  # type: ignore[attr-defined]
         elif isinstance(x, weakref.ref):
             return [x()]
