@@ -82,7 +82,7 @@ def attach(rule: Closure, values: Sequence[Tensor], sources: Sequence[Tensor]) -
     return apply_all(CUSTOM_GRADIENT, [*detached, *sources], {"rule": rule})
 
 
-def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(function: Callable[..., object]) -> Callable[..., Any]:
     """A decorator for a function that returns `(result, gradient_function)`.
 
     `gradient_function` takes a gradient for each output, and returns one, or None, for each
@@ -91,7 +91,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     name = getattr(function, "__name__", type(function).__name__)
 
     @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> Any:
         leaves, structure = trees.flatten(args)
         leaves = [snapshot(asarray(x)) if hasattr(x, "__array__") else x for x in leaves]
         places = [place for place, x in enumerate(leaves) if isinstance(x, Tensor)]
@@ -142,7 +142,7 @@ def _per_leaf(name: str, given: Any, structure: trees.Structure) -> list[Any]:
     return flat
 
 
-def _is_wrapped(given: Sequence[Any], structure: trees.Structure) -> bool:
+def _is_wrapped(given: Sequence[object], structure: trees.Structure) -> bool:
     """Whether a sequence lists the arguments' gradients, and is not the only argument's own."""
     only = structure.child(0)
     return only.is_leaf() or (
@@ -150,7 +150,7 @@ def _is_wrapped(given: Sequence[Any], structure: trees.Structure) -> bool:
     )
 
 
-def _observe(call: Callable[[], Any], sources: list[Tensor]) -> tuple[Any, bool, list[Tensor]]:
+def _observe(call: Callable[[], object], sources: list[Tensor]) -> tuple[Any, bool, list[Tensor]]:
     """Calls a function that may use NumPy. Also gives whether it kept to ops, and a stand-in for
     each tracked value that it used besides the sources, so that a walk which needs one objects."""
     scope, newest = local.scope, next_id()

@@ -116,7 +116,7 @@ def _call_users(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Ten
     return _as_one_op(rule, record, grads)
 
 
-def _checked(record: Record, results: Any) -> list[Tensor | None]:
+def _checked(record: Record, results: object) -> list[Tensor | None]:
     plan, needs = record[0].plan, record[0].tracked
     if not isinstance(results, tuple | list):
         results = [] if results is None else [results]  # a bare None is a forgotten `return`
@@ -172,7 +172,7 @@ def _as_one_op(rule: Rule, record: Record, grads: Sequence[Tensor]) -> list[Tens
             for place, spec in zip(needed, specs)
         ]
 
-    def refuse(*_: Any) -> NoReturn:
+    def refuse(*_: object) -> NoReturn:
         problem = f"the gradient of {label(record)} is not written in ops, so it serves first order"
         advice = "Write it with tensors throughout, or register its kernel as an op with a rule."
         raise GradientError(f"{problem} and reverse mode only", advice, site)

@@ -84,12 +84,12 @@ class ForwardOp:
 
 
 def _tensors(
-    values: Sequence[Any], layouts: Sequence[Layout], ids: Sequence[int]
+    values: Sequence[object], layouts: Sequence[Layout], ids: Sequence[int]
 ) -> tuple[Tensor, ...]:
     return tuple(map(_tensor, values, layouts, ids))
 
 
-def _tensor(value: Any, x: Layout, id: int) -> Tensor:
+def _tensor(value: object, x: Layout, id: int) -> Tensor:
     if value is DROPPED:
         return wrap(_NOT_KEPT, layout(x.shape, x.dtype, None, Kind.OWNED, x.device), id)
     return wrap(value, x, id)

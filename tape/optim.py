@@ -33,7 +33,7 @@ class Optimizer:
     """The type of every optimiser. `variables` is a list, a dict or any other tree of variables."""
 
     def __init__(
-        self, variables: Any, lr: float, weight_decay: float, slots: Iterable[str]
+        self, variables: object, lr: float, weight_decay: float, slots: Iterable[str]
     ) -> None:
         self._variables, self._structure = _checked_variables(variables)
         self.weight_decay = _setting("weight_decay", weight_decay)
@@ -52,7 +52,7 @@ class Optimizer:
         self._module_order = Variable(asarray(ranks, device=home))
         self._slots = {slot: [*map(_zeros_for, self._variables)] for slot in slots}
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name != "lr" and "_slots" in vars(self):  # compiled updates would take no notice
             advice = "For other settings, make another and give it this one's state_dict()."
             raise ArgumentError(f"only an optimiser's lr can be set, not {name}", advice)
@@ -69,7 +69,7 @@ class Optimizer:
     def lr(self, value: float | Tensor) -> None:
         self._lr.assign(value if isinstance(value, Tensor) else _setting("lr", value))
 
-    def step(self, gradients: Any) -> None:
+    def step(self, gradients: object) -> None:
         """Updates the variables from gradients in their structure. None leaves one as it is."""
         scope = local.scope
         if not scope.tapes:
@@ -82,7 +82,7 @@ class Optimizer:
         """The learning rate, the counts of steps and the running averages, by name."""
         return state.current(self._state())
 
-    def load_state_dict(self, values: Any) -> None:
+    def load_state_dict(self, values: object) -> None:
         """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
         values = self._in_own_order(values)
         with updates.atomic():
@@ -91,7 +91,7 @@ class Optimizer:
                 self._steps.assign(self._steps.numpy()[by_rank[_ranks(self._labels)]])
                 self._order.assign(_ranks(self._labels))
 
-    def _in_own_order(self, values: Any) -> Any:
+    def _in_own_order(self, values: object) -> Any:
         """State for a module's `variables()`, which another module may list in another order."""
         own, given = self._module_order.numpy(), state.by_name(values)[0]
         if (theirs := given.get("module_order")) is None:
@@ -120,7 +120,7 @@ class Optimizer:
         return state.by_name({"lr": self._lr, **counts, **slots})[0]
 
     @function
-    def _step(self, gradients: Any) -> None:
+    def _step(self, gradients: object) -> None:
         grads = self._checked(gradients)
         steps = add(self._steps, [grad is not None for grad in grads])
         rates = self._rates(self._lr, steps)
@@ -132,7 +132,7 @@ class Optimizer:
                 variable.assign(self._updated(value, widened(grad), own, slots))
         self._steps.assign(steps)
 
-    def _checked(self, gradients: Any) -> list[Tensor | None]:
+    def _checked(self, gradients: object) -> list[Tensor | None]:
         grads = matching("gradients", gradients, self._variables, self._structure)
         if all(grad is None for grad in grads):
             raise ArgumentError("step was given no gradient")
@@ -157,7 +157,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        variables: Any,
+        variables: object,
         lr: float = 1e-3,
         *,
         momentum: float = 0.0,
@@ -184,7 +184,7 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        variables: Any,
+        variables: object,
         lr: float = 1e-2,
         *,
         alpha: float = 0.99,
@@ -212,7 +212,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        variables: Any,
+        variables: object,
         lr: float = 1e-3,
         *,
         betas: tuple[float, float] = (0.9, 0.999),
@@ -246,7 +246,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        variables: Any,
+        variables: object,
         lr: float = 1e-3,
         *,
         betas: tuple[float, float] = (0.9, 0.999),
@@ -261,7 +261,7 @@ class AdamW(Adam):
         return value * rates[2] - self._change(grad, rates, slots)
 
 
-def clip_by_global_norm(gradients: Any, max_norm: float) -> tuple[Any, Tensor]:
+def clip_by_global_norm(gradients: object, max_norm: float) -> tuple[Any, Tensor]:
     """Scales a tree of gradients down, if need be, so that their joint norm is at most `max_norm`.
 
     It returns them, and the norm that they had.
@@ -290,7 +290,7 @@ def _zeros_for(variable: Variable) -> Variable:
     return Variable(asarray(np.zeros(variable.shape, dtype), device=variable.device))
 
 
-def _setting(name: str, value: Any, below: float = math.inf) -> float:
+def _setting(name: str, value: object, below: float = math.inf) -> float:
     value = value[()] if isinstance(value, np.ndarray) else value
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
         limit = f" and less than {below}" if below < math.inf else ""
@@ -298,7 +298,7 @@ def _setting(name: str, value: Any, below: float = math.inf) -> float:
     return float(value)
 
 
-def _checked_variables(tree: Any) -> tuple[list[Variable], trees.Structure]:
+def _checked_variables(tree: object) -> tuple[list[Variable], trees.Structure]:
     variables, structure = trees.flatten(
         [*tree] if isinstance(tree, Iterator | ValuesView) else tree
     )

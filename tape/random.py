@@ -118,7 +118,7 @@ class Generator:
         """All that decides the draws to come."""
         return current(self._variables())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Goes back to where `state_dict` was called."""
         restore(self._variables(), state)
 

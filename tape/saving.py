@@ -38,7 +38,10 @@ _CARRIED |= {
 
 
 def save(
-    path: str | os.PathLike[str], tree: Any, *, storage_options: Mapping[str, Any] | None = None
+    path: str | os.PathLike[str],
+    tree: object,
+    *,
+    storage_options: Mapping[str, object] | None = None,
 ) -> None:
     """Writes a tree of tensors, arrays, scalars and objects with a `state_dict` to a file or URL.
 
@@ -97,7 +100,7 @@ def load(
     return structure.unflatten(_as(x, name, tensors[name], file) for name, x in leaves.items())
 
 
-def _as(like: Any, name: str, tensor: Tensor, file: str) -> Any:
+def _as(like: object, name: str, tensor: Tensor, file: str) -> Any:
     """A tensor as the kind of thing that `like` is."""
     tensor = state.fitted(name, tensor, state.as_tensor(name, like, "`like`"), file)
     if isinstance(like, Tensor):

@@ -25,7 +25,7 @@ def name_of(path: str | os.PathLike[str]) -> str:
 
 
 @contextlib.contextmanager
-def reading(file: str, options: Mapping[str, Any]) -> Iterator[Path]:
+def reading(file: str, options: Mapping[str, object]) -> Iterator[Path]:
     """The file itself, or a copy that lasts for the block."""
     with _explained(file, "read"):
         system, path = _located(file, options)
@@ -41,7 +41,7 @@ def reading(file: str, options: Mapping[str, Any]) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def writing(file: str, options: Mapping[str, Any]) -> Iterator[Path]:
+def writing(file: str, options: Mapping[str, object]) -> Iterator[Path]:
     """A draft, which takes the file's place if the block ends well."""
     with _explained(file, "written"):
         system, path = _located(file, options)
@@ -80,7 +80,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
-def _located(file: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+def _located(file: str, options: Mapping[str, object]) -> tuple[Any, str]:
     """fsspec's file system, or None for the local one, and the path within it."""
     if "://" not in file:
         return None, os.path.expanduser(file)

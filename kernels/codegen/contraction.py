@@ -108,7 +108,7 @@ def _note_rows(m: Sequence[Any], top: Lanes, rows: Lanes, a_rows: Lanes, out_row
 
 
 def _note_runs(
-    k: Sequence[Any], start: Lanes, count: Lanes, runs: Lanes, packs: Lanes, b_step: Lanes
+    k: Sequence[object], start: Lanes, count: Lanes, runs: Lanes, packs: Lanes, b_step: Lanes
 ) -> Lanes:
     """Fills the table of runs, and gives its end."""
     end = Cell(runs)

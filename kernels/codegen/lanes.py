@@ -50,7 +50,7 @@ def staged(emit: Callable[..., "Lanes | None"]) -> Callable[..., int]:
             result = emit(*words)
             return (constant(0) if result is None else result.astype(np.int64)).value
 
-    def declare(typing_context: Any, *argument_types: Any) -> Any:
+    def declare(typing_context: object, *argument_types: object) -> Any:
         return types.int64(*argument_types), generate
 
     parameters = inspect.signature(emit).parameters.values()

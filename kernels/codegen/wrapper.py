@@ -16,7 +16,7 @@ Kinds: TypeAlias = tuple[tuple[DType, int], ...]  # the dtype and the rank of ea
 
 @intrinsic  # type: ignore[untyped-decorator]
 def as_pointer(typing_context: object, address: object) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: object, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), generate

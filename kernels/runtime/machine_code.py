@@ -21,7 +21,7 @@ _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Optimises once, and only the entry point: a third of the time of Numba's own three runs."""
 
-    def _optimize_functions(self, module: Any) -> None:
+    def _optimize_functions(self, module: object) -> None:
         pass
 
     def _optimize_final_module(self) -> None:
@@ -37,7 +37,7 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
 
 
 class _Pipeline(compiler.Compiler):  # type: ignore[misc]
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         self.state.library = _Library(self.state.targetctx.codegen(), "kernel")
         self.state.library.enable_object_caching()

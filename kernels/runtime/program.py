@@ -142,7 +142,7 @@ class Program:
         return np.array(table + steps, np.int64)
 
 
-def _raising(run: Callable[..., Any], labels: dict[int, object]) -> Callable[..., Any]:
+def _raising(run: Callable[..., object], labels: dict[int, object]) -> Callable[..., Any]:
     def checked(*arrays: Array) -> Any:
         result = run(*arrays)
         if type(result) is int:

@@ -24,14 +24,14 @@ def require_differentiable(x: Tensor, root: str, structure: trees.Structure, ind
         raise DTypeError(f"{problem}, and an integer or a bool has no gradient", advice)
 
 
-def differentiable(transform: str, f: Callable[..., Any]) -> Callable[..., Any]:
+def differentiable(transform: str, f: Callable[..., object]) -> Callable[..., Any]:
     """The function that a transform is given, in a form that takes tensors."""
     if not callable(f):
         raise ArgumentError(f"{transform} needs a function, not a {type(f).__name__}")
     return njit(f) if is_numbas(f) else f
 
 
-def as_leaf(leaf: Any, root: str, structure: trees.Structure, index: int) -> Tensor:
+def as_leaf(leaf: object, root: str, structure: trees.Structure, index: int) -> Tensor:
     """A leaf as a tensor, or an error that names it."""
     try:
         return asarray(leaf)
@@ -39,20 +39,20 @@ def as_leaf(leaf: Any, root: str, structure: trees.Structure, index: int) -> Ten
         raise DTypeError(f"{trees.leaf_name(root, structure, index)}: {error.args[0]}") from None
 
 
-def _as_numbers(leaf: Any, root: str, structure: trees.Structure, index: int) -> Tensor:
+def _as_numbers(leaf: object, root: str, structure: trees.Structure, index: int) -> Tensor:
     x = as_leaf(leaf, root, structure, index)
     if x._layout.dtype.kind == "T":
         raise DTypeError(f"{trees.leaf_name(root, structure, index)} holds strings, not numbers")
     return x
 
 
-def as_results(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
+def as_results(root: str, tree: object) -> tuple[list[Tensor], trees.Structure]:
     """A handle of its own for each leaf that a function returned."""
     leaves, structure = trees.flatten(tree)
     return [snapshot(as_leaf(x, root, structure, i)) for i, x in enumerate(leaves)], structure
 
 
-def as_sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
+def as_sources(root: str, tree: object) -> tuple[list[Tensor], trees.Structure]:
     """A new tensor for each leaf, so that no other use of the same value is mistaken for it."""
     leaves, structure = trees.flatten(tree)
     return new_sources(root, leaves, structure), structure
@@ -91,7 +91,9 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
     return [r if r is None else astype(r, x.dtype, copy=False) for r, x in zip(results, like)]
 
 
-def cotangents(root: str, targets: Any, weights: Any, sources: Sequence[Tensor] = ()) -> Pending:
+def cotangents(
+    root: str, targets: object, weights: object, sources: Sequence[Tensor] = ()
+) -> Pending:
     """The gradients from which a walk starts: ones, wherever there is no weight."""
     leaves, structure = trees.flatten(targets)
     tensors = [_as_numbers(x, "target", structure, index) for index, x in enumerate(leaves)]
@@ -158,7 +160,7 @@ def is_outermost() -> bool:
     return not scope.tapes and not scope.interpreter
 
 
-def wants_numpy(arguments: Any) -> bool:
+def wants_numpy(arguments: object) -> bool:
     """Whether a transform's results go back to plain NumPy code, which gave it these arguments."""
     return is_outermost() and are_numpy(arguments)
 
@@ -173,17 +175,17 @@ def are_numpy(arguments: object) -> bool:
     return found
 
 
-def is_array(leaf: Any) -> bool:
+def is_array(leaf: object) -> bool:
     """Whether this is a NumPy array or scalar, or converts as one does."""
     return hasattr(type(leaf), "__array__") and not isinstance(leaf, Tensor | str | bytes)
 
 
-def arrays_as_tensors(tree: Any) -> Any:
+def arrays_as_tensors(tree: object) -> Any:
     """A tree without arrays is the same object, which a function may so change."""
     if not any(map(is_array, trees.flatten(tree)[0])):
         return tree
     return trees.map_leaves(lambda x: asarray(x) if is_array(x) else x, tree)
 
 
-def to_numpy(results: Any) -> Any:
+def to_numpy(results: object) -> Any:
     return trees.map_leaves(lambda x: x.numpy() if isinstance(x, Tensor) else x, results)

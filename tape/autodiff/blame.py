@@ -144,7 +144,7 @@ def _error(link: _Link, deed: str) -> AnomalyError:
     return error
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: object) -> Any:
     """Under `vmap`, the batch that an example stands for."""
     return _whole(value.beneath._data) if isinstance(value, Mapped) else value
 

@@ -5,7 +5,7 @@ the time: a cut can lie between the two only if, after it, the target took in so
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tape.core.errors import UnconnectedError
 from tape.core.location import Site, locate
@@ -67,7 +67,7 @@ class History:
         self.cuts, self.tracked, self.events = recorder.cuts, recorder.tracked, [*events]
         self.watch_variables = recorder.watch_variables
 
-    def explain(self, targets: Sequence[Any], source: Any, name: str) -> str:
+    def explain(self, targets: Sequence[object], source: object, name: str) -> str:
         if isinstance(source, Tensor) and self._connects(targets, source, self.steps):
             free = [step for step in self.steps if not step.hinders]
             if self._connects(targets, source, free):
@@ -78,7 +78,7 @@ class History:
             return f"the target depends on {name}, but {where} {step.hinders}"
         return f"the target does not depend on {name}: {self.cause(targets, source)}"
 
-    def cause(self, targets: Sequence[Any], source: Any) -> str:
+    def cause(self, targets: Sequence[object], source: object) -> str:
         """Why there is no path."""
         if not isinstance(source, Tensor):
             return f"it is a {type(source).__name__}, and a tape follows only tensors"
@@ -106,7 +106,7 @@ class History:
             or self._unrecorded(targets, source, ancestors)
         )
 
-    def _connects(self, targets: Sequence[Any], source: Tensor, steps: Sequence[_Step]) -> bool:
+    def _connects(self, targets: Sequence[object], source: Tensor, steps: Sequence[_Step]) -> bool:
         return source.dtype.kind in "fc" and not _flow([source._id], steps).isdisjoint(
             _ids(targets)
         )
@@ -119,7 +119,7 @@ class History:
     def _is_tracked(self, id: int) -> bool:
         return id in self.tracked or (id < 0 and self.watch_variables)
 
-    def _ancestors(self, targets: Sequence[Any]) -> tuple[Ancestors, list[int]]:
+    def _ancestors(self, targets: Sequence[object]) -> tuple[Ancestors, list[int]]:
         """All that is known to have gone into the targets, with a gradient or not, and the times
         at which something of unknown origin did."""
         found = dict.fromkeys(_ids(targets), next_id())
@@ -145,7 +145,7 @@ class History:
                 yield describe(cut), cut.time, cut.heirs, bool(cut.heirs)
 
     def _unwatched(
-        self, targets: Sequence[Any], source: Tensor, ancestors: Ancestors
+        self, targets: Sequence[object], source: Tensor, ancestors: Ancestors
     ) -> str | None:
         uses = [
             f"{step.name} ({locate(step.site)})"
@@ -165,7 +165,7 @@ class History:
             return f"it was not watched until after {user}, at watch ({locate(watched.site)})"
         return None
 
-    def _untimely_target(self, targets: Sequence[Any]) -> str | None:
+    def _untimely_target(self, targets: Sequence[object]) -> str | None:
         times = [id for id in _ids(targets) if id > 0 and id not in self.tracked]
         when = self._outside(times[0]) if times else None
         return when and f"the target was computed {when}"
@@ -180,7 +180,7 @@ class History:
             return f"outside the tape's block ({locate(last.site)}), after it had ended"
         return f"under stop_recording ({locate(last.site)})" if last.kind == "paused" else None
 
-    def _unrecorded(self, targets: Sequence[Any], source: Tensor, ancestors: Ancestors) -> str:
+    def _unrecorded(self, targets: Sequence[object], source: Tensor, ancestors: Ancestors) -> str:
         for target in targets:
             if not isinstance(target, Tensor):
                 return f"the target is a {type(target).__name__}, and a tape follows only tensors"
@@ -195,7 +195,7 @@ class History:
         return "no recorded op leads from it to the target"
 
 
-def _ids(targets: Sequence[Any]) -> set[int]:
+def _ids(targets: Sequence[object]) -> set[int]:
     return {target._id for target in targets if isinstance(target, Tensor)}
 
 

@@ -85,7 +85,7 @@ class _Later(functools.partial[Any]):
 class Recomputed(Sequence[Any]):
     """A record's values, of which some are computed when they are read."""
 
-    def __init__(self, kept: Sequence[Any], segments: list["_Segment"]) -> None:
+    def __init__(self, kept: Sequence[object], segments: list["_Segment"]) -> None:
         self.kept, self.segments = kept, segments
 
     def __len__(self) -> int:
@@ -98,7 +98,7 @@ class Recomputed(Sequence[Any]):
         return (*self,)[index]
 
 
-def held(values: Sequence[Any]) -> Sequence[Any]:
+def held(values: Sequence[object]) -> Sequence[Any]:
     """What a record's values keep alive. Nothing is computed."""
     if not isinstance(values, Recomputed):
         return values
@@ -106,7 +106,7 @@ def held(values: Sequence[Any]) -> Sequence[Any]:
     return [*values.kept, *[x._data for x in inputs if isinstance(x, Tensor)]]
 
 
-def _now(value: Any) -> Any:
+def _now(value: object) -> Any:
     return value() if type(value) is _Later else value
 
 
@@ -127,7 +127,7 @@ class _Loaded(threading.local):
 _loaded = _Loaded()
 
 
-def _name(data: Any, tensor_id: int) -> Hashable:
+def _name(data: object, tensor_id: int) -> Hashable:
     """A variable has one id for all its values, so the id alone would not do."""
     return tensor_id, id(data)
 
@@ -190,7 +190,7 @@ class _Segment:
         needed = {name for step in self.steps for name in step.inputs}
         self.inputs = {name: x for name, x in self.inputs.items() if name in needed}
 
-    def _defer(self, data: Any, tensor_id: int) -> _Later | None:
+    def _defer(self, data: object, tensor_id: int) -> _Later | None:
         if type(data) is Mapped:
             x = data.beneath
             later = self._defer(x._data, x._id)

@@ -19,7 +19,10 @@ from tape.gradients.walk import upstream
 
 
 def jvp(
-    f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    f: Callable[..., object],
+    args: Sequence[object],
+    tangents: Sequence[object],
+    has_aux: bool = False,
 ) -> tuple[Any, ...]:
     """`f(*args)`, and its derivative along `tangents`, which have the structure of `args`.
 
@@ -41,7 +44,7 @@ def jvp(
     return to_numpy(results) if as_numpy else results
 
 
-def hvp(f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any]) -> Any:
+def hvp(f: Callable[..., object], args: Sequence[object], tangents: Sequence[object]) -> Any:
     """The Hessian of the scalar `f(*args)` times `tangents`, without forming the Hessian.
 
     The product has the structure of the only argument, or is a tuple if there are several.
@@ -51,7 +54,7 @@ def hvp(f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any]) -> 
     return jvp(grad(f, 0 if len(args) == 1 else range(len(args))), args, tangents)[1]
 
 
-def _require_tuples(args: Any, tangents: Any) -> None:
+def _require_tuples(args: object, tangents: object) -> None:
     for name, given in ("args", args), ("tangents", tangents):
         if not isinstance(given, tuple | list):
             problem = f"{name} must be a tuple with an entry for each argument"

@@ -63,7 +63,7 @@ class GradientTape(Block):
         """The recorded ops, in order."""
         return [*map(ForwardOp, self._recorder.records)]
 
-    def watch(self, *tensors: Any) -> None:
+    def watch(self, *tensors: object) -> None:
         """Records, from now on, the ops that use these tensors. They may be nested."""
         leaves = _sources("the tensor to watch", tensors[0] if len(tensors) == 1 else tensors)[0]
         self._recorder.tracked.update(x._id for x in leaves)
@@ -161,7 +161,7 @@ class GradientTape(Block):
                 for x in leaves
             )
 
-    def jacobian(self, target: Any, sources: Any, unconnected: Unconnected = "raise") -> Any:
+    def jacobian(self, target: object, sources: object, unconnected: Unconnected = "raise") -> Any:
         """The derivative of each element of `target` for each element of `sources`.
 
         It is shaped, and nested, as the target and then as the sources.
@@ -197,7 +197,7 @@ class GradientTape(Block):
             shown = x._id in reached or unconnected == "zero"
             return sweeps.batch_block(records, y, x) if shown else None
 
-    def explain(self, target: Any, source: Any) -> str:
+    def explain(self, target: object, source: object) -> str:
         """Says whether `target` depends on `source`, and if not, why and at which line.
 
         Several sources get a line each. Ask before `gradient`, or after one that missed a source.
@@ -230,7 +230,7 @@ class GradientTape(Block):
     def _note(self, kind: str, id: int = 0) -> None:
         self._events.append(causes.Event(kind, next_id(), current_site(), id))
 
-    def _accept(self, sources: Any, unconnected: str) -> tuple[list[Tensor], trees.Structure]:
+    def _accept(self, sources: object, unconnected: str) -> tuple[list[Tensor], trees.Structure]:
         if unconnected not in ("raise", "zero", "none"):
             raise ArgumentError(
                 f'unconnected must be "raise", "zero" or "none", not {unconnected!r}'
@@ -254,7 +254,7 @@ class GradientTape(Block):
 
     def _take_records(
         self,
-        target: Any,
+        target: object,
         ids: Collection[int],
         sources: list[Tensor],
         structure: trees.Structure,
@@ -294,7 +294,7 @@ class GradientTape(Block):
         local.scope = local.scope.with_tapes(tuple(tapes))
 
 
-def _sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
+def _sources(root: str, tree: object) -> tuple[list[Tensor], trees.Structure]:
     leaves, structure = trees.flatten(tree)
     for index, x in enumerate(leaves):
         if not isinstance(x, Tensor):
@@ -306,7 +306,7 @@ def _sources(root: str, tree: Any) -> tuple[list[Tensor], trees.Structure]:
     return leaves, structure
 
 
-def _name(source: Any, structure: trees.Structure, index: int) -> str:
+def _name(source: object, structure: trees.Structure, index: int) -> str:
     if isinstance(source, Tensor) and (name := getattr(source, "name", None)):
         return repr(name)
     return "the source" if structure.is_leaf() else trees.leaf_name("sources", structure, index)

@@ -11,7 +11,7 @@ from tape.gradients.walk import upstream
 
 
 def jacobian(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+    f: Callable[..., object], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that gives the derivative of each element of `f(*args)` for each element of the
     chosen arguments. It is shaped, and nested, as the result and then as the arguments.
@@ -21,7 +21,7 @@ def jacobian(
     f = differentiable("jacobian", f)
 
     @functools.wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
+    def differentiated(*args: object, **kwargs: object) -> Any:
         recording = Recording(f, args, kwargs, argnums, has_aux)
         targets, structure = sweeps.as_targets("result", recording.result, recording.sources)
         ids = {x._id for x in targets}
@@ -36,7 +36,7 @@ def jacobian(
 
 
 def hessian(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+    f: Callable[..., object], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that gives the second derivatives of `f(*args)`: the Jacobian of its Jacobian."""
     f = differentiable("hessian", f)

@@ -106,7 +106,7 @@ class Recording:
         found = backward(records.copy() if again else records, seeds, {x._id for x in self.sources})
         return self.arrange([gradient_or_zeros(found, x) for x in self.sources])
 
-    def arrange(self, leaves: Sequence[Any]) -> Any:
+    def arrange(self, leaves: Sequence[object]) -> Any:
         """Something for each source, in the structure of the chosen arguments."""
         chosen = self.structure.unflatten(leaves)
         return chosen[self.places[0]] if self.single else tuple([chosen[p] for p in self.places])
@@ -135,7 +135,7 @@ def _places(argnums: Argnums, count: int) -> list[int]:
     return [int(place) % count for place in given]
 
 
-def _scalar(result: Any) -> Tensor:
+def _scalar(result: object) -> Tensor:
     if not isinstance(result, Tensor | float | int) and not hasattr(result, "__array__"):
         advice = "Pass has_aux=True to return more."
         raise DTypeError(f"grad needs a scalar result, not a {type(result).__name__}", advice)
@@ -171,15 +171,15 @@ def grad(f: Callable[_P, object], argnums: Argnums = 0, has_aux: bool = False) -
 
 
 def _differentiated(
-    f: Callable[..., Any],
+    f: Callable[..., object],
     argnums: Argnums,
     has_aux: bool,
-    report: Callable[[Tensor, Any, Any], Any],
+    report: Callable[[Tensor, Any, Any], object],
 ) -> Callable[..., Any]:
     f = differentiable("grad", f)
 
     @functools.wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
+    def differentiated(*args: object, **kwargs: object) -> Any:
         recording = Recording(f, args, kwargs, argnums, has_aux)
         value = announce(_scalar(recording.result), "the result")
         seeds = {value._id: seed(value, recording.sources)}
@@ -190,7 +190,7 @@ def _differentiated(
     return differentiated
 
 
-def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(f: Callable[..., object], *args: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`f(*args)`, and a function from a gradient for that result to a tuple of those for `args`.
 
     With `has_aux`, `f` returns `(result, aux)`, and `aux` comes third.

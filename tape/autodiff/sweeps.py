@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ _CHUNK_BYTES = 32 << 20  # the most that one value may take, for all the directi
 Tensors = Sequence[Tensor]
 
 
-def as_targets(root: str, tree: Any, sources: Tensors) -> tuple[list[Tensor], trees.Structure]:
+def as_targets(root: str, tree: object, sources: Tensors) -> tuple[list[Tensor], trees.Structure]:
     """The leaves of a result, each of which has a Jacobian for the sources."""
     targets, structure = as_results(root, tree)
     for index, target in enumerate(targets):

@@ -31,14 +31,14 @@ _data, _layout, _id, _aliases = map(operator.attrgetter, ("_data", "_layout", "_
 _NO_ATTRS: Attrs = {}
 
 
-def apply(op: OpDef, /, *operands: Any, **attrs: Any) -> Tensor:
+def apply(op: OpDef, /, *operands: object, **attrs: object) -> Tensor:
     """Runs an op of one output, with attrs that are already valid and cannot change."""
     if len(operands) == 1:
         return apply_unary(op, operands[0], attrs)
     return apply_all(op, operands, attrs)[0]
 
 
-def apply_all(op: OpDef, operands: Sequence[Any], attrs: Attrs) -> Sequence[Tensor]:
+def apply_all(op: OpDef, operands: Sequence[object], attrs: Attrs) -> Sequence[Tensor]:
     """Runs any op, and gives all its outputs."""
     scope = local.scope
     inputs = [*map(operand, operands)]
@@ -98,7 +98,7 @@ def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequenc
                 tape.tracked.add(output._id)
 
 
-def apply_unary(op: OpDef, x: Any, attrs: Attrs) -> Tensor:
+def apply_unary(op: OpDef, x: object, attrs: Attrs) -> Tensor:
     """`apply` for an op of one input."""
     scope = local.scope
     if not scope.plain or not isinstance(x, Tensor):
@@ -136,7 +136,7 @@ def binary(
     operand to that type's own method. `with_itself` serves a tensor that is both operands."""
     plans = op.plans
 
-    def run(a: Any, b: Any, /) -> Any:
+    def run(a: object, b: object, /) -> Any:
         if not isinstance(a, Tensor):
             a = operand(a)
         if not isinstance(b, Tensor):

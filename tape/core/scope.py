@@ -36,7 +36,7 @@ class Tracer(Interpreter, Protocol):
     def adopt(self, tensor: Handle) -> Handle:
         """The traced value that stands for a tensor at this moment."""
 
-    def read(self, value: Any) -> Array:
+    def read(self, value: object) -> Array:
         """The array behind a traced value. The trace is then good only while it stays so."""
 
     def assign(self, tensor: Handle, value: Handle) -> bool:

@@ -227,7 +227,7 @@ class Variable(Tensor, VariableMethods):
 new_handle = object.__new__
 
 
-def wrap(data: Any, layout: Layout, id: int = 0) -> Tensor:
+def wrap(data: object, layout: Layout, id: int = 0) -> Tensor:
     """A handle to a new value, or to the value with this id."""
     tensor = new_handle(Tensor)
     tensor._data, tensor._layout, tensor._id = data, layout, id or next_id()

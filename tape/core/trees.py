@@ -19,7 +19,7 @@ flatten: Callable[[Any], tuple[list[Any], Structure]] = functools.partial(
 each_leaf: Callable[[Any], Iterable[Any]] = functools.partial(optree.tree_iter, namespace="tape")
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: object) -> Any:
     leaves, structure = flatten(tree)
     return structure.unflatten([function(leaf) for leaf in leaves])
 

@@ -34,8 +34,8 @@ class UserOp(OpDef):
     def __init__(
         self,
         name: str,
-        kernel: Callable[..., Any],
-        infer: Callable[..., Any] | None,
+        kernel: Callable[..., object],
+        infer: Callable[..., object] | None,
         elementwise: bool = False,
         register: bool = True,
     ) -> None:
@@ -99,7 +99,7 @@ class UserOp(OpDef):
 
         return run
 
-    def _checked(self, results: Sequence[Any], promised: Layouts) -> list[Array]:
+    def _checked(self, results: Sequence[object], promised: Layouts) -> list[Array]:
         try:
             arrays = [buffers.copy_of(as_array(result)) for result in results or [None]]
         except DTypeError as error:
@@ -152,8 +152,8 @@ def _dtypes(inputs: Layouts) -> list[np.dtype[Any]]:
 
 def register_op(
     name: str,
-    kernel: Callable[..., Any],
-    infer: Callable[..., Any] | None = None,
+    kernel: Callable[..., object],
+    infer: Callable[..., object] | None = None,
     elementwise: bool = False,
     replace: bool = False,
 ) -> Callable[..., Any]:
@@ -170,7 +170,7 @@ def register_op(
     claim(name, replace)
     op = UserOp(name, kernel, infer, elementwise)
 
-    def function(*inputs: Any, **attrs: Any) -> Tensor | tuple[Tensor, ...]:
+    def function(*inputs: object, **attrs: object) -> Tensor | tuple[Tensor, ...]:
         return call(op, inputs, attrs)
 
     function.__name__, function.__doc__ = name, kernel.__doc__

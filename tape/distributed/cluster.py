@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from tape.core.errors import ArgumentError
 from tape.kernels.runtime import threads
@@ -18,7 +18,7 @@ class Sealed(Generic[_T]):
         self.content = content
 
 
-def require_client(client: Any) -> None:
+def require_client(client: object) -> None:
     if not all(hasattr(client, name) for name in ("submit", "nthreads", "set_metadata")):
         raise ArgumentError(f"expected a dask.distributed.Client, not {client!r}")
 

@@ -95,7 +95,7 @@ def empty(shell: Shell) -> Any:
     return x
 
 
-def fill(x: Any, shell: Shell, children: Sequence[object]) -> None:
+def fill(x: object, shell: Shell, children: Sequence[object]) -> None:
     count = len(children) - len(shell.attributes)
     if _base(shell.kind) not in (None, tuple):
         set_items(x, shell.keys, children[:count])

@@ -69,7 +69,7 @@ class TracedFloat(Tensor):
         return self
 
 
-def _operator(name: str, finish: Callable[[Tensor], Any]) -> Callable[..., Any]:
+def _operator(name: str, finish: Callable[[Tensor], object]) -> Callable[..., Any]:
     """Between Python's own numbers, an operator must give one of Python's own."""
     method, can_raise = getattr(Tensor, name), name.endswith(("div__", "mod__", "pow__"))
 

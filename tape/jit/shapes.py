@@ -43,14 +43,14 @@ class _ShapeTracer(Tracer):
         raise TraceError("infer_shapes has no values, and the function branches on one or reads it")
 
 
-def infer_shapes(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def infer_shapes(f: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """The result of `f`, with a `TensorSpec` for each tensor. Nothing is computed or changed.
 
     An argument may be a `TensorSpec`, in which None is a size that is not known.
     """
     trace = _ShapeTracer()
 
-    def placeholder(x: Any) -> Any:
+    def placeholder(x: object) -> Any:
         x = operand(x) if is_array(x) else x
         return trace.placeholder(x) if type(x) in (TensorSpec, Tensor) else x
 

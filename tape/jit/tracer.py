@@ -60,7 +60,7 @@ class Tracer(Builder):
             self.known[value] = actual
         return value
 
-    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def run(self, function: Callable[..., object], *args: object, **kwargs: object) -> Any:
         self._entry = sys._getframe()
         try:
             with entered(self.scope()), attributed_to(None):

@@ -148,7 +148,7 @@ class Embedding(Module):
 class Sequential(Module):
     """Modules or plain functions, applied in turn. In the state, their names are 0, 1 and so on."""
 
-    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+    def __init__(self, *layers: Callable[[Any], object]) -> None:
         for index, layer in enumerate(layers):
             if not callable(layer) or isinstance(layer, type):
                 problem = f"layer {index} is {layer!r}, not a module or a function"
@@ -168,7 +168,7 @@ class Sequential(Module):
         part._training = self._training
         return part
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: object) -> Any:
         for layer in self.layers:
             x = layer(x)
         return x

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -82,5 +81,5 @@ class Bench(Recorder):
         dtype = self.dtype(x.dtype)
         return x if dtype == x.dtype or x._layout.kind is Kind.WEAK else astype(x, dtype)
 
-    def tensor(self, value: Any, dtype: DType) -> Tensor:
+    def tensor(self, value: object, dtype: DType) -> Tensor:
         return from_array(np.asarray(value, self.dtype(dtype), order="C"))

@@ -29,7 +29,9 @@ class Report:
     forward_mode: bool  # whether it was checked throughout; some rules serve reverse mode only
 
 
-def check_gradients(f: Callable[..., Any], *args: Any, order: int = 1, seed: int = 0) -> Report:
+def check_gradients(
+    f: Callable[..., object], *args: object, order: int = 1, seed: int = 0
+) -> Report:
     """Raises `GradientCheckError` unless the derivatives of `f(*args)`, up to `order`, agree with
     finite differences, in reverse and in forward mode. The error names the op whose rule is wrong.
 
@@ -53,7 +55,7 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int = 1, seed: int
     )
 
 
-def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
+def numerical_gradient(f: Callable[..., object], *args: object) -> Any:
     """The gradient of the sum of `f(*args)` by finite differences, as NumPy arrays.
 
     It has the structure of the argument, or is a tuple for several, with None for what is no
@@ -67,7 +69,7 @@ def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
     grads = (x.numpy() for x in subject.inputs.split(gradient))
     shared: dict[Variable, Any] = {}
 
-    def of_leaf(leaf: Any) -> Any:
+    def of_leaf(leaf: object) -> Any:
         if not is_float(leaf):
             return None
         if not isinstance(leaf, Variable):
@@ -91,7 +93,7 @@ def _partial(subject: Subject, place: int) -> float:
     return float(value) if np.isfinite(error) else np.nan
 
 
-def _prepare(f: Callable[..., Any], args: Sequence[Any], differentiate: bool) -> Subject:
+def _prepare(f: Callable[..., object], args: Sequence[object], differentiate: bool) -> Subject:
     """The call in double precision, or as it is if some kernel refuses that."""
     if not callable(f):
         raise ArgumentError(f"the first argument must be the function to check, not {f!r}")

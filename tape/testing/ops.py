@@ -31,13 +31,13 @@ _EXAMPLES = (1.0, 0.99, 0.97)  # factors near 1 keep a sample in the op's domain
 
 
 def check_op(
-    op: str | Callable[..., Any],
+    op: str | Callable[..., object],
     /,
-    *inputs: Any,
-    reference: Callable[..., Any] | None = None,
+    *inputs: object,
+    reference: Callable[..., object] | None = None,
     order: int = 2,
     dtypes: Sequence[DTypeLike] | None = None,
-    **attrs: Any,
+    **attrs: object,
 ) -> None:
     """Raises `GradientCheckError` unless an op, or a function of tensors, agrees with `reference`,
     has the right gradients up to `order`, and gives the same in other precisions, on strided
@@ -62,7 +62,9 @@ def check_op(
 
 
 class _Trial:
-    def __init__(self, name: str, f: Callable[..., Any], arrays: list[Array], order: int) -> None:
+    def __init__(
+        self, name: str, f: Callable[..., object], arrays: list[Array], order: int
+    ) -> None:
         self.name, self.f, self.arrays = name, f, arrays
         outputs = self.outputs(*map(asarray, arrays)).values()
         rng = np.random.default_rng(0)
@@ -146,7 +148,7 @@ class _Trial:
             error.add_note(f"while check_op ran {self.name} {how}")
             raise
 
-    def compare(self, ways: str, actual: Results, expected: Results, dtype: Any = float) -> None:
+    def compare(self, ways: str, actual: Results, expected: Results, dtype: object = float) -> None:
         if len(actual) != len(expected):
             self._fail(ways, f"One gives {len(actual)} outputs and the other {len(expected)}.")
         for (key, x), y in zip(actual.items(), expected.values()):
@@ -169,7 +171,7 @@ class _Trial:
         raise error
 
 
-def _named(root: str, results: Any) -> Results:
+def _named(root: str, results: object) -> Results:
     return {f"{root}[{i}]": asarray(x) for i, x in enumerate(trees.flatten(results)[0])}
 
 

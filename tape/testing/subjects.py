@@ -7,7 +7,7 @@ convention for complex gradients, the gradient of that map is the same two numbe
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -175,14 +175,14 @@ def _gradients(
     return [gradient_or_zeros(found, x) for x in sources]
 
 
-def _floats(root: str, tree: Any) -> dict[str, Tensor]:
+def _floats(root: str, tree: object) -> dict[str, Tensor]:
     """The results that can have a gradient."""
     leaves, structure = trees.flatten(tree)
     tensors = {trees.leaf_name(root, structure, i): asarray(x) for i, x in enumerate(leaves)}
     return {name: x for name, x in tensors.items() if x.dtype.kind in "fc"}
 
 
-def is_float(leaf: Any) -> bool:
+def is_float(leaf: object) -> bool:
     if isinstance(leaf, Tensor):
         return leaf.dtype.kind in "fc"
     is_numeric = isinstance(leaf, float | complex) or hasattr(leaf, "__array__")
@@ -190,7 +190,10 @@ def is_float(leaf: Any) -> bool:
 
 
 def of_call(
-    bench: Bench, f: Callable[..., Any], args: Sequence[Any], captured: Sequence[Variable] = ()
+    bench: Bench,
+    f: Callable[..., object],
+    args: Sequence[object],
+    captured: Sequence[Variable] = (),
 ) -> Subject:
     """`f(*args)`, as a function of the floats among its arguments and of some other variables."""
     leaves, structure = trees.flatten(tuple(args))
@@ -200,7 +203,7 @@ def of_call(
     first = {id(x): p for p, x in reversed([*enumerate(leaves)]) if isinstance(x, Variable)}
     places = [p for p, x in enumerate(leaves) if is_float(x) and first.get(id(x), p) == p]
 
-    def source(leaf: Any) -> Tensor:
+    def source(leaf: object) -> Tensor:
         array = leaf._read() if isinstance(leaf, Tensor) else as_array(leaf)
         x = bench.tensor(array, array.dtype)
         return wrap(x._data, x._layout, leaf._id) if isinstance(leaf, Variable) else x

@@ -16,7 +16,7 @@ from tape.core.errors import GradientError
 from tape.core.location import Location
 
 
-def converted(x: object, kind: Any) -> object:
+def converted(x: object, kind: object) -> object:
     """A value as one of a Numba type. Only numbers change."""
     if isinstance(x, tuple) and isinstance(kind, types.BaseTuple):
         return values.retupled(x, [*map(converted, x, kind)])
@@ -39,7 +39,7 @@ def apply_signature(function: Any, names: dict[str, object]) -> tuple[dict[str, 
     return dict(zip(names, map(converted, names.values(), best.args))), best.return_type
 
 
-def _distance(x: object, kind: Any) -> float:
+def _distance(x: object, kind: object) -> float:
     if isinstance(x, Array) and isinstance(kind, types.Array):
         return 0 if (x.ndim, str(x.dtype)) == (kind.ndim, str(kind.dtype)) else np.inf
     if isinstance(x, Var | Complex):

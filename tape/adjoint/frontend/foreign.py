@@ -31,7 +31,7 @@ _SIGNATURE = types.int64(types.int64)
 
 
 @numba.njit  # type: ignore[untyped-decorator]
-def _cell(words: int, place: int, dtype: Any) -> Any:
+def _cell(words: int, place: int, dtype: object) -> Any:
     return numba.carray(as_pointer(words + 8 * place), 1, dtype)
 
 
@@ -45,8 +45,8 @@ def _contents(context: Any, builder: Any, box: Any, kind: Any) -> Any:
 def _boxing(kind: Any) -> tuple[Any, Any]:
     """Functions that put a value of this type in a new box, and that give a box's value."""
 
-    def opening(typing_context: object, box: object, is_last: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def opening(typing_context: object, box: object, is_last: object) -> Any:
+        def generate(context: Any, builder: Any, signature: object, arguments: Any) -> Any:
             value = builder.load(_contents(context, builder, arguments[0], kind))
             with builder.if_then(builder.not_(arguments[1])):
                 context.nrt.incref(builder, kind, value)
@@ -55,7 +55,7 @@ def _boxing(kind: Any) -> tuple[Any, Any]:
         return kind(types.int64, types.boolean), generate
 
     def boxing(typing_context: object, value: object) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: object, arguments: Any) -> Any:
             size = _WORD(HEADER + context.get_abi_sizeof(context.get_value_type(kind)))
             declared = ir.FunctionType(workspace.BYTES, [_WORD])
             malloc = builder.module.globals.get("malloc") or ir.Function(
@@ -141,7 +141,7 @@ class _Wrapper:
         self.lines.append(f"{_word(place, x)} = {text}")
         return x
 
-    def result(self, text: str, kind: Any) -> object:
+    def result(self, text: str, kind: object) -> object:
         """Stores what an expression gives, and says what value that is."""
         kind = types.unliteral(kind)
         if isinstance(kind, types.Complex):
@@ -228,7 +228,7 @@ def call(
     return _owned(values.replaced(result, lambda x: outputs.get(x, x)))
 
 
-def _may_hide_writes(function: Any, seen: set[object]) -> bool:
+def _may_hide_writes(function: object, seen: set[object]) -> bool:
     """Numba refuses most writes to a read-only array, but not those by way of these names."""
     function = getattr(function, "py_func", function)
     if not inspect.isfunction(function) or function in seen:
@@ -243,7 +243,7 @@ def _may_hide_writes(function: Any, seen: set[object]) -> bool:
     return not is_ours and (hides or any(_may_hide_writes(x, seen) for x in reached))
 
 
-def _holds_array(kind: Any) -> bool:
+def _holds_array(kind: object) -> bool:
     return (
         any(map(_holds_array, kind))
         if isinstance(kind, types.BaseTuple)
@@ -251,7 +251,7 @@ def _holds_array(kind: Any) -> bool:
     )
 
 
-def _is_readonly(kind: Any) -> bool:
+def _is_readonly(kind: object) -> bool:
     if isinstance(kind, types.BaseTuple):
         return any(map(_is_readonly, kind))
     return isinstance(kind, types.Array) and not kind.mutable

@@ -351,7 +351,7 @@ class Call(Expressions):
 
     def inline(
         self,
-        function: Any,
+        function: object,
         definition: Definition,
         names: dict[str, object],
         checkpoints: bool = False,

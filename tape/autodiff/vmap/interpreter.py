@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tape.autodiff.vmap import rules  # noqa: F401  (it gives the core ops their rules)
 from tape.compiler.composite import Composite
@@ -182,12 +182,12 @@ class _MappedComposite(Composite):
         self.op, self.mapped = op, mapped
         GRADIENTS[self] = gradient_of(op)._replace(rule=_mapped_gradient, built_in=True)
 
-    def _infer(self, *inputs: Layout, **attrs: Any) -> list[TensorSpec]:
+    def _infer(self, *inputs: Layout, **attrs: object) -> list[TensorSpec]:
         size = inputs[self.mapped.index(True)].shape[0]
         plan = self.op.plan(batching.example_layouts(inputs, self.mapped), attrs)
         return [TensorSpec((size, *x.shape), x.dtype) for x in plan.outputs]
 
-    def _expand(self, *inputs: Tensor, **attrs: Any) -> list[Tensor]:
+    def _expand(self, *inputs: Tensor, **attrs: object) -> list[Tensor]:
         batch = Batch(batching.batch_size(inputs, self.mapped))
         examples = [batch.example(x) if flag else x for x, flag in zip(inputs, self.mapped)]
         with batch.entered():

@@ -12,7 +12,7 @@ from tape.core.tensor import Tensor, snapshot
 from tape.ops.basic.shapes import moveaxis
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(f: Callable[..., object], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
     """A function that applies `f` to each example of a batch, without a Python loop.
 
     `in_axes` gives the axis of the examples: one for all arguments, or a tuple with an entry for
@@ -24,7 +24,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     keywords_axes, results_axes = _Axes("in_axes", 0), _Axes("out_axes", out_axes)
 
     @functools.wraps(f, updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: object, **kwargs: object) -> Any:
         given = _Side("args", args, arguments_axes), _Side("kwargs", kwargs, keywords_axes)
         batch = Batch(_common_size(given))
         examples, keywords = (side.examples(batch) for side in given)
@@ -39,7 +39,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 class _Axes:
     """A nest of axes, in which each stands for all the leaves below its place."""
 
-    def __init__(self, name: str, nest: Any) -> None:
+    def __init__(self, name: str, nest: object) -> None:
         self.name, self.nest = name, nest
         self.axes, self.structure = trees.flatten(nest, is_leaf=lambda x: x is None)  # type: ignore[call-arg]
         for axis in self.axes:
@@ -58,14 +58,14 @@ class _Axes:
         return structure.flatten_up_to(spread)
 
 
-def _throughout(axis: int | None, tree: Any) -> Any:
+def _throughout(axis: int | None, tree: object) -> Any:
     return trees.map_leaves(lambda _: axis, tree)
 
 
 class _Side:
     """The arguments or the results, with an axis for each leaf."""
 
-    def __init__(self, root: str, tree: Any, axes: _Axes) -> None:
+    def __init__(self, root: str, tree: object, axes: _Axes) -> None:
         leaves, self.structure = trees.flatten(tree)
         self.root, self.option = root, axes.name
         self.axes = axes.per_leaf(root, tree, self.structure)

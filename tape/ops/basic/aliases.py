@@ -7,7 +7,7 @@ views, and `item_assignment` uses both to rebind the handles.
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -82,12 +82,12 @@ class Family:
         return views
 
 
-def view(op: OpDef, x: Any, **attrs: Any) -> Tensor:
+def view(op: OpDef, x: object, **attrs: object) -> Tensor:
     """Applies an op whose result, in NumPy, may share the memory of `x`."""
     return link(apply_unary(op, x, attrs), x, op, attrs)
 
 
-def link(result: Tensor, x: Any, op: OpDef, attrs: Attrs) -> Tensor:
+def link(result: Tensor, x: object, op: OpDef, attrs: Attrs) -> Tensor:
     """Notes that `result` is a view of `x`."""
     if not isinstance(x, Tensor):
         return result

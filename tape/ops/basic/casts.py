@@ -42,7 +42,7 @@ STOP_GRADIENT = View("StopGradient", _same, lambda: np.asarray)
 
 
 def asarray(
-    obj: Any,
+    obj: object,
     /,
     dtype: DTypeLike | None = None,
     *,
@@ -71,7 +71,7 @@ def asarray(
     return from_array(array if is_ours else buffers.copy_of(array))
 
 
-def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+def _holds_tensor(items: list[Any] | tuple[object, ...]) -> bool:
     """Whether there is one, or an array of a subclass that NumPy would take for a plain one."""
     kinds = set(map(type, items))
     if not local.scope.tracer:  # or else each array is an operand, which replay reads afresh

@@ -32,7 +32,7 @@ def _layout(x: Any) -> Layout:
     return operand(x)._layout
 
 
-def result_type(*arrays_and_dtypes: Any) -> DType:
+def result_type(*arrays_and_dtypes: object) -> DType:
     """The dtype that arithmetic on all of these gives. Python scalars yield to the rest."""
     if not arrays_and_dtypes:
         raise ArgumentError("result_type needs at least one array or dtype")

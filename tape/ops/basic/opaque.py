@@ -40,7 +40,9 @@ class _Opaque(OpDef):
 _op = functools.cache(_Opaque)
 
 
-def run_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+def run_numpy(
+    function: Callable[..., object], /, *args: object, **kwargs: object
+) -> tuple[Tensor, ...]:
     """The arrays that `function` returns, as tensors at which gradients stop."""
     leaves, structure = trees.flatten((args, kwargs))
     places = [place for place, x in enumerate(leaves) if isinstance(x, Tensor | np.ndarray)]

@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -172,7 +171,7 @@ def broadcast_to(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
     return view(BROADCAST_TO, x, shape=as_shape(shape))
 
 
-def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
+def concat(arrays: Iterable[object], /, axis: int | None = 0) -> Tensor:
     """Joins arrays along an axis that they have, or flat if the axis is None."""
     tensors = _operands("concat", arrays)
     if axis is None:
@@ -180,7 +179,7 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
     return apply(CONCAT, *tensors, axis=axis)
 
 
-def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
+def stack(arrays: Iterable[object], /, axis: int = 0) -> Tensor:
     """Joins arrays of one shape along a new axis."""
     tensors = _operands("stack", arrays)
     shape = tensors[0].shape
@@ -192,7 +191,7 @@ def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
     return concat([apply(RESHAPE, x, shape=layer) for x in tensors], axis)
 
 
-def _operands(name: str, arrays: Iterable[Any]) -> list[Tensor]:
+def _operands(name: str, arrays: Iterable[object]) -> list[Tensor]:
     if not isinstance(arrays, Iterable):
         raise ArgumentError(f"{name} needs a sequence of arrays, not {arrays!r}")
     if not (tensors := [*map(operand, arrays)]):

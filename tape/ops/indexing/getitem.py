@@ -19,7 +19,7 @@ from tape.ops.indexing.gathering import GATHER, NONZERO
 _PLAIN_BOUND = frozenset((int, type(None)))
 
 
-def getitem(x: Tensor, key: Any) -> Tensor:
+def getitem(x: Tensor, key: object) -> Tensor:
     items = key if type(key) is tuple else (key,)
     if (basic := basic_key(items)) is not None:
         attrs = {"key": basic}
@@ -36,7 +36,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     return apply(GATHER, x, *selection.indices, axis=selection.axis)
 
 
-def basic_key(items: tuple[Any, ...]) -> Key | None:
+def basic_key(items: tuple[object, ...]) -> Key | None:
     """The items as a `Key`, or None if one of them is an array or a bool."""
     key: list[Any] = []
     for item in items:
@@ -68,7 +68,7 @@ class Selection(NamedTuple):
     axis: int
 
 
-def select(shape: Shape, items: tuple[Any, ...]) -> Selection:
+def select(shape: Shape, items: tuple[object, ...]) -> Selection:
     entries = [_entry(item) for item in items]
     used = sum(map(_axes_used, entries))
     if used > len(shape):
@@ -97,7 +97,7 @@ def select(shape: Shape, items: tuple[Any, ...]) -> Selection:
     return Selection(tuple(key), order, [*indices.values()], 0)
 
 
-def _entry(item: Any) -> Any:
+def _entry(item: object) -> Any:
     """One item of an advanced index, in which an integer counts as an array."""
     if item is None or item is ...:
         return item
@@ -113,7 +113,7 @@ def _entry(item: Any) -> Any:
     return index
 
 
-def _axes_used(entry: Any) -> int:
+def _axes_used(entry: object) -> int:
     if isinstance(entry, Tensor) and entry.dtype.kind == "b":
         return entry.ndim
     return entry is not None and entry is not ...

@@ -26,7 +26,7 @@ _Update = Callable[[Callable[[], Tensor]], Tensor]  # gives the new part, and ma
 _OVERLAP_EFFORT = 1000  # after this many steps of search, two views are taken to overlap
 
 
-def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
+def setitem(x: Tensor, key: object, value: TensorLike) -> None:
     items = key if type(key) is tuple else (key,)
     value = _cast(value, x)
     if (basic := basic_key(items)) is not None:
@@ -55,7 +55,7 @@ def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
 def in_place(operator: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
     """The augmented form of an operator."""
 
-    def update(x: Tensor, other: Any) -> Tensor:
+    def update(x: Tensor, other: object) -> Tensor:
         result = operator(x, other)
         if not x.ndim and not aliases.origin(x):  # NumPy would have a scalar, which never changes
             return result

@@ -32,7 +32,7 @@ _INSTEAD_OF_WRITING = (
 )
 
 
-def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
+def implements(numpy_function: Callable[..., object]) -> Callable[[_F], _F]:
     """A decorator: calls of this NumPy function or ufunc on tensors go to the one decorated."""
     if not isinstance(numpy_function, np.ufunc | type(np.sum)):
         raise ArgumentError(f"NumPy does not let {numpy_function!r} be overridden")
@@ -44,7 +44,7 @@ def implements(numpy_function: Callable[..., Any]) -> Callable[[_F], _F]:
     return register
 
 
-def array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def array_function(_: Tensor, function: Any, types: object, args: Any, kwargs: Any) -> Any:
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
     name = f"{function.__module__}.{function.__name__}".replace("numpy.", "np.", 1)
@@ -140,7 +140,7 @@ def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writ
         into = f"an argument of scipy.special.{ufunc.__name__}"
         advice = scipy_advice("scipy.special")
 
-    def convert(x: Any) -> Any:
+    def convert(x: object) -> Any:
         if isinstance(x, Tensor):
             array = buffers.copy_of(x._convert(into, advice))
             array.flags.writeable = False  # a write would be lost

@@ -27,7 +27,7 @@ _Sizes: TypeAlias = dict[Label, int]
 _MOST_SEARCHED = 5  # operands; with more, trying every order takes longer than it is likely to save
 
 
-def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: Any = True) -> Tensor:
+def einsum(*operands: object, dtype: DTypeLike | None = None, optimize: object = True) -> Tensor:
     """Sums products over labelled axes: `einsum("ij,jk->ik", a, b)`, or with lists of ints,
     `einsum(a, [0, 1], b, [1, 2], [0, 2])`. It always chooses its own order, whatever `optimize`."""
     is_text = operands and isinstance(operands[0], str)

@@ -31,11 +31,11 @@ class MatrixOp(OpDef):
         self,
         name: str,
         infer: Callable[..., Any],
-        kernel: Callable[..., Any],
+        kernel: Callable[..., object],
         failure: str = "",
         lower: Callable[..., None] | None = None,
     ) -> None:
-        def run(*arrays: Array, **attrs: Any) -> Any:
+        def run(*arrays: Array, **attrs: object) -> Any:
             dtype = np.result_type(*(inexact(x.dtype) for x in arrays))
             try:
                 return kernel(*(x.astype(dtype, copy=False) for x in arrays), **attrs)
@@ -54,7 +54,7 @@ class MatrixOp(OpDef):
         factorings = math.prod(batch) / max(math.prod(a.shape[:-2]), 1)
         return factorings * a.shape[-1] ** 3 <= elimination.MAX_SIZE**3
 
-    def explain_failure(self, with_numpy: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+    def explain_failure(self, with_numpy: Callable[..., object], arrays: Sequence[Array]) -> Any:
         """LAPACK rounds otherwise, and so may not find that a matrix is singular."""
         raise LinAlgError(f"{self.name} {self.failure}")
 

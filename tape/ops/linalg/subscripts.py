@@ -15,7 +15,7 @@ Labels: TypeAlias = tuple[Label, ...]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of an implicit output
 
 
-def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def from_sublists(arguments: Sequence[object]) -> tuple[str, Sequence[Any]]:
     """Turns `a, [0, 1], b, [1, 2], [0, 2]` into subscripts and operands."""
     if len(arguments) < 2:
         raise ArgumentError("einsum needs subscripts and at least one operand")
@@ -25,7 +25,7 @@ def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     return subscripts, arguments[::2]
 
 
-def _spelt(sublist: Any) -> str:
+def _spelt(sublist: object) -> str:
     if not hasattr(sublist, "__iter__"):
         raise ArgumentError(f"einsum needs a list of labels after each operand, not {sublist!r}")
     return "".join("..." if label is ... else _letter(*as_shape([label])) for label in sublist)

@@ -44,7 +44,7 @@ def _slides(name: str, x: Shape, w: Shape, attrs: Attrs) -> list[Slide]:
     return slides_of(name, x[1:-1], w[:-2], attrs["stride"], attrs["padding"], attrs["dilation"])
 
 
-def _features(name: str, x: Shape, w: Shape, groups: int, **attrs: Any) -> Shape:
+def _features(name: str, x: Shape, w: Shape, groups: int, **attrs: object) -> Shape:
     """The shape of `y`, if the others agree."""
     if x[-1] != w[-2] * groups:
         each = f" in each of {groups} groups" if groups > 1 else ""
@@ -150,7 +150,9 @@ class _Convolution(WindowOp):
             total += np.einsum(formula, *factors, dtype=result.dtype)
         return result
 
-    def _lower(self, plan: Callable[..., None], program: Program, *refs: Ref, **attrs: Any) -> None:
+    def _lower(
+        self, plan: Callable[..., None], program: Program, *refs: Ref, **attrs: object
+    ) -> None:
         shapes = {role: ref.layout.shape for role, ref in zip(self.roles, refs)}
         slides = down_and_across(_slides(self.name, shapes["x"], shapes["w"], attrs))
         images = [in_two_dimensions(x, int(role != "w")) for role, x in zip(self.roles, refs)]

@@ -29,7 +29,7 @@ from tape.ops.nn.windows import (
 )
 
 
-def pooled_shape(name: str, x: Shape, size: Any, stride: Any, padding: Padding) -> Shape:
+def pooled_shape(name: str, x: Shape, size: object, stride: object, padding: Padding) -> Shape:
     """The shape of a pooling's result, if each window has something in it."""
     check_ranks(name, x)
     slides = slides_of(name, x[1:-1], size, stride, padding)
@@ -98,7 +98,7 @@ def _take(x: Array, values: Array, **attrs: Any) -> Array:
     return result
 
 
-def _spread(x: Array, values: Array, **attrs: Any) -> Array:
+def _spread(x: Array, values: Array, **attrs: object) -> Array:
     result = np.zeros(x.shape, np.result_type(values, np.float32))
     for pixels, windows, attains, ties in _attained(x, **attrs):
         result[pixels] += np.where(attains, values[windows] / ties, 0)

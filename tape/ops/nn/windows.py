@@ -44,7 +44,7 @@ def per_axis(name: str, setting: str, value: Any, rank: int, lowest: int = 1) ->
 
 
 def slides_of(
-    name: str, sizes: Shape, taps: Any, stride: Any, padding: Padding, dilation: Any = 1
+    name: str, sizes: Shape, taps: object, stride: object, padding: Padding, dilation: object = 1
 ) -> list[Slide]:
     """How a window slides over an image of these sizes, from settings in any of their forms."""
     rank = len(sizes)

@@ -154,7 +154,7 @@ def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
 
 
 @overrides(np.polyval)
-def polyval(p: Any, x: TensorLike) -> Tensor:
+def polyval(p: object, x: TensorLike) -> Tensor:
     x = asarray(x)
     y = zeros_like(x)
     for coefficient in asarray(p):

@@ -25,7 +25,7 @@ def _several_arrays(function: Any) -> Callable[..., tuple[Tensor, ...]]:
     return lambda *args, **kwargs: run_numpy(function, *args, **kwargs)
 
 
-def _replacing(replace: Callable[[Tensor], Any], function: Any) -> Callable[..., Any]:
+def _replacing(replace: Callable[[Tensor], object], function: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = trees.map_leaves(
             lambda x: replace(x) if isinstance(x, Tensor) else x, (args, kwargs)
@@ -41,7 +41,7 @@ def _blank(x: Tensor) -> Any:
     return zero.item() if x._layout.kind is Kind.WEAK else np.broadcast_to(zero, x.shape)
 
 
-def _serve(make: Callable[[Any], Callable[..., Any]], *functions: Any) -> None:
+def _serve(make: Callable[[Any], Callable[..., object]], *functions: object) -> None:
     IMPLEMENTATIONS.update({function: make(function) for function in functions})
 
 

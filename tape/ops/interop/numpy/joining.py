@@ -21,13 +21,13 @@ from tape.ops.interop.numpy.shapes import at_least
 from tape.ops.interop.numpy.signatures import overrides
 
 
-def _cast_all(arrays: Sequence[Any], dtype: DTypeLike | None, casting: Casting) -> Sequence[Any]:
+def _cast_all(arrays: Sequence[object], dtype: DTypeLike | None, casting: Casting) -> Sequence[Any]:
     return arrays if dtype is None else [cast(operand(x), dtype, casting=casting) for x in arrays]
 
 
 @overrides(np.concatenate)
 def concatenate(
-    arrays: Sequence[Any],
+    arrays: Sequence[object],
     /,
     axis: int | None = 0,
     *,
@@ -39,7 +39,7 @@ def concatenate(
 
 @overrides(np.stack)
 def stack(
-    arrays: Sequence[Any],
+    arrays: Sequence[object],
     axis: int = 0,
     *,
     dtype: DTypeLike | None = None,
@@ -69,13 +69,13 @@ def dstack(tup: Sequence[Any]) -> Tensor:
 
 
 @overrides(np.column_stack)
-def column_stack(tup: Sequence[Any]) -> Tensor:
+def column_stack(tup: Sequence[object]) -> Tensor:
     return concat([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(operand, tup)], 1)
 
 
 @overrides(np.block)
-def block(arrays: Any) -> Tensor:
-    def leaves(item: Any, depth: int) -> list[tuple[int, int]]:
+def block(arrays: object) -> Tensor:
+    def leaves(item: object, depth: int) -> list[tuple[int, int]]:
         if type(item) is tuple or (type(item) is list and not item):
             raise ArgumentError("block needs nested lists, of which none is empty")
         if type(item) is list:
@@ -101,7 +101,7 @@ def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> Tens
 
 
 @overrides(np.insert)
-def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = None) -> Tensor:
+def insert(arr: TensorLike, obj: object, values: TensorLike, axis: int | None = None) -> Tensor:
     """NumPy does it to the positions of the elements, and a gather follows those."""
     arr = operand(arr)
     values = astype(values, arr.dtype)
@@ -111,7 +111,7 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
 
 
 @overrides(np.delete)
-def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
+def delete(arr: TensorLike, obj: object, axis: int | None = None) -> Tensor:
     arr, axis = along("delete", arr, axis)
     return take(arr, run_numpy(np.delete, arange(arr.shape[axis]), obj)[0], axis)
 
@@ -140,7 +140,7 @@ def split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Tens
 
 
 def _split_along(axis: int, rank: int) -> Callable[[Tensor, Any], list[Tensor]]:
-    def function(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
+    def function(ary: Tensor, indices_or_sections: object) -> list[Tensor]:
         if ary.ndim < rank:
             raise ShapeError(f"this split needs {rank} dimensions or more, not {ary.shape}")
         return split(ary, indices_or_sections, min(axis, ary.ndim - 1))

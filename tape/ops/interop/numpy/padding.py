@@ -33,12 +33,12 @@ _STATISTICS: dict[str, Callable[..., Tensor]] = {
 @overrides(np.pad)
 def pad(
     array: Tensor,
-    pad_width: Any,
+    pad_width: object,
     mode: Any = "constant",
     *,
     constant_values: TensorLike = 0,
     end_values: TensorLike = 0,
-    stat_length: Any = None,
+    stat_length: object = None,
     reflect_type: str = "even",
 ) -> Tensor:
     if mode not in ("constant", "empty", "linear_ramp", *_COPYING, *_STATISTICS):
@@ -74,7 +74,7 @@ def pad(
     return x
 
 
-def _sizes(name: str, given: Any, ndim: int) -> Any:
+def _sizes(name: str, given: object, ndim: int) -> Any:
     """A size before and one after, for each axis."""
     sizes = as_array(given)
     fits = sizes.ndim <= 2 and all(n in (1, m) for n, m in zip(sizes.shape[::-1], (2, ndim)))

@@ -1,7 +1,6 @@
 """NumPy's functions that pick, sort and search."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -81,7 +80,7 @@ def argsort(
 
 
 @overrides(np.partition)
-def partition(a: Tensor, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Tensor:
+def partition(a: Tensor, kth: object, axis: int | None = -1, kind: str = "introselect") -> Tensor:
     return take_along_axis(a, run_numpy(np.argpartition, a, kth, axis, kind)[0], axis)
 
 

@@ -127,7 +127,7 @@ overrides(np.atleast_3d)(_each_at_least(3))
 
 @overrides(np.apply_along_axis)
 def apply_along_axis(
-    func1d: Callable[..., Any], axis: int, arr: Tensor, *args: Any, **kwargs: Any
+    func1d: Callable[..., object], axis: int, arr: Tensor, *args: object, **kwargs: object
 ) -> Tensor:
     axis = normalize_axis("apply_along_axis", axis, arr.ndim)
     lines = moveaxis(arr, axis, -1)
@@ -142,7 +142,7 @@ def apply_along_axis(
 
 
 @overrides(np.apply_over_axes)
-def apply_over_axes(func: Callable[..., Any], a: Tensor, axes: Axes) -> Tensor:
+def apply_over_axes(func: Callable[..., object], a: Tensor, axes: Axes) -> Tensor:
     for axis in normalize_axes("apply_over_axes", axes, a.ndim):
         result = operand(func(a, axis))
         a = asarray(result) if result.ndim == a.ndim else expand_dims(result, axis)

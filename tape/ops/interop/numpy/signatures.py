@@ -13,7 +13,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _PYTORCH_NAMES = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "unbiased": "ddof"}
 
 
-def overrides(*numpy_functions: Callable[..., Any]) -> Callable[[_F], _F]:
+def overrides(*numpy_functions: Callable[..., object]) -> Callable[[_F], _F]:
     """A decorator that serves these NumPy functions with the one decorated.
 
     Its positional parameters stand for NumPy's first ones, whatever their names, and its keyword
@@ -39,7 +39,7 @@ def unsupported(name: str, argument: str, value: object) -> NoReturn:
 
 
 def _adapted(
-    numpy_function: Callable[..., Any], function: Callable[..., Any]
+    numpy_function: Callable[..., object], function: Callable[..., object]
 ) -> Callable[..., Any]:
     code = function.__code__
     count, takes_more = code.co_argcount, bool(code.co_flags & inspect.CO_VARARGS)
@@ -48,12 +48,12 @@ def _adapted(
     defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1]))
 
     @functools.wraps(function)
-    def adapter(*args: Any, **kwargs: Any) -> Any:
+    def adapter(*args: object, **kwargs: object) -> Any:
         if (takes_more or len(args) <= count) and keywords.issuperset(kwargs):
             return function(*args, **kwargs)
         return translated(args, kwargs)
 
-    def translated(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def translated(args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
         name, theirs = numpy_function.__name__, _parameters(numpy_function, function)
         if len(args) > len(theirs) and not takes_more:
             raise ArgumentError(f"{name} takes at most {len(theirs)} arguments, not {len(args)}")
@@ -75,7 +75,7 @@ def _adapted(
 
 @functools.cache
 def _parameters(
-    numpy_function: Callable[..., Any], function: Callable[..., Any]
+    numpy_function: Callable[..., object], function: Callable[..., object]
 ) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(numpy_function).parameters

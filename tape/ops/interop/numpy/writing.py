@@ -31,7 +31,7 @@ def _writes(numpy_function: _Writer) -> Callable[[_Writer], _Writer]:
         adapter = IMPLEMENTATIONS[numpy_function]
 
         @functools.wraps(function)
-        def write(*args: Any, **kwargs: Any) -> Any:
+        def write(*args: object, **kwargs: object) -> Any:
             target = args[0] if args else kwargs[function.__code__.co_varnames[0]]
             if isinstance(target, Tensor):
                 return adapter(*args, **kwargs)
