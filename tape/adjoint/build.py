@@ -286,11 +286,13 @@ def close_loop(count: Var, initial: Sequence[Var], body: Block, attr: Hashable =
     return emit("loop", [count, *initial], [count, *initial], attr, (body,))
 
 
-def loop(count: Var, turn: Callable[..., Sequence[Var] | None], *initial: Var) -> list[Var]:
+def loop(
+    count: Var, turn: Callable[..., Sequence[Var] | None], *initial: Var, attr: Hashable = None
+) -> list[Var]:
     """Runs `carried = turn(index, *carried)` so many times."""
     with inside(loop_body(count, initial)) as body:
         body.results = [TRUE, *(turn(*body.parameters) or ())]
-    return close_loop(count, initial, body)[1:]
+    return close_loop(count, initial, body, attr)[1:]
 
 
 def close_branch(condition: Var, blocks: tuple[Block, ...]) -> list[Var]:

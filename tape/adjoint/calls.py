@@ -15,6 +15,7 @@ from tape.core.errors import ConversionError
 from tape.core.execute import apply_all
 from tape.core.scope import local
 from tape.core.tensor import Tensor, from_array
+from tape.kernels.runtime import threads
 from tape.kernels.runtime.layout import Layout, contiguous
 
 
@@ -122,19 +123,27 @@ def _filled(outline: object, outputs: Iterator[Tensor]) -> object:
 
 class Specializations:
     def __init__(self, dispatcher: Compiled, checkpoints: bool) -> None:
-        self._find = functools.lru_cache(256)(lambda x: Specialization(dispatcher, x, checkpoints))
+        self._find = functools.lru_cache(256)(
+            lambda x, threads: Specialization(dispatcher, x, checkpoints)
+        )
         self._quick: dict[object, tuple[Specialization, tuple[int, ...]]] = {}
 
     def find(self, named: Mapping[str, object]) -> tuple[Specialization, Arguments]:
-        found = self._find((arguments := Arguments(named)).signature)
+        found = self._find((arguments := Arguments(named)).signature, threads.count)
         if any([*map(arguments.overlap, found.translation.written)]):
-            found = self._find((arguments := Arguments(named, shares_roots=True)).signature)
+            found = self._find(
+                (arguments := Arguments(named, shares_roots=True)).signature, threads.count
+            )
         return found, arguments
 
     def call(self, named: Mapping[str, object]) -> object:
         """A call of unrelated tensors alone is known by their layouts."""
         tensors = [x for x in named.values() if isinstance(x, Tensor) and not x._aliases]
-        key = (*[x._layout for x in tensors],) if len({*map(id, tensors)}) == len(named) else None
+        key = (
+            (threads.count, *[x._layout for x in tensors])
+            if len({*map(id, tensors)}) == len(named)
+            else None
+        )
         if known := self._quick.get(key):
             return known[0].run(tensors, tensors, known[1])
         found, arguments = self.find(named)

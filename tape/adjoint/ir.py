@@ -183,6 +183,8 @@ class Buffers:
     is_zeroed: bool
 
 
+PRANGE = "prange"  # the attr of a loop whose turns the user has declared independent
+TASKS = "tasks"  # the attr of a loop whose turns the pool's threads run
 CHECKPOINT = "checkpoint"  # the attr of a loop whose turns the reverse sweep is to run again
 
 

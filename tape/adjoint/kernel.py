@@ -14,7 +14,8 @@ from tape.adjoint import printing, probes
 from tape.adjoint.analysis import Activity, written_by
 from tape.adjoint.checkpoints import in_segments
 from tape.adjoint.distribute import distribute
-from tape.adjoint.ir import CHECKPOINT, Failure, Foreign, Function
+from tape.adjoint.ir import CHECKPOINT, PRANGE, Failure, Foreign, Function
+from tape.adjoint.parallel import in_tasks
 from tape.adjoint.reverse import adjoint
 from tape.adjoint.tangent import tangent
 from tape.adjoint.vectorize import vectorize
@@ -157,7 +158,11 @@ class LoopOp(OpDef):
     @functools.cached_property
     def final(self) -> Function:
         """The function as it is compiled."""
-        return vectorize(distribute(self.function))
+        function = self.function
+        if any(node.attr == PRANGE for node in function.body.walk()):
+            function = in_tasks(function, threads.count)
+            threads.start(threads.count)
+        return vectorize(distribute(function))
 
     @functools.cached_property
     def _address(self) -> int:
@@ -185,7 +190,7 @@ class LoopOp(OpDef):
         sizes = [x.size * (1 + (x.dtype.kind == "c")) for x in inputs]
         foreign = [x.attr for x in self.final.body.walk() if isinstance(x.attr, Foreign)]
         careful = ctypes.c_int64.from_buffer(self._careful).value
-        return [_POOL, *sizes, *numbers, *[x.address for x in foreign], careful]
+        return [_POOL, threads.STATE, *sizes, *numbers, *[x.address for x in foreign], careful]
 
     def _lower(self, program: Program, *refs: Ref, numbers: Places, specs: Specs) -> None:
         count = len(self.function.inputs)

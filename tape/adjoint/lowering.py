@@ -1,19 +1,21 @@
 """From the small language to a kernel, by way of LLVM's own language.
 
-The kernel's operands are the function's inputs and then its results. Its params are the pool's
-address, the inputs' sizes, the numbers, and the addresses of its foreign calls. In place of a task
-it may be given the address at which to report a failure: its number, and then its details.
+The kernel's operands are the function's inputs and then its results. Its params are the addresses
+of the pools of memory and of threads, the inputs' sizes, the numbers, and the addresses of its
+foreign calls. In place of a task it may be given the address at which to report a failure: its
+number, and then its details.
 """
 
 import collections
+import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from llvmlite import ir
 
-from tape.adjoint.analysis import Memory
-from tape.adjoint.ir import TRUE, Block, Function, Independent, Node, Slot, Var, is_counted
+from tape.adjoint.analysis import Memory, used_in
+from tape.adjoint.ir import TASKS, TRUE, Block, Function, Independent, Node, Slot, Var, is_counted
 from tape.kernels.codegen import bodies, exponential, memory, workspace
 from tape.kernels.codegen.lanes import (
     Cell,
@@ -28,7 +30,7 @@ from tape.kernels.codegen.lanes import (
     when,
 )
 from tape.kernels.codegen.workspace import BYTES, HEADER, WORD, address_of, read, write
-from tape.kernels.runtime import target
+from tape.kernels.runtime import target, threads
 
 POOL_WORDS = 8  # an arena, and stacks: a derivative of high order may have to do without some
 _LOCAL_ELEMENTS = 64  # a buffer of a constant size up to this lives in registers, or on the C stack
@@ -39,15 +41,44 @@ def lower(function: Function, name: str, is_careful: bool) -> str:
     """Unless it `is_careful`, zero times infinity is NaN, which is faster. A kernel that ends with
     a NaN then hands its work to the careful one, whose address is its last param."""
     module = ir.Module()
+    with _new_kernel(module, name) as (operands, params, report):
+        calls = [node for node in function.body.walk() if node.op == "call"]
+        sizes = [*[x.size for x in function.inputs], *function.numbers]
+        pool, workers, *words, careful = memory.words(params, 3 + len(sizes) + len(calls))
+        inputs = memory.words(operands, len(function.inputs) + len(function.results))
+        outputs = inputs[len(function.inputs) :]
+        lowering = _Lowering(function, function.body, is_careful, pool, report)
+        lowering.workers, lowering.outputs = workers, outputs
+        lowering.calls = {
+            x: (word, Cell(constant(0))) for x, word in zip(calls, words[len(sizes) :])
+        }
+        lowering.values.update(zip(sizes, words))
+        lowering.values.update(zip([x.pointer for x in function.inputs], map(_pointer, inputs)))
+        lowering.block(function.body)
+        lowering.deliver()
+        status = lowering.close()
+        with when(status.value < 0):
+            status.value = workspace.invoke(careful, operands, params, report)
+        builder().ret(status.value.value)
+    return str(module)
+
+
+@contextlib.contextmanager
+def _new_kernel(module: ir.Module, name: str) -> Iterator[list[Lanes]]:
     kernel = ir.Function(module, ir.FunctionType(WORD, [WORD] * 3), name)
     set.add(kernel.attributes, '"prefer-vector-width"="512"')
     with workspace.defining(kernel):
-        _Lowering(function, *[Lanes(x, np.int64) for x in kernel.args]).run(is_careful)
-    return str(module)
+        yield [Lanes(x, np.int64) for x in kernel.args]
 
 
 def _pointer(address: Lanes) -> Lanes:
     return Lanes(builder().inttoptr(address.value, BYTES), np.uint64)
+
+
+def _word(words: Lanes, place: int, like: Var) -> Lanes:
+    if like.is_pointer:
+        return _pointer(read(words, place))
+    return memory.load(words + 8 * place, like.dtype)
 
 
 def _width(x: Var | Slot) -> int:
@@ -73,41 +104,40 @@ class _Distinct(ir.MDValue):  # type: ignore[misc]
 
 
 class _Lowering:
-    def __init__(self, function: Function, operands: Lanes, params: Lanes, report: Lanes) -> None:
-        self.function, self.report, self.region = function, report, Memory(function).region
-        nodes = [*function.body.walk()]
-        self.numbers = {node: number for number, node in enumerate(nodes)}
-        calls = [node for node in nodes if node.op == "call"]
-        sizes = [*[x.size for x in function.inputs], *function.numbers]
-        pool, *words, self.careful = memory.words(params, 2 + len(sizes) + len(calls))
-        self.arguments = operands, params, report
-        self.rings: dict[object, Lanes] = {}
-        self.group: _Distinct | None = None  # of the accesses of the independent loop that is open
-        addresses = memory.words(operands, len(function.inputs) + len(function.results))
-        self.values = dict(zip(sizes, words))
-        self.values.update(zip([x.pointer for x in function.inputs], map(_pointer, addresses)))
-        self.outputs = addresses[len(function.inputs) :]
-        self.calls = {x: (word, Cell(constant(0))) for x, word in zip(calls, words[len(sizes) :])}
+    """Writes one LLVM function: the kernel, or the task that runs one turn of a parallel loop."""
+
+    workers: Lanes  # the state of the thread pool
+
+    def __init__(
+        self, function: Function, top: Block, is_careful: bool, pool: Lanes, report: Lanes
+    ) -> None:
+        self.function, self.is_careful, self.pool, self.report = function, is_careful, pool, report
+        self.region, nodes = Memory(function).region, [*top.walk()]
+        self.numbers = {node: number for number, node in enumerate(function.body.walk())}
+        self.values: dict[Var, Lanes] = {}
+        self.outputs: list[Lanes] = []
+        self.calls: dict[Node, tuple[Lanes, Cell]] = {}  # each one's address, and its boxes
         self.arena = workspace.Arena(pool)
         stacks = dict.fromkeys(x.attr.stack for x in nodes if isinstance(x.attr, Slot))
         cells = [pool + 8 * min(i, POOL_WORDS - 1) for i in range(1, len(stacks) + 1)]
         self.stacks = dict(zip(stacks, map(workspace.Stack, cells)))
+        self.rings: dict[object, Lanes] = {}
         self.needs_headers = any(node.op == "size" for node in nodes)
         self.placed: dict[Var, Lanes] = {}  # the buffers that are made where the results go
         self.is_reserved = False  # whether the loop has made room for all its pushes
+        self.group: _Distinct | None = None  # of the accesses of the independent loop that is open
         self.status, self.exit = Cell(constant(0)), builder().append_basic_block()
         self.tags: dict[object, ir.MDValue] = {}
 
-    def run(self, is_careful: bool) -> None:
-        self.is_careful = is_careful
-        self.block(self.function.body)
+    def deliver(self) -> None:
+        """Writes the results, and makes the status negative if they need the careful kernel."""
         for (pointer, size), address in zip(self.function.results, self.outputs):
             if self.placed.get(pointer) is not address:
                 nbytes = self[size] * pointer.dtype.itemsize
                 self._bulk("memcpy", _pointer(address), self[pointer].value, nbytes)
         has_nan = Cell(constant(0))
         for (pointer, size), address in zip(self.function.results, self.outputs):
-            if pointer.is_float and not is_careful:
+            if pointer.is_float and not self.is_careful:
                 start = _pointer(address)
                 with loop(0, self[size]) as i:
                     x = self._read(
@@ -115,6 +145,8 @@ class _Lowering:
                     )
                     has_nan.value |= (x != x).astype(np.int64)
         self.status.value = -has_nan.value
+
+    def close(self) -> Cell:
         builder().branch(self.exit)
         builder().position_at_end(self.exit)
         for _, boxes in self.calls.values():
@@ -122,9 +154,7 @@ class _Lowering:
         for stack in self.stacks.values():
             stack.close()
         self.arena.close()
-        with when(self.status.value < 0):
-            self.status.value = workspace.invoke(self.careful, *self.arguments)
-        builder().ret(self.status.value.value)
+        return self.status
 
     def __getitem__(self, x: Var) -> Lanes:
         return self.values[x] if x.constant is None else constant(x.constant, x.dtype)
@@ -191,6 +221,8 @@ class _Lowering:
         return self._joined(ends)
 
     def on_loop(self, node: Node, count: Lanes, *initial: Lanes) -> list[Lanes]:
+        if node.attr == TASKS:
+            return self._launch(node, count)
         (body,), was_reserved = node.blocks, self.is_reserved
         inner = [*body.walk()]
         self.is_reserved = is_counted(node) and not any(x.op == "loop" for x in inner)
@@ -230,6 +262,35 @@ class _Lowering:
         for stack, (bottom, _) in popped.items():
             stack.top.value = bottom
         return outputs
+
+    def _launch(self, node: Node, count: Lanes) -> list[Lanes]:
+        """Runs the turns on the pool, or here if that is busy or a failure is to be reported."""
+        (body,), module = node.blocks, builder().module
+        used, job = used_in([body]), memory.on_stack(8 * 3)
+        words = memory.on_stack(8 * (1 + len(used)))
+        write(words, 0, self.report)
+        for word, x in enumerate(used, 1):
+            memory.store(words + 8 * word, address_of(self[x].value) if x.is_pointer else self[x])
+        with _new_kernel(module, module.get_unique_name("task")) as (given, pool, number):
+            (task := builder().function).linkage = "internal"
+            inner = _Lowering(self.function, body, self.is_careful, pool, read(given, 0))
+            inner.tags, inner.values = self.tags, {body.parameters[0]: number}
+            inner.values |= {x: _word(given, word, x) for word, x in enumerate(used, 1)}
+            inner.block(body)
+            builder().ret(inner.close().value.value)
+        for word, value in enumerate([address_of(task), words, self.pool]):
+            write(job, word, value)
+        failed, distribute = Cell(constant(-1)), read(self.workers, threads.DISTRIBUTE)
+        with when((distribute != 0) & (self.report == 0)):
+            failed.value = workspace.invoke(distribute, self.workers, job, count)
+        with when(failed.value < 0):
+            failed.value = constant(0)
+            with loop(0, count) as number, when(failed.value == 0):
+                failed.value = workspace.invoke(address_of(task), words, self.pool, number)
+        with when(failed.value != 0, likely=False):
+            self.status.value = constant(1)
+            builder().branch(self.exit)
+        return [count]
 
     def _joined(self, ends: list[tuple[list[Lanes], ir.Block]]) -> list[Lanes]:
         joined = [Lanes(builder().phi(x.value.type), x.dtype) for x in ends[0][0]]
@@ -372,8 +433,4 @@ class _Lowering:
         status = workspace.invoke(address, words)
         boxes.value = read(words, 0)
         self.fail_if(node, status != 0)
-        places = enumerate(node.outputs, 1 + len(xs))
-        return [
-            _pointer(read(words, i)) if y.is_pointer else memory.load(words + 8 * i, y.dtype)
-            for i, y in places
-        ]
+        return [_word(words, i, y) for i, y in enumerate(node.outputs, 1 + len(xs))]

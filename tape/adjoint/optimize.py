@@ -2,14 +2,15 @@
 
 from tape.adjoint import build, rules
 from tape.adjoint.analysis import Memory, is_pure, used_in
-from tape.adjoint.ir import Block, Function, Node
+from tape.adjoint.ir import PRANGE, Block, Function, Node
 
 
 def place_buffers(function: Function) -> None:
     """Lets each allocation in a loop use its buffers again.
 
     Only the enclosing loops' parameters can still point to an earlier one, so it is told to avoid
-    those. If there are none, one buffer will do, made outside the loops that keep its size.
+    those. If there are none, one buffer will do, made outside the loops that keep its size,
+    but inside any `prange`.
     """
     memory = Memory(function)
 
@@ -23,6 +24,7 @@ def place_buffers(function: Function) -> None:
             parameters = [x for each in block.outwards() for x in each.parameters]
             node.inputs += [x for x in parameters if memory.region(x) is memory.region(pointer)]
             depth = size.block.depth if size.block else 0
+            depth = max([depth, *[i + 1 for i, x in enumerate(owners) if x.attr == PRANGE]])
             loop = next((x for x in owners[depth:] if x.op == "loop"), None)
             if loop and not node.inputs[1:] and (home := loop.blocks[0].parent):
                 block.nodes.remove(node)

@@ -1,11 +1,13 @@
 """Copies of a function that watch it run, so that diagnostics can name the lines inside it."""
 
+import dataclasses
 import functools
 
 from tape.adjoint import build
 from tape.adjoint.ir import (
     IMPURE_OPS,
     INT,
+    TASKS,
     TRUE,
     ZERO,
     Buffer,
@@ -64,7 +66,7 @@ class _Timer(Copier):
         if node.op == "loop":
             self.charge(self._open[-1])
             self._open.append(node.line)
-        super().copy(node)
+        super().copy(dataclasses.replace(node, attr=None) if node.attr == TASKS else node)
         if node.op == "loop":
             self.charge(self._open.pop())
 

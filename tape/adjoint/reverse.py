@@ -17,6 +17,7 @@ from tape.adjoint.ir import (
     FLOAT,
     IMPURE_OPS,
     MEMORY_OPS,
+    PRANGE,
     ZERO,
     Block,
     Buffer,
@@ -201,7 +202,7 @@ class _Sweeps(Copier):
             self.reverse_block(old, own)
             body.results = [*map(self.__getitem__, old.results), *take(own, outer)]
         self._open, self._total = around
-        outputs = build.close_loop(count, carried, body)
+        outputs = build.close_loop(count, carried, body, _if_parallel(loop))
         self.new.update(zip(loop.outputs, outputs))
         self._sums[loop], grads = (place, outer), outputs[len(loop.outputs) :]
         self._unscaled += self._read_in(loop) if self._total is None else []
@@ -389,10 +390,14 @@ class _Sweeps(Copier):
             return take(own, [*[body.parameters[place] for place in places], *outer])
 
         initial = take(adjoints, [*[node.outputs[place] for place in places], *outer])
-        final = build.loop(turns, turn, *initial)
+        final = build.loop(turns, turn, *initial, attr=_if_parallel(node))
         adjoints |= self._started(outer, final[len(places) :])
         for place, grad in zip(places, final):
             self.add(adjoints, node.inputs[place], grad)
+
+
+def _if_parallel(loop: Node) -> str | None:
+    return PRANGE if loop.attr == PRANGE else None
 
 
 def take(adjoints: Adjoints, xs: Sequence[Var]) -> list[Var]:

@@ -106,7 +106,7 @@ class Call:
                 continue
             elif is_array(x):
                 seen[identity], tensor = len(seen), operand(x)
-                key += kind, tensor._layout
+                key += [tensor._layout] if kind is np.ndarray else [kind, tensor._layout]
             else:
                 key.append(static_key(x))
                 continue

@@ -28,7 +28,7 @@ from tape.adjoint.frontend.frames import (
 )
 from tape.adjoint.frontend.scalars import Complex, Unsupported
 from tape.adjoint.frontend.values import CONFLICT
-from tape.adjoint.ir import CHECKPOINT, FALSE, TRUE, ZERO, Failure, Var, constant
+from tape.adjoint.ir import CHECKPOINT, FALSE, PRANGE, TRUE, ZERO, Failure, Var, constant
 from tape.core.location import INTERNAL
 
 _MAX_DEPTH = 24  # of calls within calls
@@ -58,6 +58,7 @@ class Call(Expressions):
     """One call of a function."""
 
     checkpoints = False  # whether the reverse sweep is to run its outermost loops again
+    is_parallel = False  # Numba's option, without which `prange` is `range`
     declared: Mapping[str, object] = types.MappingProxyType({})  # Numba's option `locals`
 
     def __init__(
@@ -251,7 +252,13 @@ class Call(Expressions):
             for index in range(int(count)):
                 self.when(build.less(self.exit, BROKEN), lambda: turn(constant(index)))  # noqa: B023
         else:
-            self._loop(node, series.count, turn, runs_through=not exits)
+            self._loop(
+                node,
+                series.count,
+                turn,
+                not exits,
+                PRANGE if series.is_parallel and self.is_parallel else None,
+            )
         del self.names[held]
         self._leave_loop(node)
 
@@ -277,7 +284,12 @@ class Call(Expressions):
         return goes_on
 
     def _loop(
-        self, node: ast.stmt, count: Var, turn: Callable[[Var], Var], runs_through: bool
+        self,
+        node: ast.stmt,
+        count: Var,
+        turn: Callable[[Var], Var],
+        runs_through: bool,
+        attr: str | None = None,
     ) -> None:
         def marked(index: Var) -> Var:
             state.block.runs_through = runs_through
@@ -286,7 +298,7 @@ class Call(Expressions):
             return goes_on
 
         is_outermost = self.checkpoints and not state.block.depth
-        self.loop(count, marked, bound_names(node), CHECKPOINT if is_outermost else None)
+        self.loop(count, marked, bound_names(node), CHECKPOINT if is_outermost else attr)
 
     def _leave_loop(self, node: ast.For | ast.While) -> None:
         code, may_return = self.exit, ast.Return in _exits(node.body)
@@ -364,6 +376,7 @@ class Call(Expressions):
         names, returned = declarations.apply_signature(function, names)
         inner = Call(definition, names, self, self.captures)
         inner.checkpoints, inner.declared = checkpoints, getattr(function, "locals", {})
+        inner.is_parallel = bool(getattr(function, "targetoptions", {}).get("parallel"))
         result = declarations.converted(inner.run(), returned)
         rule = getattr(function, "_partials", None)
         # A rule that calls its own function differentiates that as it is written.

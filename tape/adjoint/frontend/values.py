@@ -31,6 +31,7 @@ class Series:
     count: Var
     item: Callable[[Var], object]
     needs_constants: bool = False  # whether it has to be written out, as a tuple has
+    is_parallel: bool = False
 
 
 UNBOUND = object()

@@ -29,11 +29,14 @@ def series(x: object) -> Series:
     return Series(x.shape[0], functools.partial(indexing.get, x))
 
 
-@serves(range, numba.prange)
+@serves(range)
 def _range(*bounds: object) -> Series:
     start, stop, step = (*[ZERO] * (len(bounds) == 1), *map(integer, bounds), ONE)[:3]
     count = indexing.steps_between(start, stop, step)
     return Series(count, lambda i: build.add(start, build.multiply(i, step)))
+
+
+serves(numba.prange)(lambda *bounds: dataclasses.replace(_range(*bounds), is_parallel=True))
 
 
 @serves(zip)
