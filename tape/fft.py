@@ -183,14 +183,16 @@ def ifftshift(x: TensorLike, axes: Axes = None) -> Tensor:
     return _rolled_halfway(x, axes, -1)
 
 
-def _frequencies(cycles: Any, span: Any, dtype: DTypeLike | None, device: Place) -> Tensor:
+def _frequencies(
+    cycles: TensorLike, span: float | Tensor, dtype: DTypeLike | None, device: Place
+) -> Tensor:
     if as_dtype(dtype).kind != "f":
         raise DTypeError(f"frequencies are real floats, not {as_dtype(dtype)}")
     return astype(asarray(cycles, float, device=device) / span, as_dtype(dtype), copy=False)
 
 
 def fftfreq(
-    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Place = None
+    n: int, /, d: float | Tensor = 1.0, *, dtype: DTypeLike | None = None, device: Place = None
 ) -> Tensor:
     """The frequencies that `fft` gives, for n samples that are `d` apart."""
     n = _points(n)
@@ -198,7 +200,7 @@ def fftfreq(
 
 
 def rfftfreq(
-    n: int, /, d: Any = 1.0, *, dtype: DTypeLike | None = None, device: Place = None
+    n: int, /, d: float | Tensor = 1.0, *, dtype: DTypeLike | None = None, device: Place = None
 ) -> Tensor:
     """The frequencies that `rfft` gives, for n samples that are `d` apart."""
     return _frequencies(np.arange(_points(n) // 2 + 1), n * d, dtype, device)

@@ -22,7 +22,7 @@ from tape.kernels.runtime import target
 
 Operand: TypeAlias = "Lanes | float"
 
-_builder: ContextVar[Any] = ContextVar("builder")
+_builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
 builder = _builder.get
 
 
@@ -97,7 +97,7 @@ class Lanes:
     as in C. Comparisons give masks, which combine with `&`, `|` and `~`.
     """
 
-    def __init__(self, value: Any, dtype: DTypeLike) -> None:
+    def __init__(self, value: ir.Value, dtype: DTypeLike) -> None:
         self.value, self.dtype = value, np.dtype(dtype)
         self.width: int = getattr(value.type, "count", 1)
 
@@ -179,7 +179,7 @@ class Lanes:
         return Lanes(builder().extract_element(self.value, ir.IntType(32)(index)), self.dtype)
 
 
-def llvm_type(dtype: DTypeLike, width: int = 1) -> Any:
+def llvm_type(dtype: DTypeLike, width: int = 1) -> ir.Type:
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         element = {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
@@ -249,7 +249,7 @@ def greatest(a: Operand, b: Operand) -> Lanes:
     return select(a > b, a, b)
 
 
-def call(name: str, result: Any, *arguments: Any) -> Any:
+def call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Calls an external function, or one of LLVM's, on raw LLVM values."""
     module = builder().module
     signature = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -86,7 +86,7 @@ def _pieces(size: Lanes, step: Lanes | int) -> Iterator[tuple[Lanes, Lanes]]:
         yield start, least(size - start, step)
 
 
-def _packed_band(band: Block, space: Lanes, plan: Blocking) -> Matrix:
+def _packed_band(band: Block, space: Lanes, plan: Blocking[Lanes]) -> Matrix:
     """The band's part of `a`, from a copy if the plan has a packer for it."""
     copy = Matrix(space, plan.itemsize, plan.itemsize * BAND)
     with when(plan.a_packer != 0):
@@ -94,7 +94,7 @@ def _packed_band(band: Block, space: Lanes, plan: Blocking) -> Matrix:
     return band.a.unless(plan.a_packer != 0, copy)
 
 
-def _next_band(block: Block, top: Lanes, plan: Blocking) -> Matrix:
+def _next_band(block: Block, top: Lanes, plan: Blocking[Lanes]) -> Matrix:
     """The part of `a` that is needed next. If it is one run of memory, a strip walks its share."""
     a = block.a.starting_at(top + BAND, 0)
     a = a.unless(top + BAND >= block.m, block.a.starting_at(0, block.k))
@@ -102,7 +102,7 @@ def _next_band(block: Block, top: Lanes, plan: Blocking) -> Matrix:
     return a._replace(column_stride=a.column_stride * select(dense, plan.tile_rows, 1))
 
 
-def _cover(band: Block, next_a: Matrix, plan: Blocking) -> None:
+def _cover(band: Block, next_a: Matrix, plan: Blocking[Lanes]) -> None:
     """Multiplies by tall tiles, and ends with one or two short ones if that wastes fewer rows."""
     with when(band.n > 0):
         rest = band.m % plan.tile_rows

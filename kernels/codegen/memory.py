@@ -1,7 +1,5 @@
 """Loads and stores for staged code. An address is an int64, and strides count bytes."""
 
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
@@ -16,6 +14,7 @@ from tape.kernels.codegen.lanes import (
     mangled,
     shuffle,
 )
+from tape.kernels.runtime.layout import DType
 
 _ANY_ALIGNMENT = ir.IntType(32)(1)
 
@@ -106,20 +105,20 @@ def on_stack(size: int) -> Lanes:
     return Lanes(builder().ptrtoint(block, ir.IntType(64)), np.int64)
 
 
-def pointer(address: Lanes, dtype: DTypeLike, width: int = 1) -> Any:
+def pointer(address: Lanes, dtype: DTypeLike, width: int = 1) -> ir.Value:
     """An address as a raw LLVM pointer."""
     return builder().inttoptr(address.value, llvm_type(dtype, width).as_pointer())
 
 
-def _pointers(addresses: Lanes, dtype: DTypeLike) -> Any:
+def _pointers(addresses: Lanes, dtype: DTypeLike) -> ir.Value:
     kind = ir.VectorType(llvm_type(dtype).as_pointer(), addresses.width)
     return builder().inttoptr(addresses.value, kind)
 
 
-def _or_all(mask: Lanes | None, width: int) -> Any:
+def _or_all(mask: Lanes | None, width: int) -> ir.Value:
     return (constant(True, np.bool_, width) if mask is None else mask).value
 
 
-def _stored(dtype: DTypeLike) -> np.dtype[Any]:
+def _stored(dtype: DTypeLike) -> DType:
     """A mask takes a bit in a register and a byte in memory."""
     return np.dtype(np.uint8 if np.dtype(dtype).kind == "b" else dtype)

@@ -1,7 +1,6 @@
 """Memory, atomics and C calls for plain Numba code, in which every value is an int64."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -68,5 +67,5 @@ def c_function(name: str, arity: int) -> Callable[..., int]:
     return function
 
 
-def _entry(table: Lanes, index: Lanes) -> Any:
+def _entry(table: Lanes, index: Lanes) -> ir.Value:
     return memory.pointer(table + index * 8, np.int64)

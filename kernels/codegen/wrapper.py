@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -16,7 +17,9 @@ Kinds: TypeAlias = tuple[tuple[DType, int], ...]  # the dtype and the rank of ea
 
 @intrinsic  # type: ignore[untyped-decorator]
 def as_pointer(typing_context: object, address: object) -> Any:
-    def generate(context: Any, builder: Any, signature: object, arguments: Any) -> Any:
+    def generate(
+        context: Any, builder: ir.IRBuilder, signature: object, arguments: list[ir.Value]
+    ) -> ir.Value:
         return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), generate

@@ -7,7 +7,7 @@ out. With the roles of the axes exchanged, so are both of its transposes.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from tape.kernels.plan import loops
 from tape.kernels.plan.formula import FormulaBuilder, Term
@@ -30,6 +30,8 @@ _PARTIAL_SUMS = 4 << 20  # the most elements that such a split may hold
 _GRAIN = 16_000  # vector operations that repay a thread
 _FOLD_COST = 4  # of a dot product's lanes into one number, in vector operations
 _MOVE_COST = 8  # of packing or writing a vector, in vector operations
+
+_Word = TypeVar("_Word")
 
 
 class Axis(NamedTuple):
@@ -74,17 +76,17 @@ class _Tile(NamedTuple):
     packs: bool
 
 
-class Tiling(NamedTuple):
+class Tiling(NamedTuple, Generic[_Word]):
     """The first params of a contraction: integers here, and lanes in the kernel."""
 
-    itemsize: Any
-    tiles: Any  # a kernel
-    packer: Any  # another, or 0 to read `b` where it lies
-    panel_width: Any
-    band: Any
-    depth: Any
-    part_terms: Any  # how much of the sum goes into each partial result
-    part_stride: Any
+    itemsize: _Word
+    tiles: _Word  # a kernel
+    packer: _Word  # another, or 0 to read `b` where it lies
+    panel_width: _Word
+    band: _Word
+    depth: _Word
+    part_terms: _Word  # how much of the sum goes into each partial result
+    part_stride: _Word
 
 
 def contract(program: Program, product: Contraction) -> None:

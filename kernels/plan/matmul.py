@@ -7,7 +7,7 @@ few rows or columns for that goes by dot products, with vectors along the sum.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,22 +34,24 @@ _GRAIN = 16_000  # vector operations that repay a thread
 _SET_UP_COST = 100  # of each product in a batch, in vector operations
 _READ_COST = 4  # of a vector from beyond the L1 cache, in vector operations
 
+_Word = TypeVar("_Word")
 
-class Blocking(NamedTuple):
+
+class Blocking(NamedTuple, Generic[_Word]):
     """The first params of a tiled product: integers here, and lanes in the kernel."""
 
-    itemsize: Any
-    tile_rows: Any
-    panel_width: Any  # a power of two
-    tall_tiles: Any  # a kernel, as are `short_tiles` and `packer`
-    short_tiles: Any
-    depth: Any  # of a block of `b`
-    columns: Any
-    packs_b: Any  # if not, only a ragged last panel is packed
-    packer: Any
-    a_packer: Any  # or 0 to read `a` where it lies
-    a_offset: Any  # of its band in the packing space
-    scratch_bytes: Any  # of packing space for each task, or 0 to use the stack
+    itemsize: _Word
+    tile_rows: _Word
+    panel_width: _Word  # a power of two
+    tall_tiles: _Word  # a kernel, as are `short_tiles` and `packer`
+    short_tiles: _Word
+    depth: _Word  # of a block of `b`
+    columns: _Word
+    packs_b: _Word  # if not, only a ragged last panel is packed
+    packer: _Word
+    a_packer: _Word  # or 0 to read `a` where it lies
+    a_offset: _Word  # of its band in the packing space
+    scratch_bytes: _Word  # of packing space for each task, or 0 to use the stack
 
 
 class _Axis(NamedTuple):

@@ -22,7 +22,7 @@ from tape.core.spec import TensorSpec, promoted
 from tape.core.tensor import Tensor, TensorLike, from_array
 from tape.kernels.plan import loops
 from tape.kernels.runtime import buffers
-from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout
+from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, DType, Kind, Layout
 from tape.kernels.runtime.program import Program, Ref
 
 
@@ -141,7 +141,7 @@ def _is_pair(result: Any) -> bool:
     return len(result) == 2 and not isinstance(result[1], TensorSpec | tuple | list)
 
 
-def _dtypes(inputs: Layouts) -> list[np.dtype[Any]]:
+def _dtypes(inputs: Layouts) -> list[DType]:
     """A Python float takes the precision of the arrays beside it."""
     common = promoted(*inputs) if inputs else np.dtype(float)
     return [

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,11 +24,14 @@ from tape.distributed.cluster import PATIENCE, Sealed, require_client, workers_t
 from tape.jit.function import function
 from tape.kernels.runtime.layout import Array
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
 _FAN_IN = 8  # how many results one task adds
 
 
 def value_and_grad(
-    f: Callable[[Any, Any], Any], client: Any, shards: Iterable[Any]
+    f: Callable[[Any, Any], Any], client: "Client", shards: Iterable[object]
 ) -> Callable[[Any], tuple[Any, Any]]:
     """A function of `params` that gives the sum of `f(params, shard)`, and its gradient.
 
@@ -40,7 +43,7 @@ def value_and_grad(
     placed = _Shards(client, [*shards])
     shipped = client.submit(_same, Sealed(_Objective(f)), pure=False)
 
-    def summed(params: Any) -> tuple[Any, Any]:
+    def summed(params: object) -> tuple[Any, Any]:
         advice = "Its sum over a cluster serves first order only. Use .numpy()"
         for leaf in trees.flatten(params)[0]:
             if isinstance(leaf, Tensor):
@@ -65,7 +68,9 @@ def value_and_grad(
     return summed
 
 
-def _submit_step(client: Any, objective: Any, params: Any, shards: "_Shards") -> list[Any]:
+def _submit_step(
+    client: "Client", objective: "Future", params: "Future", shards: "_Shards"
+) -> list["Future"]:
     """The futures of a few partial sums."""
     parts = [
         client.submit(_step, objective, params, shard, pure=False, **_near(worker))
@@ -77,7 +82,7 @@ def _submit_step(client: Any, objective: Any, params: Any, shards: "_Shards") ->
     return parts
 
 
-def _finish_soon(futures: list[Any]) -> bool:
+def _finish_soon(futures: list["Future"]) -> bool:
     try:
         for x in futures:
             x.exception(PATIENCE)  # which waits, and fetches no result
@@ -97,15 +102,17 @@ class _Objective:
 class _Shards:
     """Each shard is the result of a task, so Dask makes it again if its worker is lost."""
 
-    def __init__(self, client: Any, shards: list[Any]) -> None:
-        from distributed import Future
+    def __init__(self, client: "Client", shards: list[object]) -> None:
+        import distributed
 
         if not shards:
             raise ArgumentError("value_and_grad needs at least one shard")
         self._client = client
         self._homes: list[str | None] = [None] * len(shards)
-        self._sources = [x if isinstance(x, Future) else Sealed(to_numpy(x)) for x in shards]
-        self._futures: list[Any] = [None] * len(shards)
+        self._sources = [
+            x if isinstance(x, distributed.Future) else Sealed(to_numpy(x)) for x in shards
+        ]
+        self._futures: list[Future | None] = [None] * len(shards)
         self.balanced()
 
     def are_homeless(self) -> bool:
@@ -113,7 +120,7 @@ class _Shards:
         workers = self._client.nthreads().keys()
         return bool(workers and {*self._homes} - workers)
 
-    def balanced(self) -> list[tuple[Any, str | None]]:
+    def balanced(self) -> list[tuple["Future", str | None]]:
         """Each shard and its worker, after the fewest moves that even out the workers' loads."""
         capacity: dict[str, int] = self._client.nthreads()
         load = collections.Counter(home for home in self._homes if home in capacity)
@@ -133,11 +140,11 @@ class _Shards:
         return [*zip(self._futures, self._homes)]
 
 
-def _near(worker: str | None) -> dict[str, Any]:
+def _near(worker: str | None) -> dict[str, object]:
     return {"workers": [worker], "allow_other_workers": True} if worker else {}
 
 
-def _same(x: Any) -> Any:
+def _same(x: object) -> object:
     return x
 
 
@@ -147,7 +154,7 @@ def _compiled(objective: _Objective) -> Callable[..., Any]:
     return function(reverse.value_and_grad(objective.f))
 
 
-def _step(objective: Sealed[_Objective], params: Sealed[Any], shard: Any) -> list[Array]:
+def _step(objective: Sealed[_Objective], params: Sealed[object], shard: object) -> list[Array]:
     step = _compiled(objective.content)
     with workers_threads():
         results = step(params.content, shard.content if isinstance(shard, Sealed) else shard)

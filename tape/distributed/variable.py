@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from tape.core.tensor import Tensor, TensorLike
 from tape.distributed.cluster import require_client
 from tape.ops.basic.casts import asarray
 
+if TYPE_CHECKING:
+    from distributed import Client, Scheduler
+
 
 class Variable:
     """A value that the scheduler keeps under a name, so it outlives any worker.
@@ -20,7 +23,7 @@ class Variable:
     `initial` creates it, unless it exists. Each read and each update is atomic.
     """
 
-    def __init__(self, client: Any, name: str, initial: TensorLike | None = None) -> None:
+    def __init__(self, client: "Client", name: str, initial: TensorLike | None = None) -> None:
         require_client(client)
         if not isinstance(name, str):
             raise ArgumentError(f"a variable's name must be a string, not {name!r}")
@@ -74,7 +77,9 @@ class Variable:
         np.save(stream := io.BytesIO(), value.numpy(), allow_pickle=False)
         key, new = self._key, stream.getvalue()
 
-        def swap(dask_scheduler: Any) -> bool:  # local, so that the scheduler need not have tape
+        def swap(
+            dask_scheduler: "Scheduler",
+        ) -> bool:  # local, so that the scheduler need not have tape
             if is_unchanged := dask_scheduler.get_metadata(key, None) == old:
                 dask_scheduler.set_metadata(key, new)
             return bool(is_unchanged)

@@ -2,8 +2,8 @@
 
 import concurrent.futures
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tape.core.device import Device, DeviceOp
 from tape.core.errors import DeviceError
@@ -11,12 +11,15 @@ from tape.core.spec import TensorSpec
 from tape.distributed.cluster import PATIENCE, Sealed, require_client, workers_threads
 from tape.kernels.runtime.layout import Array
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
 
 @dataclasses.dataclass(frozen=True)
 class _Remote:
     """One of the arrays in a task's result."""
 
-    task: Any
+    task: "Future"
     index: int
     spec: TensorSpec | None = None
 
@@ -27,7 +30,7 @@ class Worker(Device):
     They return at once, and their results stay there until they are read.
     """
 
-    def __init__(self, client: Any, worker: str | int, name: str | None = None) -> None:
+    def __init__(self, client: "Client", worker: str | int, name: str | None = None) -> None:
         require_client(client)
         found = client.nthreads([worker])
         if len(found) != 1:
@@ -53,10 +56,10 @@ class Worker(Device):
         assert buffer.spec
         return buffer.spec
 
-    def _submit(self, function: Any, *args: Any) -> Any:
+    def _submit(self, function: Callable[..., object], *args: object) -> "Future":
         return self._client.submit(function, *args, workers=[self.address], pure=False)
 
-    def _result(self, task: Any) -> Any:
+    def _result(self, task: "Future") -> Any:
         """Dask would wait for ever for a worker that is gone."""
         from distributed import KilledWorker
 

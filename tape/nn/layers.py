@@ -173,6 +173,6 @@ class Sequential(Module):
             x = layer(x)
         return x
 
-    def _attributes(self) -> Mapping[str, Any]:
+    def _attributes(self) -> Mapping[str, object]:
         others = {name: value for name, value in vars(self).items() if name != "layers"}
         return {str(index): layer for index, layer in enumerate(self.layers)} | others

@@ -11,6 +11,7 @@ import numpy as np
 from tape.core import trees
 from tape.core.errors import ArgumentError, GradientError
 from tape.core.tensor import Variable
+from tape.kernels.runtime.layout import DType
 from tape.testing.bench import Bench
 from tape.testing.differences import scales
 from tape.testing.errors import GradientCheckError
@@ -22,7 +23,7 @@ from tape.testing.subjects import Subject, captured_variables, is_float, of_call
 class Report:
     """How a check that passed was made."""
 
-    precision: np.dtype[Any]
+    precision: DType
     tolerance: float  # relative
     evaluations: int
     kinks: tuple[str, ...]  # the ops that are not smooth at their inputs, with their lines

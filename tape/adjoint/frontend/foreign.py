@@ -25,6 +25,7 @@ from tape.adjoint.ir import INT, ZERO, Foreign, Var
 from tape.kernels.codegen import workspace
 from tape.kernels.codegen.workspace import HEADER
 from tape.kernels.codegen.wrapper import as_pointer
+from tape.kernels.runtime.layout import DType
 
 _WORD = ir.IntType(64)
 _SIGNATURE = types.int64(types.int64)
@@ -35,7 +36,7 @@ def _cell(words: int, place: int, dtype: object) -> Any:
     return numba.carray(as_pointer(words + 8 * place), 1, dtype)
 
 
-def _contents(context: Any, builder: Any, box: Any, kind: Any) -> Any:
+def _contents(context: Any, builder: ir.IRBuilder, box: ir.Value, kind: types.Type) -> ir.Value:
     return builder.inttoptr(
         builder.add(box, _WORD(HEADER)), context.get_value_type(kind).as_pointer()
     )
@@ -46,7 +47,9 @@ def _boxing(kind: Any) -> tuple[Any, Any]:
     """Functions that put a value of this type in a new box, and that give a box's value."""
 
     def opening(typing_context: object, box: object, is_last: object) -> Any:
-        def generate(context: Any, builder: Any, signature: object, arguments: Any) -> Any:
+        def generate(
+            context: Any, builder: ir.IRBuilder, signature: object, arguments: list[ir.Value]
+        ) -> ir.Value:
             value = builder.load(_contents(context, builder, arguments[0], kind))
             with builder.if_then(builder.not_(arguments[1])):
                 context.nrt.incref(builder, kind, value)
@@ -55,7 +58,9 @@ def _boxing(kind: Any) -> tuple[Any, Any]:
         return kind(types.int64, types.boolean), generate
 
     def boxing(typing_context: object, value: object) -> Any:
-        def generate(context: Any, builder: Any, signature: object, arguments: Any) -> Any:
+        def generate(
+            context: Any, builder: ir.IRBuilder, signature: object, arguments: list[ir.Value]
+        ) -> ir.Value:
             size = _WORD(HEADER + context.get_abi_sizeof(context.get_value_type(kind)))
             declared = ir.FunctionType(workspace.BYTES, [_WORD])
             malloc = builder.module.globals.get("malloc") or ir.Function(
@@ -135,7 +140,7 @@ class _Wrapper:
         order = "C" if x.is_contiguous else "A"
         return text, types.Array(numba.from_dtype(x.dtype), x.ndim, order, self._is_readonly)
 
-    def _output(self, text: str, dtype: np.dtype[Any], is_pointer: bool = False) -> Var:
+    def _output(self, text: str, dtype: DType, is_pointer: bool = False) -> Var:
         self.outputs.append(x := Var(dtype, None, is_pointer))
         place = len(self.inputs) + len(self.outputs)
         self.lines.append(f"{_word(place, x)} = {text}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape.core import trees
-from tape.core.definition import OpDef
+from tape.core.definition import Kernel, OpDef
 from tape.core.errors import ArgumentError
 from tape.core.execute import apply_all
 from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE
@@ -21,10 +21,10 @@ _SHAPED_BY_VALUES = (np.argwhere, np.bincount, np.delete, np.repeat, np.unique, 
 class _Opaque(OpDef):
     cacheable = False
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Kernel) -> None:
         name = f"np.{function.__name__}"
 
-        def kernel(*arrays: Array, arrange: Callable[..., Any]) -> Any:
+        def kernel(*arrays: Array, arrange: Kernel) -> Any:
             args, kwargs = arrange(arrays)
             try:
                 return function(*args, **kwargs)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.compiler.composite import Composite
-from tape.core.definition import OpDef
+from tape.core.definition import Kernel, OpDef
 from tape.core.errors import ShapeError
 from tape.core.execute import apply, apply_unary
 from tape.core.families import Reduction
@@ -49,7 +49,7 @@ def _mean(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
 MEAN = Composite("Mean", averaged("Mean"), _mean)
 
 
-def _arg_extreme(name: str, kernel: Any, largest: bool) -> OpDef:
+def _arg_extreme(name: str, kernel: Kernel, largest: bool) -> OpDef:
     def infer(x: Layout, *, axis: int | None = None, keepdims: bool = False) -> TensorSpec:
         axes = normalize_axes(name, None if axis is None else (axis,), x.ndim)
         if builtins.any(x.shape[axis] == 0 for axis in axes):

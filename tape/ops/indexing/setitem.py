@@ -52,10 +52,12 @@ def setitem(x: Tensor, key: object, value: TensorLike) -> None:
         _write(x, steps, scatter)
 
 
-def in_place(operator: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+def in_place(
+    operator: Callable[[Tensor, TensorLike], Tensor],
+) -> Callable[[Tensor, TensorLike], Tensor]:
     """The augmented form of an operator."""
 
-    def update(x: Tensor, other: object) -> Tensor:
+    def update(x: Tensor, other: TensorLike) -> Tensor:
         result = operator(x, other)
         if not x.ndim and not aliases.origin(x):  # NumPy would have a scalar, which never changes
             return result

@@ -5,15 +5,17 @@ The functions themselves are in `numpy/`, and beside the ops of the other famili
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tape.core.advice import scipy_advice
+from tape.core.definition import Kernel
 from tape.core.errors import ArgumentError, DTypeError, ShapeError
-from tape.core.spec import as_dtype, shapes_differ
-from tape.core.tensor import Tensor
+from tape.core.spec import Casting, as_dtype, shapes_differ
+from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime import buffers
 from tape.ops.basic.casts import astype
 from tape.ops.basic.dtypes import result_type
@@ -44,7 +46,9 @@ def implements(numpy_function: Callable[..., object]) -> Callable[[_F], _F]:
     return register
 
 
-def array_function(_: Tensor, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+def array_function(
+    _: Tensor, function: Kernel, types: object, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Any:
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
     name = f"{function.__module__}.{function.__name__}".replace("numpy.", "np.", 1)
@@ -86,15 +90,15 @@ def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options
 
 def _call(
     ufunc: np.ufunc,
-    inputs: Any,
-    outs: Any,
+    inputs: Sequence[TensorLike],
+    outs: Sequence[Tensor | None],
     *,
-    where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    where: TensorLike = True,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
     order: str = "K",
     subok: bool = True,
-    **others: Any,
+    **others: object,
 ) -> Any:
     """A ufunc with keyword arguments. Tensors have no order in memory to choose."""
     function = IMPLEMENTATIONS[ufunc]
@@ -130,7 +134,9 @@ def deliver(result: Any, out: Tensor | None) -> Any:
     return out
 
 
-def with_numpy(function: Any, name: str, args: Any, kwargs: dict[str, Any], writes: bool) -> Any:
+def with_numpy(
+    function: Kernel, name: str, args: Sequence[object], kwargs: Mapping[str, object], writes: bool
+) -> Any:
     """Leaves a call to NumPy, which is an error if it would lose a gradient."""
     into = f"part of the ndarray that {name} writes" if writes else f"an argument of {name}"
     advice = (

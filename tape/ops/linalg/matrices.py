@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.definition import Attrs, Layouts, OpDef
+from tape.core.definition import Attrs, Infer, Layouts, OpDef
 from tape.core.errors import DTypeError, LinAlgError
 from tape.core.spec import TensorSpec, broadcast_shapes, inexact
 from tape.core.tensor import Tensor, TensorLike, operand
@@ -30,7 +30,7 @@ class MatrixOp(OpDef):
     def __init__(
         self,
         name: str,
-        infer: Callable[..., Any],
+        infer: Infer,
         kernel: Callable[..., object],
         failure: str = "",
         lower: Callable[..., None] | None = None,

@@ -89,7 +89,9 @@ def check_ranks(name: str, *shapes: Shape) -> None:
         raise ShapeError(f"{name} needs arrays of 3 dimensions or arrays of 4, not {listed}")
 
 
-def each_tap(sizes: Shape, slides: Sequence[Slide]) -> Iterator[tuple[Any, Any, Any]]:
+def each_tap(
+    sizes: Shape, slides: Sequence[Slide]
+) -> Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]:
     """NumPy's keys for each tap, the pixels that it falls on, and the windows in which it does."""
 
     def along(size: int, slide: Slide) -> Iterator[tuple[int, slice, slice]]:

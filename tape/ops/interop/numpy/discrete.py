@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape.core import trees
+from tape.core.definition import Kernel
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import Kind
@@ -17,15 +18,15 @@ from tape.ops.interop.numpy.signatures import overrides
 from tape.ops.interop.protocols import IMPLEMENTATIONS
 
 
-def _one_array(function: Any) -> Callable[..., Tensor]:
+def _one_array(function: Kernel) -> Callable[..., Tensor]:
     return lambda *args, **kwargs: run_numpy(function, *args, **kwargs)[0]
 
 
-def _several_arrays(function: Any) -> Callable[..., tuple[Tensor, ...]]:
+def _several_arrays(function: Kernel) -> Callable[..., tuple[Tensor, ...]]:
     return lambda *args, **kwargs: run_numpy(function, *args, **kwargs)
 
 
-def _replacing(replace: Callable[[Tensor], object], function: Any) -> Callable[..., Any]:
+def _replacing(replace: Callable[[Tensor], object], function: Kernel) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = trees.map_leaves(
             lambda x: replace(x) if isinstance(x, Tensor) else x, (args, kwargs)
@@ -41,7 +42,7 @@ def _blank(x: Tensor) -> Any:
     return zero.item() if x._layout.kind is Kind.WEAK else np.broadcast_to(zero, x.shape)
 
 
-def _serve(make: Callable[[Any], Callable[..., object]], *functions: object) -> None:
+def _serve(make: Callable[[Kernel], Callable[..., object]], *functions: Kernel) -> None:
     IMPLEMENTATIONS.update({function: make(function) for function in functions})
 
 

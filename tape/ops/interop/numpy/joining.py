@@ -50,21 +50,21 @@ def stack(
 
 @overrides(np.vstack)
 def vstack(
-    tup: Sequence[Any], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+    tup: Sequence[TensorLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
 ) -> Tensor:
     return concatenate([at_least(2, x) for x in tup], 0, dtype=dtype, casting=casting)
 
 
 @overrides(np.hstack)
 def hstack(
-    tup: Sequence[Any], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+    tup: Sequence[TensorLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
 ) -> Tensor:
     arrays = [at_least(1, x) for x in tup]
     return concatenate(arrays, int(arrays[0].ndim > 1), dtype=dtype, casting=casting)
 
 
 @overrides(np.dstack)
-def dstack(tup: Sequence[Any]) -> Tensor:
+def dstack(tup: Sequence[TensorLike]) -> Tensor:
     return concat([at_least(3, x) for x in tup], 2)
 
 

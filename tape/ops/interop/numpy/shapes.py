@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -100,7 +100,7 @@ def broadcast_arrays(*args: TensorLike) -> tuple[Tensor, ...]:
 
 @overrides(np.meshgrid)
 def meshgrid(
-    *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
+    *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Tensor, ...]:
     return tuple(rearranging.meshgrid(*xi, indexing=indexing, sparse=sparse))
 
