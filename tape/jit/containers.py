@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import optree
 
-from tape.jit.captures.authors import Author, author_of
+from tape.jit.authors import Author, author_of
 
 _R = TypeVar("_R")
 

@@ -17,8 +17,8 @@ import numpy as np
 
 from tape.core.scope import local
 from tape.core.tensor import Tensor
+from tape.jit.authors import AUTHORS, Author, package_of
 from tape.jit.captures import draws
-from tape.jit.captures.authors import AUTHORS, Author, package_of
 from tape.jit.captures.bytecode import Access, Listing, Span, Step, listing
 from tape.jit.captures.search import ATOMS, UNKNOWN, Search
 from tape.jit.captures.watches import ABSENT

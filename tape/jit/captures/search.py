@@ -21,8 +21,8 @@ import numpy as np
 
 from tape.core.location import Site, current_site
 from tape.core.tensor import Tensor
+from tape.jit.authors import AUTHORS, Author, author_of, package_of
 from tape.jit.captures import draws
-from tape.jit.captures.authors import AUTHORS, Author, author_of, package_of
 from tape.jit.captures.watches import (
     ABSENT,
     Binding,

@@ -7,7 +7,7 @@ import sysconfig
 
 from tape.core.location import INTERNAL
 
-_TAPE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_TAPE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LAYERS = _TAPE + "nn" + os.sep
 _WALKERS = _LAYERS + "module.py", _LAYERS + "wrappers.py"  # these call `Tracer.depend` instead
 _SITE = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
