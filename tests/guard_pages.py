@@ -31,11 +31,11 @@ def install():
 
 def guarded_finish(program):
     outputs = [ref.buffer for ref in program._outputs]
-    made = outputs + program._scratch
+    made = outputs + [x for x in program.temporaries if x not in program._registers]
     if len(made) > MOST_ARRAYS or sum(buffer.nbytes for buffer in made) > MOST_BYTES:
         return plain_finish(program)
     twin = copy.copy(program)  # it allocates nothing, and is given all its memory
-    twin._inputs, twin._outputs, twin._scratch = program._inputs + made, [], []
+    twin._inputs, twin._outputs, twin.temporaries = program._inputs + made, [], []
     rehearsal, run = plain_finish(twin), plain_finish(program)
     sizes = [buffer.nbytes for buffer in made]
 

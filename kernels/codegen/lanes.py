@@ -63,7 +63,12 @@ def staged(emit: Callable[..., "Lanes | None"]) -> Callable[..., int]:
 def kernel(emit: Callable[["Lanes", "Lanes", "Lanes"], "Lanes | None"]) -> Callable[..., int]:
     """A whole kernel that is staged: `emit(operands, params, task)`."""
     body = staged(emit)
-    return lambda operands, params, task: body(operands, params, task)
+
+    def run(operands: int, params: int, task: int) -> int:
+        return body(operands, params, task)
+
+    vars(run)["emit"] = emit  # for a kernel that inlines this one
+    return run
 
 
 def _arithmetic(floating: str, signed: str, unsigned: str | None = None) -> tuple[Any, Any]:

@@ -24,8 +24,12 @@ def first_lanes(count: Lanes, width: int) -> Lanes:
     return constant(range(width), np.int32) < least(count, width).astype(np.int32)
 
 
-def word(table: Lanes, index: Lanes | int) -> Lanes:
-    """An entry of a table of int64, such as `operands` or `params`."""
+def word(table: Lanes | list[Lanes], index: Lanes | int) -> Lanes:
+    """An entry of a table of int64, such as `operands` or `params`. A kernel that is inlined in
+    another is given the entries themselves."""
+    if isinstance(table, list):
+        assert isinstance(index, int)
+        return table[index]
     return load(table + index * 8, np.int64)
 
 

@@ -17,8 +17,10 @@ from tape.kernels.runtime.program import (
     OUTPUT_COUNT,
     PARAMS,
     POOL,
+    REGISTER_COUNT,
     RELEASES_GIL,
     SLOT_BITS,
+    STEERS,
     TASKS,
 )
 from tape.kernels.runtime.threads import DISTRIBUTE
@@ -34,6 +36,7 @@ _integer = c_function("PyLong_FromSsize_t", 1)
 _malloc = c_function("PyMem_Malloc", 1)
 _new_tuple = c_function("PyTuple_New", 1)
 _no_memory = c_function("PyErr_NoMemory", 0)
+_raised = c_function("PyErr_Occurred", 0)
 _release_gil = c_function("PyEval_SaveThread", 0)
 _restore_gil = c_function("PyEval_RestoreThread", 1)
 _set_item = c_function("PyTuple_SetItem", 3)
@@ -44,15 +47,22 @@ _job_on_stack = staged(lambda: memory.on_stack(8 * 3))
 
 
 def runner() -> Callable[[int, int, int], int]:
-    """Allocates, runs the steps, and returns the outputs or the number of the step that failed."""
+    """Allocates, runs the steps, and returns the outputs, or else where a failed step ends."""
 
     def run(state: int, arguments: int, count: int) -> int:
         table = read(_tuple_item(state, 0), _DATA)
         outputs, wanted = read(table, OUTPUT_COUNT), read(table, ALLOCATOR_COUNT)
-        bases = _malloc(8 * (count + 2 * wanted))  # each slot's address, then the new arrays
+        register_count = read(table, REGISTER_COUNT)
+        # The address in each slot (arguments, new arrays and registers), then those new arrays.
+        bases = _malloc(8 * (count + 2 * wanted + register_count))
         if not bases:
             return _no_memory()
-        arrays = bases + 8 * (count + wanted)
+        registers = bases + 8 * (count + wanted)
+        arrays = registers + 8 * register_count
+        i = 0
+        while i < register_count:
+            write(registers, i, read(table, ALLOCATORS + wanted + i))
+            i += 1
         i = 0
         while i < count:
             write(bases, i, read(read(arguments, i), _DATA))
@@ -71,7 +81,7 @@ def runner() -> Callable[[int, int, int], int]:
         if made == wanted:
             thread = _release_gil() if read(table, RELEASES_GIL) else 0
             operands, job, pool = _operands_on_stack(), _job_on_stack(), read(table, POOL)
-            at, end, step, failed = read(table, FIRST_STEP), read(table, END), -1, 0
+            at, end, failed = read(table, FIRST_STEP), read(table, END), 0
             while at < end and not failed:
                 launch = table + 8 * read(table, at)
                 kernel, tasks, params = (
@@ -85,7 +95,10 @@ def runner() -> Callable[[int, int, int], int]:
                     write(operands, i, read(bases, word & _SLOT_MASK) + (word >> SLOT_BITS))
                     i += 1
                 failed = -1
-                if tasks > 1 and read(pool, DISTRIBUTE):
+                if tasks == STEERS:
+                    jump = invoke(kernel, operands, params, registers)
+                    at, failed = at + (jump >> 3), jump & 1
+                elif tasks > 1 and read(pool, DISTRIBUTE):
                     write(job, 0, kernel)
                     write(job, 1, operands)
                     write(job, 2, params)
@@ -96,15 +109,14 @@ def runner() -> Callable[[int, int, int], int]:
                         failed |= invoke(kernel, operands, params, i)
                         i += 1
                 at += 1 + operand_count
-                step += 1
             if thread:
                 _restore_gil(thread)
 
             # Ctrl-C is raised here, or it would be lost in the callback that frees the scratch.
-            if thread and _check_signals() & 1:
+            if (failed and _raised()) or (thread and _check_signals() & 1):
                 result = 0
             elif failed:
-                result = _integer(step)
+                result = _integer(at - read(table, FIRST_STEP))
             elif outputs == 1:
                 result, returned = read(arrays, 0), 1
             else:

@@ -30,6 +30,7 @@ from tape.kernels.runtime import target
 FOLDER = Path(os.environ.get("TAPE_CACHE_DIR") or platformdirs.user_cache_dir("numba-tape"))
 MAX_BYTES = 1 << 30  # beyond this, the entries that were used longest ago are deleted
 counts: Counter[str] = Counter()  # kernels "compiled", and "loaded" from disk
+origins: dict[int, tuple[str, tuple[Hashable, ...]]] = {}  # the arguments of `load`, by address
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _ENTRY_NAME = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]{32})?")  # other files there are not ours
@@ -53,7 +54,9 @@ def load(factory: str, *settings: Hashable) -> int:
     """
     module, _, name = factory.partition(".")
     modules = f"codegen.{module}", "runtime.machine_code"
-    return _load((factory, settings), modules, functools.partial(_compile, module, name, settings))
+    compile = functools.partial(_compile, module, name, settings)
+    origins[address := _load((factory, settings), modules, compile)] = factory, settings
+    return address
 
 
 def load_module(description: object, modules: Sequence[str], write: Callable[[str], str]) -> int:

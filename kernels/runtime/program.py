@@ -12,13 +12,17 @@ import numpy as np
 
 from tape.kernels.runtime import arena, buffers, cache, threads
 from tape.kernels.runtime.arena import Buffer
-from tape.kernels.runtime.layout import Array, DType, Layout, Shape, contiguous, layout
+from tape.kernels.runtime.layout import Array, DType, Layout, Shape, contiguous, layout, layout_of
 
-# The table starts with these words. The allocators of the outputs and of the scratch block
-# follow, then each distinct launch, then the steps.
-POOL, RELEASES_GIL, OUTPUT_COUNT, ALLOCATOR_COUNT, FIRST_STEP, END, ALLOCATORS = range(7)
+# The table starts with these words. The allocators of the outputs and of the scratch block follow,
+# then the first value of each register, then each distinct launch, then the steps.
+POOL, RELEASES_GIL, OUTPUT_COUNT, ALLOCATOR_COUNT, REGISTER_COUNT = range(5)
+FIRST_STEP, END, ALLOCATORS = range(5, 8)
 # A launch is these words, and then its params.
 KERNEL, TASKS, OPERAND_COUNT, PARAMS = range(4)
+# A launch of no tasks steers. Its kernel is given the registers in place of a task, and returns
+# how many bytes of the table to skip, or 1 if it fails.
+STEERS = 0
 # A step is the place of its launch, and then a word for each operand: offset << SLOT_BITS | slot.
 SLOT_BITS = 24
 MAX_OPERANDS = 512
@@ -49,17 +53,31 @@ class KernelFailure(Exception):
         self.label = label
 
 
+class Step(NamedTuple):
+    kernel: int
+    operands: Sequence[Ref]
+    params: Sequence[int]
+    tasks: int = 1
+    label: object = None  # see `KernelFailure`
+    can_fail: bool = False
+    keeps: Sequence[Buffer] = ()  # the buffers, besides its operands, that must last until it
+
+    @property
+    def table_bytes(self) -> int:
+        return 8 * (1 + len(self.operands))
+
+
 class Program:
     """Collects launches. `finish` turns them into a function of arrays."""
 
     def __init__(self) -> None:
         self.label: object = None
+        self.steps: list[Step] = []
+        self.temporaries: list[Buffer] = []
+        self.work = 0  # roughly how many bytes a run touches
         self._inputs: list[Buffer] = []
         self._outputs: list[Ref] = []
-        self._scratch: list[Buffer] = []
-        self._steps: list[tuple[tuple[int, ...], Sequence[Ref]]] = []
-        self._fallible: dict[int, object] = {}
-        self._work = 0
+        self._registers: dict[Buffer, Array | None] = {}
 
     def input(self, layout: Layout) -> Ref:
         """The function's next argument."""
@@ -75,8 +93,18 @@ class Program:
     def scratch(self, shape: Shape, dtype: DType) -> Ref:
         """A contiguous, aligned array that lives from the first launch that uses it to the last."""
         fresh = contiguous(shape, dtype)
-        self._scratch.append(Buffer(fresh.nbytes))
-        return Ref(self._scratch[-1], 0, fresh)
+        self.temporaries.append(Buffer(fresh.nbytes))
+        return Ref(self.temporaries[-1], 0, fresh)
+
+    def constant(self, array: Array) -> Ref:
+        """An array that the program holds."""
+        self._registers[buffer := Buffer(array.nbytes)] = array
+        return Ref(buffer, 0, layout_of(array))
+
+    def register(self, buffer: Buffer) -> int:
+        """Gives a buffer no memory, but the address that is in a new register when it is used."""
+        self._registers[buffer] = None
+        return len(self._registers) - 1
 
     def launch(
         self,
@@ -91,19 +119,12 @@ class Program:
 
         A launch `is_long` if its operands' sizes say nothing of how long it takes.
         """
-        self._work += is_long * _GIL_FREE_BYTES
         assert len(operands) <= MAX_OPERANDS
-        step = len(self._steps)
-        for buffer, _, operand in operands:
-            if buffer.first < 0:
-                buffer.first = step
-            buffer.last = step
-            self._work += operand.size * operand.dtype.itemsize
-        if can_fail:
-            self._fallible[step] = self.label
+        self.work += _BYTES_PER_STEP + is_long * _GIL_FREE_BYTES
+        self.work += sum([x.size * x.dtype.itemsize for _, _, x in operands])
         if tasks > 1:
             threads.start(tasks)
-        self._steps.append(((kernel, tasks, len(operands), *params), operands))
+        self.steps.append(Step(kernel, operands, params, tasks, self.label, can_fail))
 
     def finish(self) -> Callable[..., Any]:
         """A function from the inputs to the one output, or else to a tuple of the outputs.
@@ -114,7 +135,10 @@ class Program:
         arrays = self._inputs + [output.buffer for output in self._outputs]
         for slot, buffer in enumerate(arrays):
             buffer.slot = slot
-        scratch = [buffer for buffer in self._scratch if buffer.first >= 0]
+        for number, step in enumerate(self.steps):
+            for buffer in *[x[0] for x in step.operands], *step.keeps:
+                buffer.first, buffer.last = number if buffer.first < 0 else buffer.first, number
+        scratch = [x for x in self.temporaries if x.first >= 0 and x not in self._registers]
         if scratch:
             size = arena.pack(scratch) + buffers.ALIGNMENT
             if size >> (63 - SLOT_BITS):  # a step could not hold the offsets
@@ -122,24 +146,31 @@ class Program:
             allocators.append(buffers.allocator(contiguous((size,), np.dtype(np.uint8))))
             for buffer in scratch:
                 buffer.slot = len(arrays)
-        run = _native_function((self._table(allocators), allocators))
-        return _raising(run, self._fallible) if self._fallible else run
+        for slot, buffer in enumerate(self._registers, len(self._inputs) + len(allocators)):
+            buffer.slot = slot
+        table, labels = self._table(allocators)
+        run = _native_function((table, (allocators, [*self._registers.values()])))
+        return _raising(run, labels) if labels else run
 
-    def _table(self, allocators: list[Callable[[], Array]]) -> Array:
+    def _table(self, allocators: list[Callable[[], Array]]) -> tuple[Array, dict[int, object]]:
+        """The table, and the label of each step that can fail, by where the step ends."""
         table = [0] * ALLOCATORS + [id(allocator) for allocator in allocators]
+        table += [0 if x is None else x.ctypes.data for x in self._registers.values()]
         places: dict[tuple[int, ...], int] = {}
-        steps = []
-        for launch, operands in self._steps:
-            if launch not in places:
+        steps, labels = [], {}
+        for kernel, operands, params, tasks, label, can_fail, _ in self.steps:
+            if (launch := (kernel, tasks, len(operands), *params)) not in places:
                 places[launch] = len(table)
                 table += launch
             steps.append(places[launch])
             steps += [(b.start + offset) << SLOT_BITS | b.slot for b, offset, _ in operands]
-        table[POOL] = threads.STATE
-        table[RELEASES_GIL] = self._work + _BYTES_PER_STEP * len(self._steps) > _GIL_FREE_BYTES
+            if can_fail:
+                labels[len(steps)] = label
+        table[POOL], table[RELEASES_GIL] = threads.STATE, self.work > _GIL_FREE_BYTES
         table[OUTPUT_COUNT], table[ALLOCATOR_COUNT] = len(self._outputs), len(allocators)
+        table[REGISTER_COUNT] = len(self._registers)
         table[FIRST_STEP], table[END] = len(table), len(table) + len(steps)
-        return np.array(table + steps, np.int64)
+        return np.array(table + steps, np.int64), labels
 
 
 def _raising(run: Callable[..., object], labels: dict[int, object]) -> Callable[..., Any]:

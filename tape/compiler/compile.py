@@ -14,7 +14,7 @@ from tape.compiler.backend import CPU_BACKEND, Backend
 from tape.compiler.fusion import Schedule, Unit
 from tape.compiler.graph import Graph, Node, Value, graph_of
 from tape.compiler.guards import GUARD, GuardFailure
-from tape.compiler.lowering import Lowering
+from tape.compiler.lowering import as_program
 from tape.compiler.placement import place
 from tape.compiler.simplify import simplify
 from tape.core.definition import Layouts, Run
@@ -129,13 +129,9 @@ class Executable:
                 roots = [x for x in made if x in wanted and x not in self._names]
                 results = [self._exported(root, wanted[root]) for root in roots]
                 exports = {root: x.layout.shape for root, x in zip(roots, results)}
-                is_last = index == len(stages) - 1
-                program = Lowering(self._schedule, units, exports, given if is_last else [])
-                self._call(
-                    self._timing(program.run, units),
-                    [*program.imports, *(given if is_last else [])],
-                    results,
-                )
+                written = given if index == len(stages) - 1 else []
+                run, imports = as_program(self._schedule, units, exports, written)
+                self._call(self._timing(run, units), [*imports, *written], results)
             else:
                 (node,) = units[0].nodes
                 self._call(

@@ -71,9 +71,11 @@ def _can_merge(a: Unit, b: Unit) -> bool:
 
 
 class Schedule:
-    """The units in the order in which they run."""
+    """The units in the order in which they run. A graph that `repeats` is the body of a loop."""
 
-    def __init__(self, graph: Graph, places: Places, backend: Backend) -> None:
+    def __init__(
+        self, graph: Graph, places: Places, backend: Backend, repeats: bool = False
+    ) -> None:
         self.places, self.backend = places, backend
         self._outputs = {places[x].root for x in graph.outputs}
         self._users: defaultdict[Value, list[Node]] = defaultdict(list)
@@ -83,7 +85,7 @@ class Schedule:
         self._spaces: dict[Node, Shape] = {}  # of the nodes that may fuse
         visits = Counter(line for line, _ in itertools.groupby(n.site[2] for n in graph.nodes))
         for node in graph.nodes:
-            self._consider_fusing(node, visits[node.site[2]] >= _REPEATED)
+            self._consider_fusing(node, repeats or visits[node.site[2]] >= _REPEATED)
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         fallible = [node for node in graph.nodes if node.op.can_fail]
         self._follows = dict(zip(fallible[1:], fallible))  # a guard may protect what comes next

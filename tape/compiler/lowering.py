@@ -1,4 +1,4 @@
-"""Turns consecutive units into one program of the backend."""
+"""Turns consecutive units into launches of a program."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,27 +8,30 @@ from tape.core.definition import Run
 from tape.core.families import Elementwise, Reduction
 from tape.kernels.plan.formula import FormulaBuilder
 from tape.kernels.runtime.layout import Shape, contiguous
-from tape.kernels.runtime.program import Ref
+from tape.kernels.runtime.program import Program, Ref
+
+
+def as_program(
+    schedule: Schedule, units: Sequence[Unit], exports: Mapping[Value, Shape], given: list[Value]
+) -> tuple[Run, list[Value]]:
+    """A function, and the roots that it takes. It then takes an array for each of `given`, which
+    are roots that it writes there. It returns the `exports`, in the shapes that they map to."""
+    program = schedule.backend.program()
+    lowering = Lowering(program, schedule, units)
+    roots = {x: program.input(schedule.places[x].layout) for x in lowering.imports}
+    roots |= {x: program.input(contiguous(x.layout.shape, x.layout.dtype)) for x in given}
+    roots |= {x: program.output(shape, x.layout.dtype) for x, shape in exports.items()}
+    lowering.emit(roots, kept=roots)
+    return program.finish(), lowering.imports
 
 
 class Lowering:
-    """`run` takes the `imports` and then an array for each of `given`, and returns the exports.
+    """Some units, which read the roots that are their `imports`."""
 
-    `exports` maps each root that is needed later to the shape that it is wanted in. `given` are
-    roots that are written into the caller's arrays.
-    """
-
-    def __init__(
-        self,
-        schedule: Schedule,
-        units: Sequence[Unit],
-        exports: Mapping[Value, Shape],
-        given: Collection[Value],
-    ) -> None:
-        self._schedule, self._places = schedule, schedule.places
-        self._backend = schedule.backend
-        self._program = program = self._backend.program()
-        self._stored = {*exports, *given}  # the roots that something outside their own unit reads
+    def __init__(self, program: Program, schedule: Schedule, units: Sequence[Unit]) -> None:
+        self._program, self._schedule, self._units = program, schedule, units
+        self._places, self._backend = schedule.places, schedule.backend
+        self._stored: set[Value] = set()  # the roots that something outside their own unit reads
         self._last_reader: dict[Value, Unit] = {}
         for unit in units:
             roots = [self._places[x].root for node in unit.nodes for x in schedule.reads(node)]
@@ -37,25 +40,24 @@ class Lowering:
         made = {x for unit in units for node in unit.nodes for x in node.outputs}
         self.imports = [root for root in self._last_reader if root not in made]
 
-        self._roots = {x: program.input(self._places[x].layout) for x in self.imports}
-        for x in given:
-            self._roots[x] = program.input(contiguous(x.layout.shape, x.layout.dtype))
-        for x, shape in exports.items():
-            self._roots[x] = program.output(shape, x.layout.dtype)
-        self._kept = {*self._roots}
-        for unit in units:
-            program.label = unit.nodes[0]
+    def emit(self, roots: Mapping[Value, Ref], kept: Collection[Value]) -> None:
+        """Adds the launches. `roots` says where the imports and any other roots lie. Those that
+        are `kept` are still there afterwards, and the rest may have been overwritten."""
+        self._roots, self._kept = dict(roots), kept
+        self._stored.update(kept)
+        for unit in self._units:
+            self._program.label = unit.nodes[0]
             if unit.space is not None:
                 self._lower_group(unit.nodes, unit.space)
             else:
                 self._lower_node(unit)
-        self.run: Run = program.finish()
 
-    def _ref(self, x: Value) -> Ref:
+    def ref(self, x: Value) -> Ref:
         root, offset, layout = self._places[x]
         if root not in self._roots:
             self._roots[root] = self._program.scratch(root.layout.shape, root.layout.dtype)
-        return Ref(self._roots[root].buffer, offset, layout)
+        buffer, start, _ = self._roots[root]
+        return Ref(buffer, start + offset, layout)
 
     def _lower_node(self, unit: Unit) -> None:
         (node,) = unit.nodes
@@ -66,8 +68,8 @@ class Lowering:
             if x in self._schedule.inlined:  # a product, which does this addition as well
                 assert x.node
                 self._reuse_memory(other, unit)
-                node, extra = x.node, {"addend": self._ref(other)}
-        ins, outs = [*map(self._ref, node.inputs)], [*map(self._ref, outputs)]
+                node, extra = x.node, {"addend": self.ref(other)}
+        ins, outs = [*map(self.ref, node.inputs)], [*map(self.ref, outputs)]
         self._backend.lower_op(self._program, node.op, ins, outs, {**node.attrs, **extra})
 
     def _reuse_memory(self, old: Value, unit: Unit) -> None:
@@ -75,9 +77,10 @@ class Lowering:
         (node,), place = unit.nodes, self._places[old]
         (new,), root = node.outputs, place.root
         readings = sum(self._places[x].root is root for x in self._schedule.reads(node))
-        dies = self._last_reader[root] is unit and readings == 1 and not {root, new} & self._kept
-        if dies and place.is_whole and place.layout is self._places[new].layout:
-            self._roots[new] = self._ref(old)
+        dies = self._last_reader[root] is unit and readings == 1 and root not in self._kept
+        fits = place.is_whole and place.layout is self._places[new].layout
+        if dies and fits and new not in self._roots:
+            self._roots[new] = self.ref(old)
 
     def _lower_group(self, nodes: list[Node], space: Shape) -> None:
         builder = FormulaBuilder()
@@ -104,5 +107,5 @@ class Lowering:
         outputs = [node.outputs[0] for node in nodes if node.outputs[0] in self._stored]
         formula = builder.finish(*map(term, outputs))
         self._backend.lower_loop(
-            self._program, formula, space, [*map(self._ref, inputs)], [*map(self._ref, outputs)]
+            self._program, formula, space, [*map(self.ref, inputs)], [*map(self.ref, outputs)]
         )

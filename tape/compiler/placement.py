@@ -13,6 +13,7 @@ from tape.core.location import current_site
 from tape.kernels.runtime.layout import Kind, Layout, contiguous, layout, layout_of
 
 _COPY = Elementwise("Copy", "cast", np.array, lambda x: (x.dtype, x.dtype), 1, register=False)
+_SMALL = 8  # how many times smaller than its root a view must be, to be worth copying
 
 
 class Place(NamedTuple):
@@ -46,10 +47,19 @@ def place(graph: Graph, layouts: Sequence[Layout], dense: Collection[int]) -> tu
     """
     places = Places({x: Place(x, 0, like) for x, like in zip(graph.inputs, layouts)})
     nodes = []
+    updated = {node.inputs[0] for node in graph.nodes if node.op.updates_first(node.attrs)}
+
+    def pins(view: Node) -> bool:
+        """Whether it is a small part of a root that could else be updated in place."""
+        root = places[view.inputs[0]].root
+        return root in updated and _SMALL * view.outputs[0].layout.size <= root.layout.size
+
     for node in graph.nodes:
         op = node.op
-        if isinstance(op, View) and (
-            view := op.restride(places[node.inputs[0]].layout, node.attrs)
+        if (
+            isinstance(op, View)
+            and not pins(node)
+            and (view := op.restride(places[node.inputs[0]].layout, node.attrs))
         ):
             (x,), source, (shape, strides, offset) = node.outputs, places[node.inputs[0]], view
             kind = Kind.BORROWED if source.layout.kind is Kind.BORROWED else x.layout.kind
