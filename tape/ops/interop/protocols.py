@@ -4,6 +4,7 @@ The functions themselves are in `numpy/`, and beside the ops of the other famili
 """
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard, TypeVar
@@ -146,13 +147,20 @@ def with_numpy(
         into = f"an argument of scipy.special.{ufunc.__name__}"
         advice = scipy_advice("scipy.special")
 
-    def convert(x: object) -> Any:
-        if isinstance(x, Tensor):
-            array = buffers.copy_of(x._convert(into, advice))
-            array.flags.writeable = False  # a write would be lost
-            return array
-        if isinstance(x, list | tuple):
-            return (list if isinstance(x, list) else tuple)(map(convert, x))
-        return x
+    args, kwargs = as_arrays((args, kwargs), into, advice)
+    return function(*args, **kwargs)
 
-    return function(*convert(args), **{key: convert(value) for key, value in kwargs.items()})
+
+def as_arrays(x: Any, into: str, advice: str) -> Any:
+    """Arguments with arrays for their tensors, none of which a tape may be recording."""
+    if isinstance(x, Tensor):
+        array = buffers.copy_of(x._convert(into, advice))
+        array.flags.writeable = False  # a write would be lost
+        return array
+    if type(x) is dict:
+        return {key: as_arrays(value, into, advice) for key, value in x.items()}
+    if isinstance(x, list | tuple):
+        items = [as_arrays(item, into, advice) for item in x]
+        if any(map(operator.is_not, items, x)):
+            return items if isinstance(x, list) else tuple(items)
+    return x
