@@ -5,6 +5,7 @@ in a group, channels of `y`). Each function writes one of them, which is contigu
 other two, which may have any strides and dtype.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ _Margins: TypeAlias = Sequence[tuple[int, int]]  # before and after each axis; b
 _CACHED_BYTES = 1 << 20  # an image up to this size is padded whole, at little cost
 
 
+@functools.singledispatch
 def convolve(
     program: Program, x: Ref, w: Ref, y: Ref, slides: Sequence[Slide], groups: int
 ) -> None:
@@ -34,6 +36,7 @@ def convolve(
         contract(program, Contraction(a, w, out, group, pixels, [*taps, inputs], outputs))
 
 
+@functools.singledispatch
 def correlate(
     program: Program, x: Ref, y: Ref, w: Ref, slides: Sequence[Slide], groups: int
 ) -> None:
@@ -52,6 +55,7 @@ def correlate(
         total = w
 
 
+@functools.singledispatch
 def convolve_transposed(
     program: Program, y: Ref, w: Ref, x: Ref, slides: Sequence[Slide], groups: int
 ) -> None:

@@ -4,6 +4,7 @@ Indices are first checked and turned into byte offsets, so the kernels that move
 stray, and nothing is written if an index is bad.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -20,6 +21,7 @@ _INT64 = np.dtype(np.int64)
 _GRAIN = 64 << 10  # bytes
 
 
+@functools.singledispatch
 def gather(program: Program, x: Ref, indices: Sequence[Ref], axis: int, out: Ref) -> None:
     """out = x[:, ..., *indices], the first index array applying to `axis`."""
     shape, dtype = x.layout.shape, x.layout.dtype
@@ -30,6 +32,7 @@ def gather(program: Program, x: Ref, indices: Sequence[Ref], axis: int, out: Ref
     _move_rows(program, "take", x, indices, axis, out)
 
 
+@functools.singledispatch
 def scatter(
     program: Program,
     mode: Literal["add", "put"],
@@ -45,6 +48,7 @@ def scatter(
     _move_rows(program, mode, out, indices, axis, updates)
 
 
+@functools.singledispatch
 def check_range(program: Program, index: Ref, size: int, out: Ref) -> None:
     """Copies `index` to the int64 `out`, and fails unless 0 <= index < size."""
     _add_offsets(program, index, out, lowest=0, size=size, stride=1, first=True)

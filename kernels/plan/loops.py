@@ -26,7 +26,15 @@ def run_formula(
         for place, output in zip(formula.outputs, outputs):
             if formula.terms[place].body in REDUCTIONS:
                 _fill(program, accumulator(formula.terms[place]), output)
-        return
+    else:
+        launch_formula(program, formula, shape, inputs, outputs)
+
+
+@functools.singledispatch
+def launch_formula(
+    program: Program, formula: Formula, shape: Shape, inputs: Sequence[Ref], outputs: Sequence[Ref]
+) -> None:
+    """`run_formula`, for a shape that is not empty."""
     layouts = tuple(ref.layout for ref in (*inputs, *outputs))
     plan = plan_nest(formula, shape, layouts, threads.count)
     if plan is None:

@@ -4,6 +4,7 @@ Most products go by register tiles, with vectors along the rows of the output. O
 few rows or columns for that goes by dot products, with vectors along the sum.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -93,6 +94,7 @@ class _Product(NamedTuple):
         return _Product(self.b, self.a, self.out, self.addend, tuple(batch), m, k, n)
 
 
+@functools.singledispatch
 def matmul(program: Program, a: Ref, b: Ref, out: Ref, addend: Ref | None = None) -> None:
     """Adds the launches for `out = a @ b + addend`, all in float32 or all in float64.
 

@@ -4,6 +4,7 @@ The counter of a block of 128 bits is its number within a draw, and then the num
 So threads can fill any part of an array, and the result does not depend on how many there are.
 """
 
+import functools
 import math
 
 from tape.kernels.plan import loops
@@ -20,6 +21,7 @@ _GRAIN = 96 << 10  # bytes that repay a thread
 _SHARE_UNIT = 64  # elements: whole blocks and whole cache lines
 
 
+@functools.singledispatch
 def draw(program: Program, key: Ref, number: Ref, out: Ref) -> None:
     """Fills `out` with the bits of one draw, or with floats in [0, 1) that are made of them."""
     size, tasks = out.layout.size, threads.share(out.layout.nbytes, _GRAIN)
@@ -28,6 +30,7 @@ def draw(program: Program, key: Ref, number: Ref, out: Ref) -> None:
     program.launch(kernel, [key, number, out], [size, share], tasks)
 
 
+@functools.singledispatch
 def permutation(program: Program, bits: Ref, out: Ref) -> None:
     """For each row of 64-bit words, the permutation that they choose."""
     *rows, size = shape = bits.layout.shape

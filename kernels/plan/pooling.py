@@ -1,5 +1,6 @@
 """Plans max pooling over (batch, height, width, channels), its derivative and its transpose."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -13,16 +14,19 @@ _UNROLLED = 9  # the most taps for which a window gets a kernel of its own
 _GRAIN = 6_000  # vectors read, that repay a thread
 
 
+@functools.singledispatch
 def maxima(program: Program, x: Ref, out: Ref, slides: Sequence[Slide]) -> None:
     """Each window's maximum."""
     _launch(program, "maxima", x, x, out, slides)
 
 
+@functools.singledispatch
 def take(program: Program, x: Ref, values: Ref, out: Ref, slides: Sequence[Slide]) -> None:
     """Each window's mean of `values`, over the places where `x` has its maximum."""
     _launch(program, "take", x, values, out, slides)
 
 
+@functools.singledispatch
 def spread(program: Program, x: Ref, values: Ref, out: Ref, slides: Sequence[Slide]) -> None:
     """Shares each window's value among the places where `x` has its maximum."""
     overlaps = any(slide.taps > slide.stride for slide in slides)

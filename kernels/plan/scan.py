@@ -1,5 +1,6 @@
 """Plans running sums and products."""
 
+import functools
 import math
 from typing import Literal
 
@@ -10,6 +11,7 @@ from tape.kernels.runtime.program import Program, Ref
 _GRAIN = 128 << 10  # bytes
 
 
+@functools.singledispatch
 def scan(program: Program, body: Literal["add", "multiply"], x: Ref, axis: int, out: Ref) -> None:
     """Each element of `out` folds those of `x` up to its own place along an axis."""
     shape, dtype = out.layout.shape, out.layout.dtype

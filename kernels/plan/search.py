@@ -1,5 +1,6 @@
 """Plans the search for the position of an extreme."""
 
+import functools
 import math
 
 from tape.kernels.plan import loops
@@ -7,6 +8,7 @@ from tape.kernels.runtime import cache
 from tape.kernels.runtime.program import Program, Ref
 
 
+@functools.singledispatch
 def arg_extreme(program: Program, x: Ref, axis: int | None, largest: bool, out: Ref) -> None:
     """The first position of the largest or smallest element, or of a NaN, along an axis."""
     shape, dtype = x.layout.shape, x.layout.dtype

@@ -75,15 +75,25 @@ def load_module(description: object, modules: Sequence[str], write: Callable[[st
 
 def _load(description: object, modules: Sequence[str], compile: Callable[[str], bytes]) -> int:
     sources = [*map(_fingerprint, modules)]
-    key = hashlib.sha256(repr((description, sources, _toolchain())).encode()).hexdigest()[:40]
+    key = key_of((description, sources, _toolchain()))
     with _lock:
         if key not in _libraries:
-            entry = _read(FOLDER / key)
-            counts["loaded" if entry else "compiled"] += 1
-            if entry is None:
-                _write(FOLDER / key, entry := compile(key))
-            _libraries[key] = _link(key, entry)
+            _libraries[key] = _link(key, stored(key, compile))
         return _libraries[key][0]
+
+
+def stored(key: str, compile: Callable[[str], bytes]) -> bytes:
+    """The entry of this name, which `compile(key)` makes if there is none."""
+    entry = _read(FOLDER / key)
+    counts["loaded" if entry else "compiled"] += 1
+    if entry is None:
+        _write(FOLDER / key, entry := compile(key))
+    return entry
+
+
+def key_of(description: object) -> str:
+    """The name of an entry that depends only on the `repr` of this."""
+    return hashlib.sha256(repr(description).encode()).hexdigest()[:40]
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tape.core.definition import Attrs, Layouts, OpDef, Run
+from tape.core.families import View
 from tape.kernels.plan import loops
 from tape.kernels.plan.formula import Formula
 from tape.kernels.runtime.layout import Array, Shape
@@ -12,6 +13,8 @@ from tape.kernels.runtime.program import Program, Ref
 
 class Backend(Protocol):
     """Runs the units of a schedule. Consecutive units that it supports share one program."""
+
+    fused_from: int  # elements; a smaller op is not worth compiling for, unless it is in a loop
 
     def supports(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         """Whether an op can be part of a program."""
@@ -35,9 +38,14 @@ class Backend(Protocol):
     def constant(self, array: Array) -> object:
         """A constant of the graph, in the form that programs take."""
 
+    def viewer(self, op: View, attrs: Attrs) -> Run:
+        """The function that makes an op's view of a value in that form."""
+
 
 class CpuBackend(Backend):
     """Programs are tables of Numba kernels, and NumPy computes the other ops."""
+
+    fused_from = 256  # a smaller op replays in nanoseconds
 
     def supports(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         return op.is_native(inputs, outputs, attrs)
@@ -60,6 +68,9 @@ class CpuBackend(Backend):
 
     def constant(self, array: Array) -> Array:
         return array
+
+    def viewer(self, op: View, attrs: Attrs) -> Run:
+        return op.viewer(**attrs)
 
 
 CPU_BACKEND = CpuBackend()

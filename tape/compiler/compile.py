@@ -201,7 +201,7 @@ class Executable:
         viewers = []
         while x not in self._names and x.node:
             assert isinstance(x.node.op, View)
-            viewers.append(x.node.op.viewer(**x.node.attrs))
+            viewers.append(self._schedule.backend.viewer(x.node.op, x.node.attrs))
             x = x.node.inputs[0]
         view = viewers[0] if len(viewers) == 1 else _composed(viewers[::-1])
         return f"{self._global(view)}({self._name(x)})"

@@ -20,7 +20,6 @@ from tape.kernels.plan.nesting import CHEAP
 from tape.kernels.runtime import threads
 from tape.kernels.runtime.layout import Shape
 
-FUSED_FROM = 256  # elements; a smaller op replays in nanoseconds, and is not worth compiling for
 _REPEATED = 8  # turns of a loop, from which its ops are worth compiling for however small
 _MAX_GROUP = 96  # nodes
 _MAX_TURN = 512  # nodes; the search for merges is quadratic in this
@@ -121,7 +120,7 @@ class Schedule:
             return
         extent = (node.inputs if isinstance(node.op, Reduction) else node.outputs)[0].layout
         per_row = extent.shape[-1:] == (1,) and any(x.node in self._spaces for x in node.inputs)
-        repays = extent.size >= FUSED_FROM or is_repeated or per_row
+        repays = extent.size >= self.backend.fused_from or is_repeated or per_row
         if repays and extent.size and self.is_native(node):
             self._spaces[node] = extent.shape
 
