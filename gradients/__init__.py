@@ -4,6 +4,7 @@ Rules are written in ops alone, so each is differentiable again, and can be batc
 """
 
 from tape.gradients import (  # noqa: F401
+    control,
     decompositions,
     elementwise,
     fourier,

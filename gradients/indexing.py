@@ -57,8 +57,8 @@ def scatter_add_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 @built_in("SetSlice", "nothing")
 def set_slice_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """The piece's is a copy, since a view would keep this whole gradient alive."""
-    key, piece = op.attrs["key"], apply(SLICE, grad, key=op.attrs["key"])
-    return apply(SET_SLICE, grad, zeros_like(piece), key=key), apply(COPY, piece)
+    piece = apply(COPY, apply(SLICE, grad, key=op.attrs["key"]))
+    return apply(SET_SLICE, grad, zeros_like(piece), key=op.attrs["key"]), piece
 
 
 @built_in("Scatter", slice(2, None), fuse=False)
@@ -66,14 +66,14 @@ def scatter_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """Of several writes to one place, only the last has an effect."""
     (_, updates, *indices), axis = op.inputs, op.attrs["axis"]
     for_base = for_updates = None
-    if op.needs_gradient(0):
-        for_base = apply(SCATTER, grad, zeros_like(updates), *indices, axis=axis)
     if op.needs_gradient(1):
+        for_updates = apply(GATHER, grad, *indices, axis=axis)
         after = grad.ndim - axis - len(indices)
-        common = updates.shape[axis : updates.ndim - after]
-        writes = reshape(arange(math.prod(common)), common)
-        places = zeros(grad.shape[axis : axis + len(indices)], int)
-        is_last = apply(GATHER, apply(SCATTER, places, writes, *indices), *indices) == writes
-        selected = apply(GATHER, grad, *indices, axis=axis)
-        for_updates = where(reshape(is_last, common + (1,) * after), selected, 0.0)
+        if math.prod(common := updates.shape[axis : updates.ndim - after]) > 1:
+            writes = reshape(arange(math.prod(common)), common)
+            places = zeros(grad.shape[axis : axis + len(indices)], int)
+            is_last = apply(GATHER, apply(SCATTER, places, writes, *indices), *indices) == writes
+            for_updates = where(reshape(is_last, common + (1,) * after), for_updates, 0.0)
+    if op.needs_gradient(0):  # last, so that a program can do it in place
+        for_base = apply(SCATTER, grad, zeros_like(updates), *indices, axis=axis)
     return for_base, for_updates

@@ -46,6 +46,12 @@ from tape.gradients.registry import (
     register_gradient as register_gradient,
 )
 from tape.jit.cache import TraceWarning as TraceWarning
+from tape.jit.control import (
+    cond as cond,
+    fori_loop as fori_loop,
+    scan as scan,
+    while_loop as while_loop,
+)
 from tape.jit.function import function as function
 from tape.jit.shapes import infer_shapes as infer_shapes
 from tape.ops.basic.casts import *

@@ -33,11 +33,15 @@ def enter() -> Callable[..., int]:
 
     @kernel
     def emit(operands: Lanes, params: Lanes, registers: Lanes) -> Lanes:
-        counter, length, has_flag, count, cursors = memory.words(params, 5)
-        write(registers + counter * 8, 0, count)
+        counter, length, has_flag, most, cursors, backwards = memory.words(params, 6)
+        first, starts = registers + (counter + 1) * 8, operands + 8
+        write(first, -1, count := _count(operands, most))
         with loop(0, cursors) as i:
-            memory.store(registers + (counter + 1 + i) * 8, memory.word(operands, i))
-        return select(_goes_on(count, has_flag, operands + cursors * 8), constant(0), length)
+            memory.store(first + i * 8, memory.word(starts, i))
+        with loop(0, backwards) as i:
+            last_row = memory.word(first, i) - (count - 1) * memory.word(params, 6 + i)
+            memory.store(first + i * 8, last_row)
+        return select(_goes_on(count, has_flag, starts + cursors * 8), constant(0), length)
 
     return emit
 
@@ -77,16 +81,19 @@ def skip() -> Callable[..., int]:
 def fused(
     launches: Sequence[Launch], walkers: int, pair_sizes: Sequence[int], flag: int | None
 ) -> Callable[..., int]:
-    """The operands are the first address of each buffer, with the cursors first. The params are
-    the count, the period and the strides, and then the params and the kernel of each launch whose
-    own are not fixed."""
+    """The operands are the limit and the first address of each buffer, with the cursors first. The
+    params are the count, the period, the direction and the strides, and then the params and the
+    kernel of each launch whose own are not fixed."""
 
     @kernel
     def emit(operands: Lanes, params: Lanes, task: Lanes) -> Lanes:
-        count, period, *strides = memory.words(params, 2 + walkers)
+        most, period, reverse, *strides = memory.words(params, 3 + walkers)
+        count = _count(operands, most)
         pairs = [(walkers + 2 * i, walkers + 2 * i + 1) for i in range(len(pair_sizes))]
         used = {number for launch in launches for number, _ in launch.operands}
-        homes = memory.words(operands, max([*used, flag or 0, walkers + 2 * len(pairs) - 1]) + 1)
+        last = max([*used, -1 if flag is None else flag, walkers + 2 * len(pairs) - 1])
+        homes = memory.words(operands + 8, last + 1)
+        homes[:walkers] = [x - reverse * (count - 1) * stride for x, stride in zip(homes, strides)]
         addresses, left, status = [*map(Cell, homes)], Cell(count), Cell(constant(1))
         test, turn, done, end = (builder().append_basic_block() for _ in range(4))
 
@@ -102,7 +109,7 @@ def fused(
         builder().cbranch(goes_on.value, turn, done)
 
         builder().position_at_end(turn)
-        given = params + 8 * (2 + walkers)
+        given = params + 8 * (3 + walkers)
         for launch in launches:
             places = [addresses[number].value + offset for number, offset in launch.operands]
             result = _launched(launch, places, given)
@@ -140,6 +147,11 @@ def _launched(launch: Launch, operands: list[Lanes], given: Lanes) -> Any:
     params = given if isinstance(launch.params, int) else [*map(constant, launch.params)]
     # A nest reads the address of its stash whether it has one or not.
     return _FACTORIES[factory](*settings).emit([*operands, constant(0)], params, constant(0))
+
+
+def _count(operands: Lanes, most: Lanes) -> Lanes:
+    limit = memory.word(memory.word(operands, 0), 0)
+    return select(limit < most, limit, most)
 
 
 def _goes_on(left: Lanes, has_flag: Lanes, operand: Lanes) -> Lanes:

@@ -19,6 +19,8 @@ from tape.kernels.runtime.program import MAX_OPERANDS, STEERS, Program, Ref, Ste
 
 ENDLESS = (1 << 63) - 1  # turns
 
+_NO_LIMIT = np.array(ENDLESS)
+_NO_LAYOUT = contiguous((0,), np.dtype(bool))
 _INLINED = "loop.nest", "gather.offsets", "gather.rows"
 _TINY_BYTES = 4096  # of an operand; on more, a launch's own cost no longer matters
 _MAX_INLINED = 48  # launches, each of which adds to the time to compile
@@ -36,15 +38,17 @@ class Launch(NamedTuple):
 
 
 class Loop:
-    """At most `count` turns, and with a `flag` only while that bool holds."""
+    """At most `count` turns, and at most as many as the int64 `limit` says. With a `flag`, they
+    go on only while that bool holds. In `reverse`, the first turn has the last row."""
 
-    def __init__(self, program: Program, count: int) -> None:
+    def __init__(self, program: Program, count: int, limit: Ref | None, reverse: bool) -> None:
         self.flag: Ref | None = None
-        self._program, self._count = program, count
+        self._program, self._count, self._reverse = program, count, reverse
+        self._limit = limit or program.constant(_NO_LIMIT)
         self._starts: dict[Buffer, Ref] = {}  # of each cursor
         self._strides: dict[Buffer, int] = {}
         self._partners: dict[Buffer, Buffer] = {}
-        self._first_temporary = 0
+        self._first_temporary = 0  # of the turn
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -62,16 +66,16 @@ class Loop:
         else:
             self._add_steered(body, period)
 
-    def rows(self, stacked: Ref, reverse: bool) -> Ref:
+    def rows(self, stacked: Ref) -> Ref:
         """Each turn's own row of an array."""
         like = stacked.layout
         row = Ref(Buffer(0), 0, layout(like.shape[1:], like.dtype, like.strides[1:]))
-        self._walk(row.buffer, stacked, reverse)
+        self._walk(row.buffer, stacked)
         return row
 
-    def stack(self, x: Ref, stacked: Ref, reverse: bool) -> None:
+    def stack(self, x: Ref, stacked: Ref) -> None:
         """Makes the value that `x` has in each turn a row of a contiguous array."""
-        self._walk(self._own(x), stacked, reverse)
+        self._walk(self._own(x), stacked)
 
     def carry(self, place: Ref) -> Ref:
         """A value that starts in a contiguous place, and that each turn may replace."""
@@ -84,10 +88,9 @@ class Loop:
             self._partners[carry.buffer] = partner = self._own(new)
             self._starts[partner] = self._program.scratch(new.layout.shape, new.layout.dtype)
 
-    def _walk(self, cursor: Buffer, stacked: Ref, reverse: bool) -> None:
-        stride, skipped = stacked.layout.strides[0], max(self._count - 1, 0) * reverse
-        self._starts[cursor] = stacked._replace(offset=stacked.offset + skipped * stride)
-        self._strides[cursor] = -stride if reverse else stride
+    def _walk(self, cursor: Buffer, stacked: Ref) -> None:
+        self._starts[cursor], stride = stacked, stacked.layout.strides[0]
+        self._strides[cursor] = -stride if self._reverse else stride
 
     def _own(self, x: Ref) -> Buffer:
         """A buffer that holds just `x`, and is free to become a cursor: its own, or a copy's."""
@@ -116,7 +119,8 @@ class Loop:
         used = [x.buffer for step in body for x in step.operands if x.buffer not in inner]
         used += [x for step in body for x in step.keeps if x not in inner]
         params = [counter, length, len(first), self._count, len(starts)]
-        enter = Step(cache.load("turns.enter"), [*starts, *first], params, STEERS)
+        params += len(self._strides) * self._reverse, *self._strides.values()
+        enter = Step(cache.load("turns.enter"), [self._limit, *starts, *first], params, STEERS)
         params = [counter, length, len(again), period, len(self._partners), len(self._strides)]
         params += self._strides.values()
         kept = [*used, *[x.buffer for x in starts]]
@@ -132,7 +136,7 @@ class Loop:
         used = [x.buffer for step in body for x in step.operands]
         buffers = [*dict.fromkeys([*self._cursors(), *used])]
         number = {buffer: index for index, buffer in enumerate(buffers)}
-        launches, params = [], [self._count, period, *self._strides.values()]
+        launches, params = [], [self._count, period, self._reverse, *self._strides.values()]
         for step in body:
             origin = _inlined(step)
             operands = tuple([(number[x.buffer], x.offset) for x in step.operands])
@@ -148,10 +152,7 @@ class Loop:
         kernel = cache.load("turns.fused", (*launches,), len(self._strides), sizes, flag)
         starts = [self._starts.get(x) or Ref(x, 0, _NO_LAYOUT) for x in buffers]
         label, can_fail = self._program.label, any(step.can_fail for step in body)
-        self._program.steps.append(Step(kernel, starts, params, 1, label, can_fail))
-
-
-_NO_LAYOUT = contiguous((0,), np.dtype(bool))
+        self._program.steps.append(Step(kernel, [self._limit, *starts], params, 1, label, can_fail))
 
 
 def _inlined(step: Step) -> tuple[str, tuple[Hashable, ...]] | None:

@@ -65,8 +65,8 @@ def _call(f: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     args, kwargs = arrays_as_tensors((args, kwargs))
     starts = [(tape, len(tape.records)) for tape in scope.all_tapes()]
     if not starts:
-        if scope.tracer:  # a tape around the compiled call would keep all of the graph's values
-            scope.tracer.self_contained = False
+        if scope.tracer:
+            scope.tracer.note_checkpoint()
         result = f(*args, **kwargs)
         return to_numpy(result) if as_numpy else result
     segment = _Segment()

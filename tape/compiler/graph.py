@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NoReturn, Protocol, TypeVar
+from typing import NoReturn, Protocol, Self, TypeVar
 
 from tape.core.arrays import Placeholder
 from tape.core.definition import Attrs, OpDef, Plan
@@ -14,6 +14,7 @@ from tape.core.errors import TraceError
 from tape.core.execute import apply_all
 from tape.core.location import Site, attributed_to, current_site
 from tape.core.scope import ROOT, Scope, entered, local
+from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout, layout_of
 
@@ -41,7 +42,7 @@ class Value(Placeholder):
 
     def read(self) -> Array:
         tracer = local.scope.tracer
-        return tracer.read(self) if tracer and tracer is self.owner else self.refuse()
+        return tracer.read(self) if tracer and tracer.owns(self) else self.refuse()
 
     def refuse(self) -> NoReturn:
         advice = "Return it from the compiled function, or assign it to a Variable."
@@ -68,7 +69,7 @@ class Node:
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Graph:
-    """A function as a list of ops. It may be an attr of a node, such as the body of a loop."""
+    """A function as a list of ops. It may belong to a `Nested` op, as the body of a loop does."""
 
     inputs: list[Value]
     nodes: list[Node]  # each after those that it uses
@@ -84,6 +85,55 @@ class Graph:
         known = dict(zip(self.inputs, inputs))
         evaluate(self.nodes, known)
         return [known[x] if x in known else x.constant_tensor() for x in self.outputs]
+
+    def ops(self) -> Iterator[OpDef]:
+        """Those of its nodes, and of the graphs within them."""
+        for node in self.nodes:
+            yield node.op
+            for graph in node.op.graphs if isinstance(node.op, Nested) else ():
+                yield from graph.ops()
+
+    def reached_from(self, values: Iterable[Value]) -> set[Value]:
+        """These values, and all that are computed from them."""
+        reached = set(values)
+        for node in self.nodes:
+            if not reached.isdisjoint(node.inputs):
+                reached.update(node.outputs)
+        return reached
+
+
+class Nested(OpDef):
+    """An op that runs graphs. Each use has an op of its own, with no attrs.
+
+    A graph's inputs say which are weak, whatever the op is given. No output of the op is.
+    """
+
+    takes_strings = True
+
+    def __init__(self, name: str, graphs: Sequence[Graph], specs: Sequence[TensorSpec]) -> None:
+        can_fail = any(node.op.can_fail for graph in graphs for node in graph.nodes)
+        super().__init__(name, lambda *_: specs, self._run, can_fail=can_fail, register=False)
+        self.graphs = graphs
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return apply_all(self, inputs, {})
+
+    def narrowed(self, used: Sequence[bool]) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
+        """An op that gives at least the `used` outputs, and which inputs and outputs it keeps."""
+        return None
+
+    def work(self) -> Hashable:
+        """Equal for two ops that do the same, and differ only in which values they give."""
+        return self
+
+    def joined(self, other: Self) -> tuple[Nested, int]:
+        """An op that gives its own outputs and then those of one with the same `work`. The second
+        result is how many of the first outputs the two have in common, which are given once."""
+        return self, len(self.infer())  # type: ignore[arg-type]
+
+    def _run(self, *arrays: Array) -> tuple[Array, ...]:
+        """The op in Python, for graphs that no one program can hold."""
+        raise NotImplementedError
 
 
 class _Step(Protocol):
@@ -165,7 +215,12 @@ class Builder:
         self.nodes.append(Node(op, inputs, plan.attrs, plan.outputs, self.site(), self))
         return self.nodes[-1].outputs
 
+    def owns(self, value: Value) -> bool:
+        return value.owner is self
+
     def adopt(self, tensor: Tensor) -> Tensor:
+        if type(tensor._data) is Value and not self.owns(tensor._data):
+            tensor._data.refuse()
         if isinstance(tensor._data, Placeholder):
             return tensor
         return self.constant(tensor._data, tensor._layout.kind).tensor(tensor._id)

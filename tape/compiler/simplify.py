@@ -1,14 +1,14 @@
 """Rebuilds a graph with less in it: composites expanded, constants folded, repeats shared, and
 each op rewritten by its entry in `REWRITES`."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, cast
 
-from tape.compiler.graph import Builder, Graph, Value
+from tape.compiler.graph import Builder, Graph, Nested, Node, Value
 from tape.core.definition import Attrs, OpDef, Plan, Table
 from tape.core.families import View
 from tape.core.location import Site, current_site
-from tape.kernels.runtime.layout import contiguous, layout_of
+from tape.kernels.runtime.layout import Array, contiguous, layout_of
 
 # `rewrite(simplifier, plan, *inputs)` emits a simpler form of an op and gives its outputs, or
 # gives None to keep the op.
@@ -19,21 +19,67 @@ REWRITES: Table[Rewrite] = Table()
 _FOLDED_SIZE = 1 << 16  # a larger constant costs more to keep than to compute
 
 
-def simplify(graph: Graph) -> Graph:
+class _Step(NamedTuple):
+    node: Node
+    op: OpDef
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+
+
+def simplify(graph: Graph, constants: Mapping[Value, Array] = {}) -> Graph:
+    """The inputs that are among the `constants` stay, but nothing reads them."""
     simplifier = Simplifier()
     new = {x: simplifier.argument(x.layout) for x in graph.inputs}
+    new |= {x: simplifier.constant(array, x.layout.kind) for x, array in constants.items()}
 
     def renamed(x: Value) -> Value:
         if x not in new:
-            assert x.constant is not None
-            new[x] = simplifier.constant(x.constant, x.layout.kind)
+            new[x] = simplifier.copied(x)
         return new[x]
 
-    for node in graph.pruned().nodes:
+    steps, results = _joined(graph)
+    for node, op, inputs, outputs in _needed(steps, results):
         simplifier.line = node.site
-        attrs = {k: simplify(x) if isinstance(x, Graph) else x for k, x in node.attrs.items()}
-        new.update(zip(node.outputs, simplifier.emit(node.op, [*map(renamed, node.inputs)], attrs)))
-    return Graph(simplifier.inputs, simplifier.nodes, [*map(renamed, graph.outputs)]).pruned()
+        new.update(zip(outputs, simplifier.emit(op, [*map(renamed, inputs)], node.attrs)))
+    return Graph(simplifier.inputs, simplifier.nodes, [*map(renamed, results)]).pruned()
+
+
+def _joined(graph: Graph) -> tuple[list[_Step], list[Value]]:
+    """The steps and the outputs, once nested ops that do the same work are one.
+
+    The gradient of a loop runs it again for the values of each turn, and this makes that free.
+    """
+    steps: list[_Step] = []
+    places: dict[Hashable, int] = {}
+    same: dict[Value, Value] = {}
+    for node in graph.nodes:
+        op, inputs = node.op, [same.get(x, x) for x in node.inputs] if same else node.inputs
+        if isinstance(op, Nested):
+            place = places.setdefault((op.work(), *inputs), len(steps))
+            if place < len(steps):
+                first = steps[place]
+                op, common = cast(Nested, first.op).joined(op)
+                same.update(zip(node.outputs[:common], first.outputs))
+                steps[place] = first._replace(
+                    op=op, outputs=[*first.outputs, *node.outputs[common:]]
+                )
+                continue
+        steps.append(_Step(node, op, inputs, node.outputs))
+    return steps, [same.get(x, x) for x in graph.outputs]
+
+
+def _needed(steps: list[_Step], results: list[Value]) -> list[_Step]:
+    """As `Graph.pruned`, and a nested op also loses the outputs that nothing uses."""
+    live, needed = set(results), []
+    for step in reversed(steps):
+        node, op, inputs, outputs = step
+        if op.can_fail or not live.isdisjoint(outputs):
+            if isinstance(op, Nested) and (narrow := op.narrowed([x in live for x in outputs])):
+                op, taken, given = narrow
+                step = _Step(node, op, [inputs[i] for i in taken], [outputs[i] for i in given])
+            needed.append(step)
+            live.update(step.inputs)
+    return needed[::-1]
 
 
 class Simplifier(Builder):
@@ -46,6 +92,11 @@ class Simplifier(Builder):
 
     def site(self) -> Site:
         return self.line
+
+    def copied(self, x: Value) -> Value:
+        """A constant of another graph."""
+        assert x.constant is not None
+        return self.constant(x.constant, x.layout.kind)
 
     def apply(self, op: OpDef, *inputs: Value, **attrs: object) -> Value:
         """`emit`, for an op of one output."""
@@ -70,7 +121,7 @@ class Simplifier(Builder):
 
     def _folded(self, plan: Plan, inputs: Sequence[Value]) -> list[Value] | None:
         arrays = [x.constant for x in inputs if x.constant is not None]
-        if len(arrays) < len(inputs) or plan.op.can_fail:
+        if len(arrays) < len(inputs) or plan.op.can_fail or isinstance(plan.op, Nested):
             return None
         largest = inputs[0].layout.size if isinstance(plan.op, View) else _FOLDED_SIZE
         if any(x.size > min(largest, _FOLDED_SIZE) for x in plan.outputs):  # a broadcast is free

@@ -70,7 +70,7 @@ def apply_all(op: OpDef, operands: Sequence[object], attrs: Attrs) -> Sequence[T
     if scope.rules is not None and local.monitor:
         local.monitor.observe(plan, inputs, outputs)
     if scope.tapes:
-        _record(scope, plan, inputs, outputs)
+        record(scope, plan, inputs, outputs)
     return outputs
 
 
@@ -78,7 +78,8 @@ def _layout_of(value: Any) -> Layout:
     return layout_of(value) if isinstance(value, np.ndarray) else value.layout
 
 
-def _record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def record(scope: Scope, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """Tells the scope's tapes of an op."""
     tensors, site = (*inputs, *outputs), None
     for tape in scope.tapes:
         tracked = (*map(tape.tracks, inputs),)

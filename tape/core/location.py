@@ -128,6 +128,6 @@ def turn_lengths(places: Iterable[Hashable], longest: int) -> Iterator[int]:
     yield length
 
 
-def warn(text: str) -> None:
+def warn(text: str, kind: type[Warning] = UserWarning) -> None:
     """Warns at the user's line, once for each line."""
-    warnings.warn_explicit(text, UserWarning, *locate(current_site()), registry=_warned)
+    warnings.warn_explicit(text, kind, *locate(current_site()), registry=_warned)

@@ -36,6 +36,9 @@ class Tracer(Interpreter, Protocol):
     def adopt(self, tensor: Handle) -> Handle:
         """The traced value that stands for a tensor at this moment."""
 
+    def owns(self, value: Any) -> bool:
+        """Whether a traced value is one of its own."""
+
     def read(self, value: object) -> Array:
         """The array behind a traced value. The trace is then good only while it stays so."""
 
@@ -48,6 +51,9 @@ class Tracer(Interpreter, Protocol):
 
     def site(self) -> Site:
         """Where the user's code is now."""
+
+    def note_checkpoint(self) -> None:
+        """Is told that the function has asked for values to be computed again, and not kept."""
 
     def spoil(self, reason: str) -> None:
         """Marks the trace as good for this call only."""
@@ -129,6 +135,8 @@ class Scope:
 
     def without(self, tape: Recorder) -> Scope:
         """The same scope, but that a tape sees nothing, whichever level it belongs to."""
+        if self.tracer and self.interpreter and tape not in self.all_tapes():
+            self.tracer.self_contained = False  # the tape may be outside the body of a loop
         tapes = tuple([other for other in self.tapes if other is not tape])
         return self.replace(tapes=tapes, outer=self.outer and self.outer.without(tape))
 

@@ -1,4 +1,4 @@
-"""Python floats as run-time inputs: a new learning rate needs no new trace."""
+"""Python numbers as run-time values: a new learning rate, or a loop's next turn, needs no trace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -69,6 +69,32 @@ class TracedFloat(Tensor):
         return self
 
 
+class WeakScalar(Tensor):
+    """A Python number in a loop's carry, such as its index. Like one, it yields to arrays in
+    promotion, and so does its arithmetic with other numbers. In all else it is a tensor."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def of(tensor: Tensor) -> "WeakScalar":
+        return recast(
+            WeakScalar, tensor if tensor._layout.kind is Kind.WEAK else apply(WEAKEN, tensor)
+        )
+
+
+def _weak_operator(name: str) -> Callable[..., Any]:
+    method = getattr(Tensor, name)
+
+    def operate(x: WeakScalar, *others: Any) -> Any:
+        result = method(x, *others)
+        return WeakScalar.of(result) if _NUMBERS.issuperset(map(type, others)) else result
+
+    return operate
+
+
+_NUMBERS = {WeakScalar, TracedFloat, complex, float, int, bool}
+
+
 def _operator(name: str, finish: Callable[[Tensor], object]) -> Callable[..., Any]:
     """Between Python's own numbers, an operator must give one of Python's own."""
     method, can_raise = getattr(Tensor, name), name.endswith(("div__", "mod__", "pow__"))
@@ -79,6 +105,8 @@ def _operator(name: str, finish: Callable[[Tensor], object]) -> Callable[..., An
             if can_raise and not _is_safe(name, others[0]) and not isfinite(result):
                 return getattr(float(x), name)(*map(float, others))  # an error, or a complex
             return finish(result)
+        if type(others[0]) is WeakScalar:
+            return NotImplemented
         if type(others[0]) is complex:
             return getattr(complex(float(x)), name)(*others)
         return method(x, *others)
@@ -104,9 +132,13 @@ def _fixing(name: str) -> Callable[..., Any]:
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
     setattr(TracedFloat, f"__{_name}__", _operator(f"__{_name}__", _weakened))
     setattr(TracedFloat, f"__r{_name}__", _operator(f"__r{_name}__", _weakened))
-    setattr(TracedFloat, f"__i{_name}__", getattr(TracedFloat, f"__{_name}__"))
+    setattr(WeakScalar, f"__{_name}__", _weak_operator(f"__{_name}__"))
+    setattr(WeakScalar, f"__r{_name}__", _weak_operator(f"__r{_name}__"))
+    for _kind in TracedFloat, WeakScalar:
+        setattr(_kind, f"__i{_name}__", getattr(_kind, f"__{_name}__"))
 for _name in "__neg__", "__pos__", "__abs__":
     setattr(TracedFloat, _name, _operator(_name, _weakened))
+    setattr(WeakScalar, _name, _weak_operator(_name))
 for _name in "__lt__", "__le__", "__eq__", "__ne__", "__ge__", "__gt__":
     setattr(TracedFloat, _name, _operator(_name, bool))
 for _name in "__trunc__", "as_integer_ratio", "hex", "is_integer":

@@ -105,6 +105,6 @@ class Replay:
     @functools.cached_property
     def _overwritable(self) -> list[int]:
         """The inputs to update in place. A user's kernel may read them, or wait for who does."""
-        ops = (getattr(node.op, "op", node.op) for node in self._graph.nodes)  # see `ShapeGuard`
+        ops = (getattr(op, "op", op) for op in self._graph.ops())  # see `ShapeGuard`
         is_ours = not any(isinstance(op, UserOp) for op in ops)
         return [place for place, _ in self._destinations if is_ours]

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from tape.compiler.graph import Builder, Node, Value, evaluate
 from tape.compiler.guards import GUARD, ShapeGuard
 from tape.core.arrays import Placeholder
-from tape.core.definition import Plan
+from tape.core.definition import OpDef, Plan
 from tape.core.device import OnDevice
 from tape.core.errors import TraceError
 from tape.core.execute import apply_all
@@ -96,7 +96,7 @@ class Tracer(Builder):
 
     def execute(self, plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if len(self.nodes) >= MAX_NODES:
-            advice = "Compile the body of the loop, and leave the loop itself to Python."
+            advice = "Write the loop with tape.scan or tape.fori_loop."
             raise TraceError(f"the trace is longer than {MAX_NODES:,} ops", advice)
         if not plan.op.follows_device and "device" in plan.attrs:
             self.abandon("it moves a tensor between devices")
@@ -112,9 +112,7 @@ class Tracer(Builder):
             except Exception:
                 self.nodes.pop()
                 raise
-        # A compiled gradient runs the forward pass again, and a user's kernel may draw anew.
-        is_repeatable = not isinstance(plan.op, UserOp) and not gradient_of(plan.op).is_closure
-        self.self_contained &= is_repeatable
+        self.self_contained &= is_repeatable(plan.op)
         return [value.tensor() for value in node.outputs]
 
     def read(self, value: Value) -> Array:
@@ -184,14 +182,15 @@ class Tracer(Builder):
             frame = frame.f_back
         return code, offset, Visit(hash(tuple(path)), attribution.site is not None)
 
+    def note_checkpoint(self) -> None:
+        self.self_contained = False  # a tape around the call would keep all of the graph's values
+
     def spoil(self, reason: str) -> None:
         self.spoiled = reason
 
     def roll_back(self) -> None:
         """Undoes what the function did to captured state, so that it can run again."""
-        for watch in reversed(self.observer.search.watches.values()):
-            if not watch.holds():
-                watch.restore()
+        self.observer.search.restore()
 
     def abandon(self, reason: str) -> NoReturn:
         raise Untraceable(reason)
@@ -250,6 +249,11 @@ class Tracer(Builder):
         self.nodes.append(node)
         self.known.update(zip(node.outputs, results))
         return node
+
+
+def is_repeatable(op: OpDef) -> bool:
+    """A compiled gradient runs the forward pass again, and a user's kernel may draw anew."""
+    return not isinstance(op, UserOp) and not gradient_of(op).is_closure
 
 
 def _frozen(tensor: Tensor) -> Tensor:

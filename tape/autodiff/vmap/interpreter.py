@@ -218,14 +218,15 @@ def for_each_example(make: Callable[[Shape], Tensor]) -> Tensor:
 
     `make(sizes)` gives all their values at once, with these sizes as its leading axes.
     """
-    batches = [*_running(local.scope)][::-1]
+    batches = [*running(local.scope)][::-1]
     result = make(tuple([batch.size for batch in batches]))
     for batch in batches:
         result = batch.example(result)
     return result
 
 
-def _running(scope: Scope | None) -> Iterator[Batch]:
+def running(scope: Scope | None) -> Iterator[Batch]:
+    """The levels of mapping around a scope, innermost first."""
     while scope:
         if isinstance(scope.interpreter, Batch):
             yield scope.interpreter

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tape.autodiff.arguments import as_leaf, differentiable, to_numpy, wants_numpy
+from tape.autodiff.vmap import control  # noqa: F401  (it gives loops and branches their rules)
 from tape.autodiff.vmap.interpreter import Batch
 from tape.core import trees
 from tape.core.errors import ArgumentError, AxisError, ShapeError

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tape.compiler.subgraph import Subgraph
 from tape.core.scope import local
 from tape.core.tensor import Tensor
 from tape.jit.authors import AUTHORS, Author, package_of
@@ -85,27 +86,36 @@ class Observer:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> _Hook | None:
         code = frame.f_code
         author = AUTHORS[code.co_filename]
-        if author is Author.TAPE or local.scope.tracer is not self._tracer or _is_generated(frame):
+        if author is Author.TAPE or not self._is_tracing() or _is_generated(frame):
             return None
+        # The observer of a loop's body works beside that of the function around it.
+        is_nested = isinstance(getattr(self._previous, "__self__", None), Observer)
         if "random" in code.co_names or "getrandbits" in code.co_names:
             # Not before, because libraries on other threads, Dask's for one, also draw from it.
             self.search.reach(draws.PYTHON_GENERATOR, "random")
         if author is Author.LIBRARY:
             self._on_library_call(frame)
-            return None
+            if not is_nested:
+                return None
         theirs = self._previous and self._previous(frame, event, argument)
         if self._previous:
             sys.settrace(self._on_call)  # coverage.py takes the hook back when it is called
         home = package_of(frame.f_globals.get("__name__"))
-        if author is Author.PACKAGE and home not in self.search.packages:
+        if author is Author.LIBRARY or (
+            author is Author.PACKAGE and home not in self.search.packages
+        ):
             return theirs  # type: ignore[no-any-return]
         accesses, done = self._enter(frame).accesses, range(0)
 
         def on_event(frame: FrameType, event: str, argument: Any) -> _Hook:
             nonlocal theirs, done
-            if event != "opcode":
+            if event != "opcode" or is_nested:
                 theirs = theirs and (theirs(frame, event, argument) or theirs)
-            elif (access := accesses.get(frame.f_lasti)) and frame.f_lasti not in done:
+            if (
+                event == "opcode"
+                and (access := accesses.get(frame.f_lasti))
+                and frame.f_lasti not in done
+            ):
                 done = range(frame.f_lasti + 1, self._on_access(frame, access) + 1)
                 for search_again in self._reflections.get(id(frame.f_code), {}).values():
                     search_again()
@@ -113,6 +123,12 @@ class Observer:
 
         frame.f_trace_opcodes = True
         return on_event
+
+    def _is_tracing(self) -> bool:
+        tracer: object = local.scope.tracer
+        while isinstance(tracer, Subgraph) and tracer is not self._tracer:
+            tracer = tracer.outer.tracer
+        return tracer is self._tracer
 
     def _enter(self, frame: FrameType) -> Listing:
         code, search = frame.f_code, self.search

@@ -78,6 +78,12 @@ class Search:
     def object_to(self, reason: str) -> None:
         self.problem = self.problem or (reason, current_site())
 
+    def restore(self) -> None:
+        """Undoes every change to what is watched."""
+        for watch in reversed(self.watches.values()):
+            if not watch.holds():
+                watch.restore()
+
     def draw(self, source: str) -> None:
         """Notes that the code is about to take something from a source that cannot be rewound."""
         self.object_to(f"it draws from {source}")

@@ -88,7 +88,7 @@ def _write(x: Tensor, more: Steps, new: _Update) -> None:
     if isinstance(root, Variable):
         assign(root, value)
     else:
-        _rebind(root, value)
+        rebind(root, value)
     views = family.living()
     written = aliases.phantom(root, steps) if views else None
     for view, path in views:
@@ -96,7 +96,7 @@ def _write(x: Tensor, more: Steps, new: _Update) -> None:
             fresh = functools.reduce(
                 lambda x, step: apply(step[0], x, **step[1]), path.steps(), root
             )
-            _rebind(view, apply(COPY, fresh))
+            rebind(view, apply(COPY, fresh))
 
 
 def _replaced(x: Tensor, steps: Steps, new: _Update) -> Tensor:
@@ -113,7 +113,8 @@ def _replaced(x: Tensor, steps: Steps, new: _Update) -> Tensor:
     return apply(RESHAPE, part, shape=x.shape)
 
 
-def _rebind(handle: Tensor, value: Tensor) -> None:
+def rebind(handle: Tensor, value: Tensor) -> None:
+    """Makes a handle stand for another value."""
     tracer = local.scope.tracer
     if not (tracer and tracer.assign(handle, value)):
         handle._take(value)

@@ -1,0 +1,130 @@
+"""Makes one op of a loop or a branch, by tracing its functions."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tape.compiler.choice import Cond
+from tape.compiler.graph import Graph, Value, graph_of
+from tape.compiler.loop import Form, Loop
+from tape.core.tensor import Tensor, Tensors
+from tape.jit.bodies import BodyTrace, write_back
+from tape.jit.carries import converted
+from tape.jit.floats import WeakScalar
+from tape.kernels.runtime.layout import Kind, Layout
+from tape.ops.basic.batching import example_layout
+from tape.ops.basic.shapes import concat, reshape
+
+# From the carries and a row of each scanned input, to the next carries and a row of each output.
+Turn: TypeAlias = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+Staged: TypeAlias = Callable[[], Tensors]  # runs the op; until then, nothing has happened
+
+
+def stage_loop(
+    turn: Turn,
+    functions: Sequence[object],
+    carries: Tensors,
+    scanned: Tensors,
+    form: Form,
+    in_blocks: bool = False,
+) -> Staged:
+    """It gives the last carries and then the stacked outputs."""
+    count, rows = len(carries), [example_layout(x._layout) for x in scanned]
+
+    def flat(inputs: Tensors) -> Tensors:
+        return [*itertools.chain(*turn(inputs[:count], inputs[count:]))]
+
+    while True:  # a Python number takes the dtype that a turn gives it, which may change others
+        trace = BodyTrace(flat, [*[x._layout for x in carries], *rows], functions)
+        if all(x.layout is y.layout for x, y in zip(trace.inputs[:count], trace.outputs)):
+            break
+        carries = [converted(x, y.layout) for x, y in zip(carries, trace.outputs)]
+
+    written, shared = [*trace.targets], trace.shared
+    inputs = [*trace.inputs[:count], *written, *trace.inputs[count:], *shared]
+    outputs = [*trace.outputs[:count], *map(trace.final, written), *trace.outputs[count:]]
+    body, starts = (
+        Graph(inputs, trace.nodes, outputs),
+        [*carries, *[trace.lifted[x] for x in written]],
+    )
+    form = form._replace(carries=len(starts), scanned=len(scanned), recomputes=trace.recomputes)
+
+    def run() -> Tensors:
+        loop = Loop(body, form)
+        operands = [*starts, *scanned, *shared.values()]
+        results = _in_blocks(loop, operands) if in_blocks else loop(*operands)
+        write_back(trace.targets.values(), results[count : form.carries])
+        return [*results[:count], *results[form.carries :]]
+
+    return run
+
+
+def _in_blocks(loop: Loop, operands: Tensors) -> Tensors:
+    """As a loop of loops. The gradient of the outer one keeps a carry for each block, and runs the
+    inner one again, so about twice the square root of the length are held at once."""
+    form = loop.form
+    if not form.length:
+        return loop(*operands)
+    carries, scanned, shared = form.split(operands)
+    size = math.isqrt(form.length)
+    blocks, rest = divmod(form.length, size)
+    whole = slice(rest, None) if form.reverse else slice(blocks * size)
+    blocked = [reshape(x[whole], (blocks, size, *x.shape[1:])) for x in scanned]
+    layouts = [x.layout for x in loop.body.inputs]
+    layouts[form.carries : form.carries + form.scanned] = [
+        example_layout(x._layout) for x in blocked
+    ]
+    block = graph_of(Loop(loop.body, form._replace(length=size)), layouts)
+    outer = Loop(block, form._replace(length=blocks, recomputes=False))
+    results = outer(*carries, *blocked, *shared)
+    stacks = [reshape(x, (blocks * size, *x.shape[2:])) for x in results[form.carries :]]
+    if rest:
+        last = [x[:rest] if form.reverse else x[blocks * size :] for x in scanned]
+        results = Loop(loop.body, form._replace(length=rest))(
+            *results[: form.carries], *last, *shared
+        )
+        order = -1 if form.reverse else 1
+        stacks = [concat(pair[::order]) for pair in zip(stacks, results[form.carries :])]
+    return [*results[: form.carries], *stacks]
+
+
+def stage_cond(
+    predicate: Tensor,
+    branch: Callable[[Any], Tensors],
+    functions: Sequence[object],
+    match: Callable[[Tensors, Tensors], Tensors],
+) -> Staged:
+    """`branch` calls one of the `functions`, and `match` checks that their results are alike."""
+
+    def traced(function: object) -> BodyTrace:
+        return BodyTrace(lambda _: branch(function), [], [function])
+
+    yes, no = traces = [*map(traced, functions)]
+    no.outputs = no.call(lambda *new: match([x.tensor() for x in yes.outputs], new), no.outputs, {})
+    likes = [x.layout for x in no.outputs]
+    yes.outputs = yes.call(lambda *old: [*map(converted, old, likes)], yes.outputs, {})
+
+    # Both take all that either uses, and give all that either writes.
+    targets = {id(x): x for trace in traces for x in trace.targets.values()}
+    finals = [[_final(trace, x) for x in targets.values()] for trace in traces]
+    lifted = yes.lifted | no.lifted
+    graphs = [
+        Graph([*lifted], x.nodes, x.outputs + more) for x, more in zip(traces, finals)
+    ]
+
+    def run() -> Tensors:
+        results = Cond(*graphs)(predicate, *lifted.values())
+        write_back(targets.values(), results[len(likes) :])
+        return [_weak_if(x, like) for x, like in zip(results, likes)]
+
+    return run
+
+
+def _final(trace: BodyTrace, handle: Tensor) -> Value:
+    written = [value for value, target in trace.targets.items() if target is handle]
+    return trace.final(written[0]) if written else trace.lift(handle)
+
+
+def _weak_if(x: Tensor, like: Layout) -> Tensor:
+    return WeakScalar.of(x) if like.kind is Kind.WEAK else x
