@@ -31,14 +31,14 @@ def offsets() -> Callable[..., int]:
 
 
 def rows(mode: str, dtype: DType, single: bool) -> Callable[..., int]:
-    """Does "take", "put" or "add" between a table's selected rows and consecutive ones."""
+    """Does "take", "put", "add" or "maximum" between some rows of a table and consecutive ones."""
     lanes = target.VECTOR_BYTES // dtype.itemsize
 
     def move(selected: Lanes, row: Lanes, width: int, mask: Lanes | None = None) -> None:
         source, destination = (selected, row) if mode == "take" else (row, selected)
         x = memory.load(source, dtype, width, mask)
-        if mode == "add":
-            x = bodies.add(memory.load(destination, dtype, width, mask), x)
+        if mode not in ("take", "put"):
+            x = getattr(bodies, mode)(memory.load(destination, dtype, width, mask), x)
         memory.store(destination, x, mask)
 
     def move_row(selected: Lanes, row: Lanes, upcoming: Lanes, width: Lanes) -> None:

@@ -20,7 +20,7 @@ from tape.kernels.codegen.lanes import (
     when,
 )
 from tape.kernels.codegen.memory import first_lanes, load, on_stack, store, word, words
-from tape.kernels.codegen.packing import pack
+from tape.kernels.codegen.packing import pack, stored_as, widened
 from tape.kernels.plan.matmul import BAND, DOTS, SHORT_TILE, STACK_BYTES, TINY, Blocking
 from tape.kernels.runtime import target
 from tape.kernels.runtime.layout import DType
@@ -144,15 +144,15 @@ def tiny(dtype: DType) -> Callable[..., int]:
     return multiply
 
 
-def dots(dtype: DType) -> Callable[..., int]:
+def dots(dtype: DType, narrow: bool) -> Callable[..., int]:
     """A product of a few contiguous rows by contiguous columns, with vectors along the sum."""
-    width = target.VECTOR_BYTES // dtype.itemsize
+    width, stored = target.VECTOR_BYTES // dtype.itemsize, stored_as(dtype, narrow)
 
     def inner_products(row: Lanes, columns: list[Lanes], k: Lanes) -> list[Lanes]:
         def products(p: Lanes, sums: list[Cell], mask: Lanes | None = None) -> None:
             x = load(row + p * dtype.itemsize, dtype, width, mask)
             for column, total in zip(columns, sums):
-                y = load(column + p * dtype.itemsize, dtype, width, mask)
+                y = widened(load(column + p * stored.itemsize, stored, width, mask))
                 total.value = fma(x, y, total.value)
 
         totals, whole = [Cell(constant(0, dtype, width)) for _ in columns], k & -width

@@ -6,6 +6,8 @@ vectors each way. There is a packer, a kernel, for each way in which the source 
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from tape.kernels.codegen.blocks import Matrix, call_kernel
 from tape.kernels.codegen.lanes import Lanes, constant, kernel, least, loop, shuffle, when
 from tape.kernels.codegen.memory import first_lanes, gather, load, store, words
@@ -22,9 +24,19 @@ def pack(
     call_kernel(packer, *source, *panels, rows, columns, panel_width)
 
 
-def copier(dtype: DType, gathers: bool) -> Callable[..., int]:
+def stored_as(dtype: DType, narrow: bool) -> DType:
+    """What to load. A source that is `narrow` holds bfloat16, the upper halves of floats."""
+    return np.dtype(np.uint16) if narrow else dtype
+
+
+def widened(x: Lanes) -> Lanes:
+    """The floats that were loaded as `stored_as` says."""
+    return x if x.is_float else (x.astype(np.uint32) << 16).view(np.float32)
+
+
+def copier(dtype: DType, gathers: bool, narrow: bool = False) -> Callable[..., int]:
     """Packs a source whose rows are contiguous, or, if it `gathers`, any source."""
-    width = target.VECTOR_BYTES // dtype.itemsize
+    width, stored = target.VECTOR_BYTES // dtype.itemsize, stored_as(dtype, narrow)
 
     @kernel
     def copy(table: Lanes, _: Lanes, __: Lanes) -> None:
@@ -37,17 +49,17 @@ def copier(dtype: DType, gathers: bool) -> Callable[..., int]:
             for mask in _whole_or_ragged(columns - left - j, width):
                 with loop(top, least(top + _STREAMS, rows)) as i:
                     if gathers:
-                        x = gather(source.at(i, left + j + constant(range(width))), dtype, mask)
+                        x = gather(source.at(i, left + j + constant(range(width))), stored, mask)
                     else:
-                        x = load(source.at(i, left + j), dtype, width, mask)
-                    store(panels.at(i, left) + j * dtype.itemsize, x)
+                        x = load(source.at(i, left + j), stored, width, mask)
+                    store(panels.at(i, left) + j * dtype.itemsize, widened(x))
 
     return copy
 
 
-def transposer(dtype: DType) -> Callable[..., int]:
+def transposer(dtype: DType, narrow: bool = False) -> Callable[..., int]:
     """Packs a source whose columns are contiguous."""
-    width = target.VECTOR_BYTES // dtype.itemsize
+    width, stored = target.VECTOR_BYTES // dtype.itemsize, stored_as(dtype, narrow)
 
     @kernel
     def transpose(table: Lanes, _: Lanes, __: Lanes) -> None:
@@ -56,9 +68,9 @@ def transposer(dtype: DType) -> Callable[..., int]:
             starts = [source.at(0, least(left + j + n, columns - 1)) for n in range(width)]
             with loop(0, rows, width) as i:
                 for mask in _whole_or_ragged(rows - i, width):
-                    square = [load(at + i * dtype.itemsize, dtype, width, mask) for at in starts]
+                    square = [load(at + i * stored.itemsize, stored, width, mask) for at in starts]
                     address = panels.at(i, left) + j * dtype.itemsize
-                    for x in _transposed(square):
+                    for x in _transposed([*map(widened, square)]):
                         store(address, x)
                         address += panels.row_stride
 

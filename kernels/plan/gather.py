@@ -35,13 +35,16 @@ def gather(program: Program, x: Ref, indices: Sequence[Ref], axis: int, out: Ref
 @functools.singledispatch
 def scatter(
     program: Program,
-    mode: Literal["add", "put"],
+    mode: Literal["add", "maximum", "put"],
     out: Ref,
     indices: Sequence[Ref],
     axis: int,
     updates: Ref,
 ) -> None:
-    """Adds or writes `updates` to out[:, ..., *indices], in order. `out` is contiguous."""
+    """Folds `updates` into, or writes them to, out[:, ..., *indices], in order.
+
+    `out` is contiguous.
+    """
     shape = out.layout.shape
     selected = (*shape[:axis], *_index_shape(indices), *shape[axis + len(indices) :])
     updates = loops.dense(program, updates, selected, out.layout.dtype)
@@ -90,6 +93,6 @@ def _move_rows(
     by_inner = outer < tasks
     shares = (outer, -(-inner // tasks)) if by_inner else (-(-outer // tasks), inner)
     params = [outer, outer_stride, count, width, by_inner, *shares]
-    element = dtype if mode == "add" else np.dtype(f"u{dtype.itemsize}")
+    element = np.dtype(f"u{dtype.itemsize}") if mode in ("take", "put") else dtype
     kernel = cache.load("gather.rows", mode, element, width == 1)
     program.launch(kernel, [table, offsets, rows], params, tasks)

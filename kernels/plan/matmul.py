@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime import cache, target, threads
 from tape.kernels.runtime.layout import DType, Shape, broadcast_strides
 from tape.kernels.runtime.program import Program, Ref
@@ -27,6 +28,7 @@ _BLOCK_BYTES = 384 << 10 if target.VECTOR_BYTES == 64 else 192 << 10  # a part o
 _DEPTH = 384  # the most terms that a tile sums before it writes
 _STREAMING_DEPTH = 16  # as many rows as the processor will prefetch side by side
 _FEW_ROWS = 32  # of `a`: too few to repay packing `b`
+_FEW_NARROW_ROWS = 4  # of `a`: too few to repay widening a bfloat16 `b` into panels
 _FAR = 512  # bytes from one term to the next
 _LONG_SUM = 8192  # terms; longer sums are split, to stay accurate
 _PARTIAL_SUMS = 4 << 20  # the most elements that such a split may hold
@@ -85,6 +87,11 @@ class _Product(NamedTuple):
         return self.out.layout.dtype
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether `b` is bfloat16, which only the dot products and the packers can read."""
+        return is_bfloat16(self.b.layout.dtype)
+
+    @property
     def batch_size(self) -> int:
         return math.prod(axis.size for axis in self.batch)
 
@@ -99,7 +106,7 @@ def matmul(program: Program, a: Ref, b: Ref, out: Ref, addend: Ref | None = None
     """Adds the launches for `out = a @ b + addend`, all in float32 or all in float64.
 
     The rows of `out` are contiguous, and all other strides are free. Batch axes and the addend
-    broadcast to `out`. The addend may be `out` itself.
+    broadcast to `out`. The addend may be `out` itself. With float32, `b` may be bfloat16.
     """
     if not out.layout.size:
         return
@@ -197,6 +204,10 @@ def _multiply(program: Program, product: _Product) -> None:
     """Chooses the kernel."""
     size = product.dtype.itemsize
     width = target.VECTOR_BYTES // size
+    if product.is_narrow:
+        is_thin = product.k.b == 2 and product.m.size <= _FEW_NARROW_ROWS
+        (_by_dots if is_thin else _by_tiles)(program, product)
+        return
     thin = product.transposed() if product.n.size < product.m.size else product
     m, k, n = thin.m, thin.k, thin.n
     tiny_steps = -(-m.size // TINY) * -(-n.size // TINY) * (k.size + 2 * TINY)
@@ -217,9 +228,10 @@ def _by_dots(program: Program, product: _Product) -> None:
     size = product.dtype.itemsize
     if product.k.a != size:
         product = _with_contiguous_rows(program, product)
-    if product.k.b != size:
+    if product.k.b != product.b.layout.dtype.itemsize:
         product = _with_contiguous_rows(program, product.transposed()).transposed()
-    _launch(program, cache.load("matmul.dots", product.dtype), product, _shares(product, 1, DOTS))
+    kernel = cache.load("matmul.dots", product.dtype, product.is_narrow)
+    _launch(program, kernel, product, _shares(product, 1, DOTS))
 
 
 def _with_contiguous_rows(program: Program, product: _Product) -> _Product:
@@ -250,8 +262,8 @@ def _by_tiles(program: Program, product: _Product) -> None:
     depth = even_step(k.size, _DEPTH, width)
     spread = abs(k.b) / (panel_width * size)
     rereads = m > (_FEW_ROWS if spread > 2 else 8 * _FEW_ROWS) and depth * abs(k.b) > _L1_BYTES
-    column_stride = product.n.b if product.n.size > 1 else size
-    packs_b = column_stride != size or rereads
+    column_stride = product.n.b if product.n.size > 1 else product.b.layout.dtype.itemsize
+    packs_b = column_stride != size or rereads or product.is_narrow
     kept_rows = depth  # of `b` in the L2 cache, or of `out` if `b` only streams past it
     if not packs_b and m <= _FEW_ROWS and spread > 4 and k.size * abs(k.b) > _BLOCK_BYTES:
         depth, kept_rows = _STREAMING_DEPTH, m
@@ -270,7 +282,7 @@ def _by_tiles(program: Program, product: _Product) -> None:
         depth=depth,
         columns=columns,
         packs_b=packs_b,
-        packer=packer(dtype, k.b, column_stride),
+        packer=packer(dtype, k.b, column_stride, product.is_narrow),
         a_packer=packer(dtype, k.a, size) if packs_a else 0,
         a_offset=a_offset,
         scratch_bytes=space if space > STACK_BYTES else 0,
@@ -289,10 +301,11 @@ def _tile_shape(m: int, n_vectors: int) -> tuple[int, int]:
     return 1 if m == 1 else min(8, 3 * target.VECTOR_REGISTERS // 4 // vectors), vectors
 
 
-def packer(dtype: DType, row_stride: int, column_stride: int) -> int:
-    if row_stride == dtype.itemsize != column_stride:
-        return cache.load("packing.transposer", dtype)
-    return cache.load("packing.copier", dtype, column_stride != dtype.itemsize)
+def packer(dtype: DType, row_stride: int, column_stride: int, narrow: bool = False) -> int:
+    size = 2 if narrow else dtype.itemsize
+    if row_stride == size != column_stride:
+        return cache.load("packing.transposer", dtype, narrow)
+    return cache.load("packing.copier", dtype, column_stride != size, narrow)
 
 
 def _shares(product: _Product, rows: int, columns: int) -> list[Shape]:

@@ -8,10 +8,12 @@ import numpy as np
 from tape.adjoint.dispatcher import is_numbas, njit
 from tape.core import trees
 from tape.core.errors import ArgumentError, ConversionError, DTypeError, ShapeError
+from tape.core.recording import CARRY_GRADIENTS
 from tape.core.scope import local
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, from_array, snapshot, wrap
 from tape.gradients.sums import Pending, accumulate, densify
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.ops.basic.casts import asarray, astype, identity
 from tape.ops.basic.creation import ones_like, zeros
 from tape.ops.basic.transfers import seed_to
@@ -20,6 +22,8 @@ from tape.ops.basic.transfers import seed_to
 def require_differentiable(x: Tensor, root: str, structure: trees.Structure, index: int) -> None:
     if x._layout.dtype.kind not in "fc":
         problem = f"{trees.leaf_name(root, structure, index)} has the dtype {x.dtype}"
+        if is_bfloat16(x.dtype):
+            raise DTypeError(f"{problem}, which is for frozen values", "Convert it to float32.")
         advice = "Convert it to floats, and write 1.0 for 1."
         raise DTypeError(f"{problem}, and an integer or a bool has no gradient", advice)
 
@@ -100,7 +104,7 @@ def cotangents(
     given = [None] * len(leaves) if weights is None else matching(root, weights, tensors, structure)
     seeds: Pending = {}
     for x, weight in zip(tensors, given):
-        if x.dtype.kind in "fc":
+        if x.dtype.kind in CARRY_GRADIENTS:
             announce(x, "the result")
             start = seed(x, sources) if weight is None else seed_to(weight, x, sources)
             accumulate(seeds, x._id, x._layout, start)

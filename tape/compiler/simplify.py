@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from tape.compiler.graph import Builder, Graph, Nested, Node, Value
+from tape.compiler.widening import WIDEN
 from tape.core.definition import Attrs, OpDef, Plan, Table
 from tape.core.families import View
 from tape.core.location import Site, current_site
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime.layout import Array, contiguous, layout_of
 
 # `rewrite(simplifier, plan, *inputs)` emits a simpler form of an op and gives its outputs, or
@@ -110,6 +112,9 @@ class Simplifier(Builder):
         return self._seen[key]
 
     def _simplest(self, plan: Plan, inputs: Sequence[Value]) -> Sequence[Value]:
+        if plan.op.widens(plan.inputs):
+            wide = [self.apply(WIDEN, x) if is_bfloat16(x.layout.dtype) else x for x in inputs]
+            return self.emit(plan.op, wide, plan.attrs)
         if plan.op.expand:
             return self.call(plan.op.expand, inputs, plan.attrs)
         if folded := self._folded(plan, inputs):

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.core import bfloat16
 from tape.core.errors import ConversionError, DTypeError
 from tape.core.spec import STRING, as_dtype
 from tape.kernels.runtime.layout import Array
@@ -51,7 +52,7 @@ def as_array(x: Any, dtype: DTypeLike | None = None) -> Array:
         raise DTypeError(f"this {type(x).__name__} is no array of numbers: {error}") from None
     if array.dtype.kind in "TU":
         return array.astype(STRING, copy=False)
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" and array.dtype.name != bfloat16.NAME:
         problem = (
             f"a tensor holds numbers, bools or strings, not {type(x).__name__} of {array.dtype}"
         )

@@ -12,9 +12,11 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from tape.core.arrays import Placeholder
+from tape.core.bfloat16 import widened_layout, widening
 from tape.core.errors import ArgumentError, DTypeError, RegistryError
 from tape.core.location import Location
 from tape.core.spec import TensorSpec, require_possible
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import NATIVE_DTYPES, Array, Kind, Layout, contiguous, layout
 from tape.kernels.runtime.program import KernelFailure, Program, Ref
@@ -119,6 +121,15 @@ class OpDef(metaclass=_Frozen):
     def __reduce__(self) -> str | tuple[object, ...]:
         return lookup, (self.name,)
 
+    @property
+    def takes_bfloat16(self) -> bool:
+        """Whether it is given such inputs as they are, as the ops are that only move values."""
+        return self.takes_strings
+
+    def widens(self, inputs: Layouts) -> bool:
+        """Whether some of these inputs must first be made float32."""
+        return any(is_bfloat16(x.dtype) for x in inputs) and not self.takes_bfloat16
+
     def label(self, attrs: Attrs) -> str:
         """What messages call it. An op that stands for a user's function has that one's name."""
         return self.name
@@ -165,6 +176,8 @@ class OpDef(metaclass=_Frozen):
         """One for each output, or none if only running the op can tell."""
         if not self.takes_strings and any(x.dtype.kind == "T" for x in inputs):
             raise DTypeError(f"{self.name} is not defined for strings")
+        if self.widens(inputs):
+            inputs = (*map(widened_layout, inputs),)
         try:
             inferred = self.infer(*inputs, **attrs) or ()
         except (TypeError, ValueError) as error:
@@ -183,6 +196,9 @@ class OpDef(metaclass=_Frozen):
         if any(x.strides is None for x in inputs):
             outputs = tuple(layout(spec.shape, spec.dtype, None) for spec in specs)
             return Plan(self, attrs, inputs, outputs, _refuse)
+        if self.widens(inputs):
+            wide = self._new_plan((*map(widened_layout, inputs),), attrs)
+            return Plan(self, attrs, inputs, wide.outputs, widening(wide.run, inputs))
         return self._host_plan(inputs, tuple(contiguous(s.shape, s.dtype) for s in specs), attrs)
 
     def _host_plan(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Plan:

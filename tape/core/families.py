@@ -59,6 +59,10 @@ class Elementwise(OpDef):
         self.body, self.native_kinds = body, native_kinds
         self.typing, self.arity = typing or typed_as(ufunc), arity or ufunc.nin
 
+    @property
+    def takes_bfloat16(self) -> bool:
+        return self.body == "cast"
+
     def term(self, builder: FormulaBuilder, places: Sequence[int], dtypes: Sequence[DType]) -> int:
         """Adds the op to a formula, given the dtypes that `typing` chose."""
         assert self.body

@@ -28,6 +28,8 @@ Reads: TypeAlias = (
 next_id = itertools.count(1).__next__  # tapes know values by id, and so need not keep them alive
 VARIABLES: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()  # by id
 
+CARRY_GRADIENTS = "fcV"  # the kinds of floats, complex numbers and bfloat16
+
 DROPPED = np.empty(0)  # in place of a value that is not kept; an array, so that programs accept it
 STAND_IN = np.zeros(())  # the value of a handle that is there only for its id
 
@@ -189,7 +191,7 @@ def new_template(plan: Plan, tracked: Flags, reads: Reads, rule: Rule | None) ->
         )
         keep = _copying(keep, borrowed)
     differentiable = gradient_of(plan.op).differentiable or rule is not None
-    continues = tuple([differentiable and x.dtype.kind in "fc" for x in plan.outputs])
+    continues = tuple([differentiable and x.dtype.kind in CARRY_GRADIENTS for x in plan.outputs])
     places = [index for index in inputs if tracked[index]]
     return RecordTemplate(plan, tracked, places[0], places[-1], keep, continues, rule)
 

@@ -14,6 +14,7 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.core import bfloat16
 from tape.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tape.core.location import INTERNAL
 from tape.kernels.runtime.layout import DType, Kind, Layout, Shape
@@ -113,6 +114,8 @@ def least(a: int, b: int) -> Any:
 
 def as_dtype(dtype: DTypeLike | None) -> DType:
     """A dtype that tensors can have, in native byte order."""
+    if isinstance(dtype, str) and dtype == bfloat16.NAME:
+        return bfloat16.bfloat16()
     try:
         result = np.dtype(dtype)
     except TypeError:
@@ -120,6 +123,8 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
     if result.kind in "TU":
         return STRING
     if result.kind not in "biufc":
+        if result.name == bfloat16.NAME:
+            return bfloat16.bfloat16()
         raise DTypeError(f"a tensor holds numbers, bools or strings, not {result}")
     return np.dtype(f"{result.kind}{result.itemsize}")
 
@@ -199,7 +204,7 @@ def weak_type(layout: Layout) -> Any:
     """An operand as NumPy's promotion wants it: a dtype, or a Python scalar's type."""
     if layout.kind is Kind.WEAK:
         return {"f": float, "c": complex}.get(layout.dtype.kind, int)
-    return layout.dtype
+    return bfloat16.computed_as(layout.dtype)
 
 
 def promoted(*layouts: Layout) -> DType:
@@ -213,4 +218,5 @@ def promoted(*layouts: Layout) -> DType:
 
 def inexact(dtype: DType) -> DType:
     """The dtype in which a mean or a softmax of such values is computed."""
+    dtype = bfloat16.computed_as(dtype)
     return dtype if dtype.kind in "fc" else np.dtype(float)

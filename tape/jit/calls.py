@@ -14,7 +14,7 @@ from tape.compiler.portable import Portable
 from tape.compiler.simplify import simplify
 from tape.core.definition import Attrs, Layouts, Plan
 from tape.core.execute import apply_all
-from tape.core.recording import Cut, gradient_of, next_id
+from tape.core.recording import CARRY_GRADIENTS, Cut, gradient_of, next_id
 from tape.core.scope import local
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, wrap
@@ -109,7 +109,7 @@ def _connected(graph: Graph) -> list[bool]:
     """For each input, whether a gradient can reach it."""
     reached = set(graph.outputs)
     for node in reversed(graph.nodes):
-        carries = any(x in reached and x.layout.dtype.kind in "fc" for x in node.outputs)
+        carries = any(x in reached and x.layout.dtype.kind in CARRY_GRADIENTS for x in node.outputs)
         if carries and gradient_of(node.op).differentiable:
             reached.update(node.inputs)
     return [x in reached for x in graph.inputs]
@@ -120,7 +120,7 @@ def _stops(graph: Graph) -> list[Node | None]:
     ways: dict[Value, Node | None] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
         for x in filter(ways.__contains__, node.outputs):
-            passes = gradient_of(node.op).differentiable and x.layout.dtype.kind in "fc"
+            passes = gradient_of(node.op).differentiable and x.layout.dtype.kind in CARRY_GRADIENTS
             ways.update(dict.fromkeys(node.inputs, ways[x] if passes else node))
     return [*map(ways.get, graph.inputs)]
 

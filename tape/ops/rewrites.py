@@ -6,9 +6,11 @@ import numpy as np
 
 from tape.compiler.graph import Node, Value
 from tape.compiler.simplify import REWRITES, Simplifier
+from tape.compiler.widening import WIDEN
 from tape.core.definition import OpDef, Plan
 from tape.core.families import Elementwise, Reduction
 from tape.core.spec import normalize_axes
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime.layout import DType, Kind, Layout, Shape
 from tape.ops.basic.casts import ASTYPE, IDENTITY, STOP_GRADIENT
 from tape.ops.basic.elementwise import ADD
@@ -57,6 +59,8 @@ def _elementwise(graph: Simplifier, plan: Plan, *inputs: Value) -> Value | None:
     assert isinstance(op, Elementwise)
     if op is ASTYPE and inputs[0].layout is out:
         return inputs[0]
+    if op is ASTYPE and is_bfloat16(inputs[0].layout.dtype) and not is_bfloat16(out.dtype):
+        return _cast(graph, graph.apply(WIDEN, inputs[0]), out.dtype)
     if all(x.node and x.node.op not in (BROADCAST_TO, RESHAPE) for x in inputs):
         return None
 

@@ -18,7 +18,7 @@ from tape.core.errors import ConversionError, ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.families import Elementwise
 from tape.core.location import current_site
-from tape.core.recording import GRADIENTS, Flags, gradient_of, new_template
+from tape.core.recording import CARRY_GRADIENTS, GRADIENTS, Flags, gradient_of, new_template
 from tape.core.scope import Scope, entered, local
 from tape.core.spec import TensorSpec, broadcast_shapes, shapes_differ
 from tape.core.tensor import Tensor, snapshot, wrap
@@ -129,7 +129,9 @@ class Batch:
         first, end = rule.outputs, rule.outputs + rule.sources
         values = batching.all_mapped(inputs, mapped)[:first]
         tensors = [*map(snapshot, [*inputs, *values])]
-        needs = tuple([first <= i < end and x.dtype.kind in "fc" for i, x in enumerate(inputs)])
+        needs = tuple(
+            [first <= i < end and x.dtype.kind in CARRY_GRADIENTS for i, x in enumerate(inputs)]
+        )
 
         def pull(*grads: Tensor) -> Gradients:
             return self.gradients(op, attrs, tensors, mapped, needs, grads)[first:end]

@@ -12,8 +12,8 @@ from tape.core.tensor import Tensor, operand
 from tape.kernels.runtime.layout import DType, Layout, contiguous
 
 __all__ = [
-    "bool", "can_cast", "complex64", "complex128", "e", "finfo", "float16", "float32", "float64",
-    "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi",
+    "bfloat16", "bool", "can_cast", "complex64", "complex128", "e", "finfo", "float16", "float32",
+    "float64", "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi",
     "result_type", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
@@ -22,6 +22,7 @@ int8, int16, int32, int64 = map(as_dtype, ("i1", "i2", "i4", "i8"))
 uint8, uint16, uint32, uint64 = map(as_dtype, ("u1", "u2", "u4", "u8"))
 float16, float32, float64 = map(as_dtype, ("f2", "f4", "f8"))
 complex64, complex128 = map(as_dtype, ("c8", "c16"))
+bfloat16 = "bfloat16"  # by name, because the dtype comes from an extra
 newaxis = None
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tape.core.definition import OpDef
+from tape.core.definition import Attrs, Layouts, OpDef
 from tape.core.errors import IndexingError, ShapeError
 from tape.core.spec import TensorSpec, broadcast_shapes, shapes_differ
 from tape.kernels.plan import gather, loops
+from tape.kernels.plan.bfloat16 import as_bits, is_bfloat16
 from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.kernels.runtime.program import Program, Ref
 from tape.ops.basic.slicing import Update
@@ -46,7 +47,20 @@ def _gather(x: Array, *indices: Array, axis: int) -> Any:
 
 
 def _lower_gather(program: Program, x: Ref, *refs: Ref, axis: int) -> None:
-    gather.gather(program, x, refs[:-1], axis, refs[-1])
+    *indices, out = refs
+    if is_bfloat16(x.layout.dtype):
+        x, out = as_bits(x), as_bits(out)
+    gather.gather(program, x, indices, axis, out)
+
+
+class Gather(OpDef):
+    """Selects by index arrays."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, _gathered, _gather, _lower_gather, can_fail=True, takes_strings=True)
+
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        return is_bfloat16(inputs[0].dtype) or super().is_native(inputs, outputs, attrs)
 
 
 def _scattered(base: Layout, updates: Layout, *indices: Layout, axis: int = 0) -> TensorSpec:
@@ -85,7 +99,7 @@ def _lower_scatter(
     gather.scatter(program, "put", out, indices, axis, updates)
 
 
-GATHER = OpDef("Gather", _gathered, _gather, _lower_gather, can_fail=True, takes_strings=True)
+GATHER = Gather("Gather")
 SCATTER_ADD = OpDef(
     "ScatterAdd",
     _scattered,

@@ -1,11 +1,15 @@
 """The matrix product."""
 
+import numpy as np
+
+from tape.core.bfloat16 import computed_as, widened_layout
 from tape.core.definition import Attrs, Layouts, OpDef
 from tape.core.errors import ShapeError
 from tape.core.execute import binary
 from tape.core.spec import TensorSpec, broadcast_shapes, promoted
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.plan import loops
+from tape.kernels.plan.bfloat16 import is_bfloat16, widen
 from tape.kernels.plan.matmul import matmul as multiply_matrices
 from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.kernels.runtime.program import Program, Ref
@@ -44,6 +48,7 @@ def with_column(shape: Shape) -> Shape:
 
 
 def _multiply(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
+    a, b = (x.astype(computed_as(x.dtype), copy=False) for x in map(np.asarray, (a, b)))
     return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
 
 
@@ -65,19 +70,25 @@ def _lower(
         a = a.view(with_row(a.layout.shape), with_row(a.layout.strides))
         out = out.reshape(with_row(out.layout.shape))
 
-    def factor(x: Ref, flip: bool) -> Ref:
-        if x.layout.dtype != out.layout.dtype:
-            x = loops.dense(program, x, x.layout.shape, out.layout.dtype)
+    def factor(x: Ref, flip: bool, may_stay_narrow: bool) -> Ref:
+        shape, dtype = x.layout.shape, out.layout.dtype
+        if is_bfloat16(x.layout.dtype) and not (may_stay_narrow and dtype == np.float32):
+            widen(program, x, wide := program.scratch(shape, np.dtype(np.float32)))
+            x = wide
+        if computed_as(x.layout.dtype) != dtype:
+            x = loops.dense(program, x, shape, dtype)
         return x.view(_flipped(x.layout.shape, flip), _flipped(x.layout.strides, flip))
 
-    multiply_matrices(program, factor(a, transpose_a), factor(b, transpose_b), out, addend)
+    a, b = factor(a, transpose_a, False), factor(b, transpose_b, True)
+    multiply_matrices(program, a, b, out, addend)
 
 
 class _MatMul(OpDef):
-    takes_addend = True
+    takes_addend = takes_bfloat16 = True
 
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
-        return outputs[0].dtype.kind == "f" and super().is_native(inputs, outputs, attrs)
+        wide = (*map(widened_layout, inputs),)
+        return outputs[0].dtype.kind == "f" and super().is_native(wide, outputs, attrs)
 
 
 MATMUL = _MatMul("MatMul", _product, _multiply, _lower)
