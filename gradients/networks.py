@@ -1,13 +1,31 @@
-"""Rules of the ops that neural networks are made of: activations and normalisation."""
+"""Rules of the ops that neural networks are made of: activations, norms, look-ups, draws."""
 
+from tape.core.execute import apply
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, times
+from tape.gradients.indexing import gather_gradient
 from tape.gradients.registry import ForwardOp, Gradients, built_in
-from tape.ops.basic.casts import widened
-from tape.ops.basic.elementwise import chain, sigmoid, sigmoid_slope
+from tape.ops.basic.casts import astype, widened
+from tape.ops.basic.elementwise import (
+    chain,
+    exp,
+    isnan,
+    log,
+    maximum,
+    sigmoid,
+    sigmoid_slope,
+    where,
+)
+from tape.ops.indexing.gathering import GATHER
 from tape.ops.math.activations import CUBIC, LINEAR, gelu_logit
+from tape.ops.math.special.families import double
+from tape.ops.math.special.gamma import gammaln
+from tape.ops.math.special.incomplete import GAMMAINC
 from tape.ops.math.special.normal import density, ndtr
+from tape.ops.nn.distributions import GAMMA_QUANTILE
+from tape.ops.nn.lookups import LOOKUP
 from tape.ops.nn.normalization import standardized
+from tape.ops.nn.segments import SEGMENT_MAX, sums
 
 
 def _silu_slope(x: Tensor) -> Tensor:
@@ -29,6 +47,17 @@ def gelu_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return [times(grad, gate + chain(x, slope))]
 
 
+@built_in("LeakyRelu", "inputs")
+def leaky_relu_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    return [where(op.inputs[0] > 0, grad, times(grad, op.attrs["slope"]))]
+
+
+@built_in("Elu", "inputs")
+def elu_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    (x,) = op.inputs
+    return [where(x > 0, grad, times(grad, op.attrs["alpha"] * exp(x)))]
+
+
 @built_in("Normalize", slice(2))
 def normalize_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """The gradient less its parts along the directions that normalising removes."""
@@ -42,3 +71,23 @@ def normalize_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
             rest = rest - scaled.mean(axes, keepdims=True)
         for_x = times(rest, factor)
     return for_x, times(grad, unit) if op.needs_gradient(1) else None, grad
+
+
+built_in(LOOKUP, slice(1, None), fuse=False)(gather_gradient)
+
+
+@built_in(SEGMENT_MAX, "all")
+def segment_max_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """Shared equally among the rows that attain the maximum."""
+    (data, ids), (top,) = op.inputs, op.outputs
+    attains = (data == apply(GATHER, top, ids)) | isnan(data)
+    ties = sums(astype(attains, widened(data).dtype), ids, op.attrs["count"])
+    return [where(attains, apply(GATHER, grad / maximum(ties, 1.0), ids), 0.0)]
+
+
+@built_in(GAMMA_QUANTILE, "all")
+def gamma_quantile_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """From gammainc(a, x) = u, whose slope in x is the density."""
+    a, x = double(op.inputs[0]), double(op.outputs[0])
+    for_u = times(grad, exp(x + gammaln(a) - (a - 1.0) * log(x)))
+    return times(for_u, -apply(GAMMAINC, a, x, upper=False, orders=(1,))), for_u

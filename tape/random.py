@@ -1,5 +1,6 @@
 """Random numbers that work under `function`, `vmap` and `checkpoint`."""
 
+import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -11,12 +12,16 @@ from numpy.typing import DTypeLike
 from tape.autodiff.vmap.interpreter import for_each_example
 from tape.core.errors import ArgumentError, DTypeError, ShapeError
 from tape.core.execute import apply
-from tape.core.spec import as_dtype, as_shape, broadcast_shapes, normalize_axis, promoted
+from tape.core.spec import as_dtype, as_shape, broadcast_shapes, inexact, normalize_axis, promoted
 from tape.core.tensor import Tensor, TensorLike, Variable, operand, snapshot
 from tape.kernels.runtime.layout import DType, Shape
-from tape.ops.basic.casts import asarray, astype
-from tape.ops.basic.elementwise import add
+from tape.ops.basic.casts import asarray, astype, stop_gradient
+from tape.ops.basic.elementwise import add, exp, isfinite, log, log1p, maximum, sigmoid
+from tape.ops.basic.shapes import broadcast_to
 from tape.ops.indexing.gathering import GATHER
+from tape.ops.indexing.sorting import argsort
+from tape.ops.math.softmax import softmax
+from tape.ops.nn.distributions import GAMMA_QUANTILE, POISSON, drawn_by_weight
 from tape.ops.nn.sampling import BETWEEN, CHECK_PARAMETERS, NORMAL, PERMUTATION, PHILOX
 from tape.state import current, restore
 
@@ -25,6 +30,7 @@ __all__ = ["Generator"]
 Size: TypeAlias = int | Sequence[int] | None
 
 _BITS = np.dtype(np.uint64)
+_LEAST_DRAW = 2.0**-54  # stands in for a uniform draw of 0, whose logarithm is infinite
 _counting = threading.Lock()  # so that two threads never make the same draw
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -82,6 +88,96 @@ class Generator:
         _refuse(spread < 0.0, "normal needs scale >= 0")
         return add(mean, self.standard_normal(shape, dtype) * spread)
 
+    def exponential(
+        self, scale: TensorLike = 1.0, size: Size = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """Exponential floats of mean `scale`, and differentiable in that."""
+        shape, dtype, (mean,) = _parameters("exponential", size, dtype, scale)
+        _refuse(mean < 0.0, "exponential needs scale >= 0")
+        return -log1p(-self._draw(shape, dtype)) * mean  # type: ignore[no-any-return]
+
+    def gumbel(
+        self,
+        loc: TensorLike = 0.0,
+        scale: TensorLike = 1.0,
+        size: Size = None,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """Floats of the Gumbel distribution of maxima, differentiable in `loc` and `scale`."""
+        shape, dtype, (mode, spread) = _parameters("gumbel", size, dtype, loc, scale)
+        _refuse(spread < 0.0, "gumbel needs scale >= 0")
+        return add(mode, astype(-log(-log(self._positive(shape))), dtype, copy=False) * spread)
+
+    def gamma(
+        self,
+        shape: TensorLike,
+        scale: TensorLike = 1.0,
+        size: Size = None,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """Gamma floats, differentiable in `shape` and `scale`. It needs SciPy."""
+        sizes, dtype, (a, spread) = _parameters("gamma", size, dtype, shape, scale)
+        _refuse(spread < 0.0, "gamma needs scale >= 0")
+        unit = exp(self._log_gamma("gamma needs a finite shape > 0", a, sizes))
+        return astype(unit * spread, dtype, copy=False)
+
+    def beta(
+        self, a: TensorLike, b: TensorLike, size: Size = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """Beta floats, differentiable in `a` and `b`. It needs SciPy."""
+        shape, dtype, both = _parameters("beta", size, dtype, a, b)
+        first, second = (self._log_gamma("beta needs a finite a and b > 0", x, shape) for x in both)
+        return astype(sigmoid(first - second), dtype, copy=False)
+
+    def dirichlet(
+        self, alpha: TensorLike, size: Size = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """Shares along the last axis of `alpha`, and differentiable in that. It needs SciPy."""
+        _, dtype, _ = _parameters("dirichlet", None, dtype, alpha := _rows("dirichlet", alpha))
+        shape = (*_shape("dirichlet", size, alpha[..., 0]), alpha.shape[-1])
+        logs = self._log_gamma("dirichlet needs a finite alpha > 0", alpha, shape)
+        return astype(softmax(logs), dtype, copy=False)
+
+    def poisson(self, lam: TensorLike = 1.0, size: Size = None) -> Tensor:
+        """Poisson integers of mean `lam`."""
+        shape, _, (mean,) = _parameters("poisson", size, float, lam)
+        mean = asarray(mean, float)
+        _refuse(~((mean >= 0.0) & (mean <= 1e18)), "poisson needs 0 <= lam <= 1e18")
+        return apply(POISSON, self._draw((2,), _BITS), broadcast_to(mean, shape))
+
+    def categorical(self, logits: TensorLike, size: Size = None) -> Tensor:
+        """Positions along the last axis of `logits`, with the chances softmax(logits)."""
+        chances = softmax(astype(stop_gradient(_rows("categorical", logits)), float, copy=False))
+        _refuse(~isfinite(chances[..., 0]), "categorical needs logits whose largest is finite")
+        return drawn_by_weight(chances, self.random(_shape("categorical", size, chances[..., 0])))
+
+    def choice(
+        self,
+        a: TensorLike,
+        size: Size = None,
+        replace: bool = True,
+        p: TensorLike | None = None,
+        axis: int = 0,
+    ) -> Tensor:
+        """Items of `a` along an axis, or of `arange(a)`, with equal chances or those in `p`."""
+        if not isinstance(a, int | np.integer):
+            a = operand(a)
+            axis = normalize_axis("choice", axis, a.ndim)
+            return apply(GATHER, a, self.choice(a.shape[axis], size, replace, p), axis=axis)
+        count = math.prod(shape := _shape("choice", size))
+        if a < min(count, 1) or (count > a and not replace):
+            raise ArgumentError(f"choice cannot take {count} of {a} items")
+        if p is None and replace:
+            return self.integers(max(a, 1), size=shape)
+        if p is None:
+            return self.permutation(a)[:count].reshape(shape)
+        chances = _chances(p, int(a))
+        if replace:
+            return drawn_by_weight(chances, self.random(shape))
+        _refuse((chances > 0.0).sum() < count, "choice has too few items whose chance is not 0")
+        arrivals = -log(self._positive(chances.shape)) / chances  # of independent clocks
+        return argsort(arrivals)[:count].reshape(shape)
+
     def integers(
         self,
         low: TensorLike,
@@ -125,6 +221,17 @@ class Generator:
     def _variables(self) -> dict[str, Variable]:
         return {"key": self._key, "draws": self._draws}
 
+    def _positive(self, shape: Shape) -> Tensor:
+        return maximum(self.random(shape), _LEAST_DRAW)
+
+    def _log_gamma(self, problem: str, a: TensorLike, shape: Shape) -> Tensor:
+        """A gamma of shape `a` is one of shape a + 1 times uniform ** (1 / a). In logarithms, that
+        keeps its digits however small `a` is."""
+        a = asarray(a, float)
+        _refuse(~((a > 0.0) & isfinite(a)), problem)
+        raised = apply(GAMMA_QUANTILE, a + 1.0, self._positive(shape))
+        return log(raised) + log(self._positive(shape)) / a
+
     def _draw(self, shape: Shape, dtype: DType) -> Tensor:
         with _counting:
             number = snapshot(self._draws)
@@ -163,6 +270,26 @@ def _parameters(
     dtype = _floating(default if dtype is None else dtype)
     parameters = [x if type(x) in (int, float) else asarray(x, dtype) for x in given]
     return _shape(name, size, *given), dtype, parameters
+
+
+def _rows(name: str, x: TensorLike) -> Tensor:
+    x = asarray(x)
+    if x.dtype.kind == "c":
+        raise DTypeError(f"{name} needs real parameters, not {x.dtype}")
+    if not x.ndim or x.shape[-1] == 0:
+        raise ShapeError(f"{name} needs a last axis of classes, not an array of {x.shape}")
+    return x
+
+
+def _chances(p: TensorLike, count: int) -> Tensor:
+    given = _rows("choice", p)
+    if given.shape != (count,):
+        raise ShapeError(f"choice needs a chance for each of {count} items, not {given.shape}")
+    chances = astype(stop_gradient(given), float, copy=False)
+    slack = math.sqrt(np.finfo(inexact(given.dtype)).eps)
+    are_valid = (chances >= 0.0).all() & (abs(chances.sum() - 1.0) <= slack)
+    _refuse(~are_valid, "choice needs chances that are at least 0 and sum to 1")
+    return chances
 
 
 def _bound(x: TensorLike) -> Any:

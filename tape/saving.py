@@ -10,13 +10,16 @@ import numpy as np
 
 from tape import state, storage
 from tape.core import updates
+from tape.core.bfloat16 import bfloat16
 from tape.core.errors import CheckpointError
 from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, from_array, snapshot
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_NEW_IN_2 = {"bfloat16", "integer"}  # a file with neither of these tags is written as version 1
 _VERSION, _DTYPES = "tape.version", "tape.dtypes"  # keys of the file's metadata
 
 _NUMPY_READS = {
@@ -43,7 +46,7 @@ def save(
     *,
     storage_options: Mapping[str, object] | None = None,
 ) -> None:
-    """Writes a tree of tensors, arrays, scalars and objects with a `state_dict` to a file or URL.
+    """Writes a tree of arrays, scalars, generators and objects with a `state_dict` to a path.
 
     A local file is replaced in one step, so it is whole whatever happens to the process.
     """
@@ -59,6 +62,10 @@ def save(
     for name, leaf in leaves.items():
         if name == "__metadata__":
             raise CheckpointError(f"{file} cannot hold {name!r}, which safetensors reserves")
+        if type(leaf) is int and not -(2**63) <= leaf < 2**64:
+            data = leaf.to_bytes(leaf.bit_length() // 8 + 1, "little", signed=True)
+            arrays[name], tags[name] = np.frombuffer(data, np.uint8), "integer"
+            continue
         tensor = state.as_tensor(name, leaf, f"the tree for {file}")
         array = np.asarray(tensor._read(), order="C")  # safetensors takes no notice of strides
         for tag, (dtype, carrier) in _CARRIED.items():
@@ -67,8 +74,11 @@ def save(
         if array.dtype.kind == "T":
             text = json.dumps([array.shape, array.ravel().tolist()])
             array, tags[name] = np.frombuffer(text.encode(), np.uint8), "string"
+        if is_bfloat16(array.dtype):
+            tags[name] = "bfloat16"
         arrays[name] = array
-    metadata = {_VERSION: str(FORMAT_VERSION), _DTYPES: json.dumps(tags)}
+    version = 1 if _NEW_IN_2.isdisjoint(tags.values()) else 2
+    metadata = {_VERSION: str(version), _DTYPES: json.dumps(tags)}
     with storage.writing(file, storage_options or {}) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)
@@ -85,7 +95,8 @@ def load(
     """Reads a safetensors file or URL, as a dict from dotted names to tensors.
 
     With `like`, the file must have that tree's names and shapes, and the result has its structure,
-    types, dtypes and devices. `like` does not change: pass the result's parts to `load_state_dict`.
+    types, dtypes and devices. A list may have grown. `like` does not change: pass the result's
+    parts to `load_state_dict`.
     """
     if local.scope.tracer:
         local.scope.tracer.abandon("it loads a file")
@@ -97,12 +108,16 @@ def load(
     leaves, structure = state.by_name(like, stored=tensors)
     missing = [name for name in leaves if name not in tensors]
     state.check_names(file, missing, [name for name in tensors if name not in leaves])
-    return structure.unflatten(_as(x, name, tensors[name], file) for name, x in leaves.items())
+    return structure.unflatten([_as(x, name, tensors[name], file) for name, x in leaves.items()])
 
 
-def _as(like: object, name: str, tensor: Tensor, file: str) -> Any:
-    """A tensor as the kind of thing that `like` is."""
-    tensor = state.fitted(name, tensor, state.as_tensor(name, like, "`like`"), file)
+def _as(like: object, name: str, value: Tensor | int, file: str) -> Any:
+    """A stored value as the kind of thing that `like` is."""
+    if type(like) is int:  # which has no width
+        if isinstance(value, int) or (value.dtype.kind in "iu" and not value.ndim):
+            return int(value)
+        like = 0
+    tensor = state.fitted(name, value, state.as_tensor(name, like, "`like`"), file)
     if isinstance(like, Tensor):
         tensor = tensor.to_device(like.device)
     if isinstance(like, Variable):
@@ -112,23 +127,31 @@ def _as(like: object, name: str, tensor: Tensor, file: str) -> Any:
     return tensor.item() if isinstance(like, int | float | complex | str) else tensor
 
 
-def _read(path: Path, file: str) -> dict[str, Tensor]:
+def _read(path: Path, file: str) -> dict[str, Tensor | int]:
     import safetensors
 
     try:
         with safetensors.safe_open(path, "numpy") as opened:
             tags = _tags(opened.metadata() or {}, file)
             kinds = {name: opened.get_slice(name).get_dtype() for name in sorted(opened.keys())}
-            widened = _bfloat16_tensors(path) if "BF16" in kinds.values() else {}
-            tensors = {}
+            halves = _bfloat16_bits(path) if "BF16" in kinds.values() else {}
+            tensors: dict[str, Tensor | int] = {}
             for name, kind in kinds.items():
-                if kind not in _NUMPY_READS and name not in widened:
+                if kind not in _NUMPY_READS and name not in halves:
                     raise CheckpointError(f"{name!r} in {file} is {kind}, which NumPy lacks")
-                array = widened.pop(name) if name in widened else opened.get_tensor(name)
-                if name in tags:
-                    array = _uncarried(array, tags[name], f"{name!r} in {file}")
-                tensors[name] = from_array(buffers.copy_of(array))  # aligned, and ours to update
-                state.note_file(tensors[name], file)
+                array = halves.pop(name) if name in halves else opened.get_tensor(name)
+                tag = tags.get(name)
+                if tag == "integer" and kind == "U8":
+                    tensors[name] = int.from_bytes(array.tobytes(), "little", signed=True)
+                    continue
+                if kind == "BF16" and tag == "bfloat16":
+                    array = array.view(bfloat16())
+                elif kind == "BF16":  # another program's, which needs no extra as float32
+                    array = (array.astype(np.uint32) << 16).view(np.float32)
+                elif tag is not None:
+                    array = _uncarried(array, tag, f"{name!r} in {file}")
+                tensors[name] = x = from_array(buffers.copy_of(array))  # aligned, and ours
+                state.note_file(x, file)
             return tensors
     except safetensors.SafetensorError as error:
         advice = "Pickles, such as those of torch.save, are never read."
@@ -156,6 +179,8 @@ def _uncarried(array: Array, tag: str, what: str) -> Array:
             return np.array(items, "T").reshape(shape)
         except (ValueError, TypeError):
             raise CheckpointError(misfit) from None
+    if tag in _NEW_IN_2:
+        raise CheckpointError(misfit)
     if tag not in _CARRIED:
         raise CheckpointError(f"{what} is {tag}, which this machine lacks")
     dtype, carrier = _CARRIED[tag]
@@ -164,13 +189,12 @@ def _uncarried(array: Array, tag: str, what: str) -> Array:
     return array.view(dtype)[..., 0]
 
 
-def _bfloat16_tensors(path: Path) -> dict[str, Array]:
-    """As float32, whose upper half a bfloat16 is. Only `deserialize` gives out their bytes."""
+def _bfloat16_bits(path: Path) -> dict[str, Array]:
+    """Without ml_dtypes, only `deserialize` gives out their bytes."""
     import safetensors
 
-    arrays = {}
-    for name, raw in safetensors.deserialize(path.read_bytes()):
-        if raw["dtype"] == "BF16":
-            words = np.frombuffer(raw.pop("data"), "<u2").astype(np.uint32) << 16
-            arrays[name] = words.view(np.float32).reshape(raw["shape"])
-    return arrays
+    return {
+        name: np.frombuffer(raw["data"], "<u2").reshape(raw["shape"])
+        for name, raw in safetensors.deserialize(path.read_bytes())
+        if raw["dtype"] == "BF16"
+    }

@@ -1,13 +1,16 @@
 """State by dotted names, as modules, optimisers and files hold it, and whether it fits."""
 
+import itertools
 import os
 import weakref
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import optree
 
 from tape.core import trees, updates
+from tape.core.bfloat16 import computed_as
 from tape.core.errors import ArgumentError, CheckpointError, DTypeError
 from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, operand, snapshot, wrap
@@ -15,6 +18,8 @@ from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import isfinite, isinf
 
 _T = TypeVar("_T")
+# Values by the parts of their dotted names, each in the last folder under the key None.
+_Folder: TypeAlias = dict[str | None, Any]
 
 _files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
 # The name that a module last listed each variable under, by its id.
@@ -50,15 +55,15 @@ def distinct(pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
 
 
 def by_name(
-    tree: object, stored: Collection[str] | None = None
+    tree: object, stored: Mapping[str, object] | None = None
 ) -> tuple[dict[str, Any], trees.Structure]:
     """The leaves of a tree, in which an object with a `state_dict` stands for what that gives.
 
-    An object's `_newer_names`, which release 0.1 did not save, are left out if the `stored` names
-    include none of them.
+    The tree is made to fit any `stored` values. Its lists grow to their length there. An object's
+    `_newer_names`, which release 0.1 did not save, are left out if none of them is there.
     """
     with updates.atomic():
-        leaves, structure = trees.flatten(_expanded(tree, stored, ()))
+        leaves, structure = trees.flatten(_expanded(tree, _nested(stored or {})))
     return distinct(zip(names(structure), leaves)), structure
 
 
@@ -66,16 +71,76 @@ def names(structure: trees.Structure) -> list[str]:
     return [dotted(*map(_key, path)) if path else "value" for path in structure.accessors()]
 
 
-def _expanded(tree: object, stored: Collection[str] | None, prefix: tuple[object, ...]) -> object:
-    leaves, structure = trees.flatten(tree)
+def _nested(values: Mapping[str, object]) -> _Folder:
+    root: _Folder = {}
+    for name, value in values.items():
+        folder = root
+        for key in name.split("."):
+            folder = folder.setdefault(key, {})
+        folder[None] = value
+    return root
+
+
+def _opened(folder: _Folder, *keys: object) -> _Folder:
+    for key in dotted(*keys).split(".") if keys else ():
+        folder = folder.get(key, {})
+    return folder
+
+
+def _expanded(tree: object, stored: _Folder) -> object:
+    leaves, structure = trees.flatten_down_to(list, tree)
     for index, (path, x) in enumerate(zip(structure.accessors(), leaves)):
-        if hasattr(x, "state_dict"):
-            values, place = x.state_dict(), (*prefix, *map(_key, path))
+        here = _opened(stored, *map(_key, path)) if stored else stored
+        if type(x) is list:
+            leaves[index] = [_expanded(y, _opened(here, i)) for i, y in enumerate(_grown(x, here))]
+        elif isinstance(x, np.random.Generator):
+            leaves[index] = _GeneratorState(type(x.bit_generator), dict(x.bit_generator.state))
+        elif hasattr(x, "state_dict"):
+            values = x.state_dict()
             newer = x._newer_names() if hasattr(x, "_newer_names") else []
-            if newer and stored and not any(dotted(*place, name) in stored for name in newer):
+            if newer and here and not any(_opened(here, name) for name in newer):
                 values = {name: value for name, value in values.items() if name not in newer}
-            leaves[index] = _expanded(values, stored, place)
+            leaves[index] = _expanded(values, here)
     return structure.unflatten(leaves)
+
+
+def _grown(items: list[Any], stored: _Folder) -> list[Any]:
+    """A list with more items like its last. One that holds a model's parts is no log, and stays."""
+    leaves = trees.each_leaf(items[-1:])
+    if any(isinstance(x, Variable) or hasattr(x, "state_dict") for x in leaves):
+        return items
+    extra = itertools.takewhile(stored.__contains__, map(str, itertools.count(len(items))))
+    return [*items, *[items[-1] if items else _as_tree(stored[key]) for key in extra]]
+
+
+def _as_tree(folder: _Folder) -> object:
+    """Lists, dicts, Python's scalars and tensors that have these names."""
+    if None in folder:
+        value = folder[None]
+        return value.item() if isinstance(value, Tensor) and not value.ndim else value
+    if folder.keys() == {*map(str, range(len(folder)))}:
+        return _grown([], folder)
+    return {key: _as_tree(inner) for key, inner in folder.items()}
+
+
+@optree.register_pytree_node_class(namespace="tape")
+class _GeneratorState:
+    """A node that holds the state of a NumPy generator, and is rebuilt as a generator."""
+
+    def __init__(self, kind: type[np.random.BitGenerator], state: dict[str, Any]) -> None:
+        self.kind, self.state = kind, state
+
+    def tree_flatten(self) -> tuple[Iterable[Any], Any, tuple[str, ...]]:
+        return self.state.values(), (self.kind, (*self.state,)), (*self.state,)
+
+    @classmethod
+    def tree_unflatten(cls, metadata: Any, values: Iterable[Any]) -> Any:
+        bits = metadata[0]()
+        try:
+            bits.state = dict(zip(metadata[1], values))
+        except (ValueError, OverflowError) as error:
+            raise CheckpointError(f"a NumPy generator cannot take this state: {error}") from None
+        return np.random.Generator(bits)
 
 
 def _key(step: Any) -> object:
@@ -111,7 +176,9 @@ def fitted(name: str, value: object, like: Tensor, source: str) -> Tensor:
             f"{name!r} in {source} has the shape {tensor.shape}, where {like.shape} is needed"
         )
     one_is_text = (tensor.dtype.kind == "T") != (like.dtype.kind == "T")
-    if one_is_text or not np.can_cast(tensor.dtype, like.dtype, "same_kind"):
+    if one_is_text or not np.can_cast(
+        computed_as(tensor.dtype), computed_as(like.dtype), "same_kind"
+    ):
         raise CheckpointError(f"{name!r} in {source} is {tensor.dtype}, not {like.dtype}")
     result = astype(tensor, like.dtype, copy=False)
     if not np.can_cast(tensor.dtype, like.dtype):  # floats may round, but nothing may overflow
@@ -140,9 +207,7 @@ def restore(
 
     Each group of `optional` names may be absent, but only as a whole. It returns the absent names.
     """
-    if isinstance(state, str | os.PathLike):
-        raise ArgumentError("load_state_dict takes tensors, not a path", "Give it tape.load(path).")
-    given, _ = by_name(state)
+    given = _given(state)
     absent = {name for group in optional if given.keys().isdisjoint(group) for name in group}
     variables = {name: x for name, x in variables.items() if name not in absent}
     files = sorted({_files[id(x)] for x in given.values() if id(x) in _files})
@@ -161,6 +226,22 @@ def restore(
         for variable, value in zip(aliases, values):
             variable.assign(value)
     return absent
+
+
+def restore_some(variables: Mapping[str, Variable], state: object) -> tuple[list[str], list[str]]:
+    """Restores the variables that the state names. It gives the names of the others, and those in
+    the state that no variable has."""
+    given = _given(state)
+    shared = {name: x for name, x in variables.items() if name in given}
+    restore(shared, {name: given[name] for name in shared})
+    missing = [names[0] for names in _aliases(variables).values() if not given.keys() & names]
+    return missing, [name for name in given if name not in shared]
+
+
+def _given(state: object) -> dict[str, Any]:
+    if isinstance(state, str | os.PathLike):
+        raise ArgumentError("load_state_dict takes tensors, not a path", "Give it tape.load(path).")
+    return by_name(state)[0]
 
 
 def _aliases(variables: Mapping[str, Variable]) -> dict[Variable, list[str]]:

@@ -122,7 +122,6 @@ def test_the_sample_of_long_doubles_loads_where_they_are_x86s():
         ({"a.b": 1.0, "a": {"b": 2.0}}, "two values would have the name 'a.b'"),
         ({1: 1.0, "1": 2.0}, "two values would have the name '1'"),
         ({"note": object()}, "'note' in the tree for .*state.safetensors is no tensor"),
-        ({"huge": 2**70}, "'huge'"),
         ({"__metadata__": 1.0}, "reserves"),
     ],
 )
@@ -155,7 +154,7 @@ def test_a_truncated_or_foreign_file(path, spoil):
 @pytest.mark.parametrize(
     ("dtype", "metadata", "message"),
     [
-        ("U8", {"tape.version": "2"}, "state.safetensors has format version 2.*Upgrade"),
+        ("U8", {"tape.version": "3"}, "state.safetensors has format version 3.*Upgrade"),
         ("U8", {"tape.dtypes": "[1"}, "state.safetensors has a damaged"),
         ("U8", {"tape.dtypes": '{"w": "complex128"}'}, "'w' in .*state.safetensors is marked"),
         ("U8", {"tape.dtypes": '{"w": "float512"}'}, "'w' in .*state.safetensors is float512"),

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from tape.adjoint.dispatcher import is_numbas, njit
+from tape.autodiff.causes import DIFFERENTIATED
 from tape.core import trees
 from tape.core.errors import ArgumentError, ConversionError, DTypeError, ShapeError
-from tape.core.recording import CARRY_GRADIENTS
+from tape.core.location import current_site
+from tape.core.recording import CARRY_GRADIENTS, Cut, next_id
 from tape.core.scope import local
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, from_array, snapshot, wrap
@@ -72,17 +74,26 @@ def new_sources(root: str, leaves: Sequence[object], structure: trees.Structure)
     return sources
 
 
-def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Structure) -> list[Any]:
-    """The leaves of a tree of tangents or cotangents, each as its like is, or None."""
+def matching(
+    root: str,
+    tree: Any,
+    like: Sequence[Tensor],
+    structure: trees.Structure,
+    whole: type | None = None,
+) -> list[Any]:
+    """The leaves of a tree of tangents or cotangents, each as its like is, or None.
+
+    One of the class `whole`, which has a shape and a dtype, is checked and left as it is.
+    """
     try:
         leaves = structure.flatten_up_to(tree)
     except ValueError:
-        leaves, given = trees.flatten(tree)
+        leaves, given = trees.flatten_down_to(whole, tree)
         if given.num_leaves != len(like) or given.paths() != structure.paths():  # [a] is (a,)
             actual, expected = trees.outline(given), trees.outline(structure)
             raise ArgumentError(f"{root} has the structure {actual}, not {expected}") from None
     results = [
-        None if leaf is None else _as_numbers(leaf, root, structure, index)
+        leaf if leaf is None or type(leaf) is whole else _as_numbers(leaf, root, structure, index)
         for index, leaf in enumerate(leaves)
     ]
     for index, (result, x) in enumerate(zip(results, like)):
@@ -92,7 +103,8 @@ def matching(root: str, tree: Any, like: Sequence[Tensor], structure: trees.Stru
         if result is not None and result.dtype.kind == "c" != x.dtype.kind:
             name = trees.leaf_name(root, structure, index)
             raise DTypeError(f"{name} is complex, but stands for a value of {x.dtype}")
-    return [r if r is None else astype(r, x.dtype, copy=False) for r, x in zip(results, like)]
+    pairs = zip(results, like)
+    return [astype(r, x.dtype, copy=False) if isinstance(r, Tensor) else r for r, x in pairs]
 
 
 def cotangents(
@@ -152,7 +164,11 @@ def raise_hidden_cause(error: BaseException | None) -> None:
 
 
 def announce(x: Tensor, role: str) -> Tensor:
-    """Tells `detect_anomaly` of a value that is differentiated, or is a derivative."""
+    """Tells `detect_anomaly` of a value that is differentiated, or is a derivative. The tapes
+    around note the former, since a path that leads there need not go on to the derivative."""
+    for tape in local.scope.tapes if role == "the result" else ():
+        if x._id in tape.tracked:
+            tape.cuts.append(Cut(x._id, DIFFERENTIATED, current_site(), next_id(), is_op=True))
     if local.monitor:
         local.monitor.arrive(x, role, differentiated=True)
     return x

@@ -13,9 +13,12 @@ from tape.core.recording import Cut, Flags, Record, Recorder, gradient_of, label
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import step_gradient
 from tape.gradients.walk import downstream
+from tape.kernels.runtime.layout import Kind
 from tape.ops.basic.casts import STOP_GRADIENT
 
 Ancestors: TypeAlias = dict[int, int]  # by id, the last time that each went into the target
+
+DIFFERENTIATED = "a derivative"  # how a path is cut, if it leads to a value but not to its slope
 
 _MAX_LISTED = 3
 _COMPARISONS = ("Equal", "NotEqual", "Less", "Greater", "Is")  # mostly for branches and masks
@@ -37,6 +40,7 @@ class _Step(NamedTuple):
     site: Site
     inputs: tuple[int, ...]
     tracked: Flags
+    arrays: tuple[int, ...]  # the inputs that are not Python's numbers, whose ids tell no time
     outputs: tuple[int, ...]
     stops: str | None  # why no gradient passes
     hinders: str | None  # why none of any use does
@@ -56,7 +60,9 @@ def _step(record: Record) -> _Step:
         hinders = {None: "has no gradient rule", step_gradient: "has a gradient of zero"}.get(
             gradient_of(op).rule
         )
-    return _Step(label(record), site, ids[:count], template.tracked, ids[count:], stops, hinders)
+    inputs, outputs = ids[:count], ids[count:]
+    arrays = tuple([id for id, x in zip(inputs, template.plan.inputs) if x.kind is not Kind.WEAK])
+    return _Step(label(record), site, inputs, template.tracked, arrays, outputs, stops, hinders)
 
 
 class History:
@@ -186,7 +192,7 @@ class History:
                 return f"the target is a {type(target).__name__}, and a tape follows only tensors"
         for step in self.steps:
             if _feeds(step, ancestors):
-                for id in step.inputs:
+                for id in step.arrays:
                     if id > abs(source._id) and (when := self._outside(id)):
                         user = f"{step.name} ({locate(step.site)})"
                         return f"no recorded op leads there, and {user} uses a value made {when}"
@@ -217,7 +223,10 @@ def _listed(places: Iterable[str]) -> str:
 
 
 def describe(cut: Cut) -> str:
-    return f"{cut.how} ({locate(cut.site)})"
+    text = f"{cut.how} ({locate(cut.site)})"
+    if cut.how == DIFFERENTIATED:
+        return f"{text}, which it has no effect on, as a term that is only added has none"
+    return text
 
 
 def cuts_after(recorder: Recorder, source: Tensor) -> list[Cut]:

@@ -13,6 +13,7 @@ from tape.autodiff.arguments import (
     require_differentiable,
     unwrapped,
 )
+from tape.autodiff.row_sparse import table_gradient, without_lookups
 from tape.core import trees
 from tape.core.errors import ArgumentError, DTypeError, GradientError, ShapeError
 from tape.core.location import current_site
@@ -148,16 +149,22 @@ class GradientTape(Block):
             seeds = cotangents("output_gradients", target, output_gradients, leaves)
             records, reached = self._take_records(target, seeds, leaves, structure, unconnected)
             wanted, withheld = {x._id for x in leaves}, list[Cut]()
-            found = backward(records, seeds, wanted, withheld)
-            lost = (wanted & reached).difference(found)
+            records, lookups = without_lookups(records, seeds)
+            looked_up = {each.result for table in lookups.values() for each in table}
+            found = backward(records, seeds, wanted | looked_up, withheld)
+            tables = [x for x in leaves if x._id in lookups]
+            sparse = {x._id: g for x in tables if (g := table_gradient(x, lookups[x._id], found))}
+            lost = (wanted & reached).difference(found, sparse)
             self._withheld = {id: causes.withheld(withheld, id) for id in lost}
 
             for index, x in enumerate(leaves):
-                if x._id not in found and unconnected == "raise":
+                if x._id in lost and unconnected == "raise":
                     reason = self._withheld[x._id]
                     raise causes.unconnected_error(_name(x, structure, index), reason)
             return structure.unflatten(
-                gradient_or_zeros(found, x) if x._id in found or unconnected == "zero" else None
+                gradient_or_zeros(found, x)
+                if x._id in found or (unconnected == "zero" and x._id not in sparse)
+                else sparse.get(x._id)
                 for x in leaves
             )
 

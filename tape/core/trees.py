@@ -19,6 +19,11 @@ flatten: Callable[[Any], tuple[list[Any], Structure]] = functools.partial(
 each_leaf: Callable[[Any], Iterable[Any]] = functools.partial(optree.tree_iter, namespace="tape")
 
 
+def flatten_down_to(leaf: type | None, tree: Any) -> tuple[list[Any], Structure]:
+    """As `flatten`, but it does not go inside an object of this class."""
+    return optree.tree_flatten(tree, lambda x: type(x) is leaf, namespace="tape")
+
+
 def map_leaves(function: Callable[[Any], object], tree: object) -> Any:
     leaves, structure = flatten(tree)
     return structure.unflatten([function(leaf) for leaf in leaves])

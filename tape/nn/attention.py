@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.nn.layers import Linear, Seed, as_rng, check_sizes
+from tape.nn.layers import Linear
 from tape.nn.module import Module
 from tape.nn.noise import as_generator, checked_rate, dropout as drop
+from tape.nn.parameters import Seed, as_rng, check_sizes
 from tape.ops.basic.creation import arange
 from tape.ops.basic.elementwise import where
 from tape.ops.linalg.products import MATMUL, matmul

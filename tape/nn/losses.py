@@ -4,7 +4,7 @@ from tape.core.errors import ArgumentError, ShapeError
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic.casts import astype
-from tape.ops.basic.elementwise import chain, clip, squared_magnitude, where
+from tape.ops.basic.elementwise import chain, clip, exp, log, squared_magnitude, where
 from tape.ops.math.activations import as_floats, softplus
 from tape.ops.math.softmax import reduced
 
@@ -46,6 +46,23 @@ def binary_cross_entropy_with_logits(
     wrong = where(is_negative, positive, 1.0 - targets)  # the weight of the less likely class
     losses = chain(wrong, size) + weight * softplus(-size)
     return reduced(losses, reduction)
+
+
+def kl_div(
+    log_predictions: TensorLike,
+    targets: TensorLike,
+    *,
+    log_target: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """The Kullback-Leibler divergence, sum(targets * (log(targets) - log_predictions)).
+
+    Each distribution lies along the last axis, and `reduction` is over the others.
+    With `log_target`, the targets are logarithms too.
+    """
+    logs, targets = _paired("kl_div", log_predictions, targets)
+    chances, own = (exp(targets), targets) if log_target else (targets, log(targets))
+    return reduced(chain(chances, where(chances == 0, 0.0, own - logs)).sum(-1), reduction)
 
 
 def _paired(name: str, predictions: TensorLike, targets: TensorLike) -> tuple[Tensor, Tensor]:

@@ -1,18 +1,25 @@
 """`Module`: a plain object whose attributes hold variables and other modules."""
 
 import copy
+import fnmatch
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast
 
+from numpy.typing import DTypeLike
+
 from tape import state
 from tape.autodiff.arguments import matching
 from tape.core import trees
+from tape.core.bfloat16 import computed_as
 from tape.core.errors import ArgumentError
 from tape.core.location import warn
 from tape.core.scope import local
+from tape.core.spec import as_dtype
 from tape.core.tensor import Tensor, TensorLike, Variable
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.nn import wrappers
+from tape.nn.parameters import parameter
 from tape.random import Generator
 
 _T = TypeVar("_T")
@@ -31,7 +38,7 @@ class _Member(NamedTuple):
     value: object
     path: wrappers.Path = ()
     holders: tuple[int, ...] = ()  # the ids of the modules and wrappers on the way
-    frozen: bool = False
+    owners: tuple[tuple["Module", int], ...] = ()  # each module on the way, and its path's length
     random: bool = False  # whether it is a generator's state
     wrapped: bool = False  # whether a wrapper, such as `checkpoint` or a dataclass, is on the way
 
@@ -39,12 +46,33 @@ class _Member(NamedTuple):
     def name(self) -> str:
         return state.dotted(*self.path)
 
+    @property
+    def local_names(self) -> list[tuple["Module", str]]:
+        """Its name in each of the modules on the way, from the outermost."""
+        return [(owner, state.dotted(*self.path[depth:])) for owner, depth in self.owners]
+
+    @property
+    def is_statistic(self) -> bool:
+        return any(_covers(x, name) for owner, name in self.local_names for x in owner._statistics)
+
+    @property
+    def is_frozen(self) -> bool:
+        is_chosen = any(_covers(x, name) for m, name in self.local_names for x in _frozen(m))
+        return is_chosen or self.random or self.is_statistic
+
+
+class Mismatch(NamedTuple):
+    """The names that a state and a module do not share."""
+
+    missing: list[str]  # the module's variables that kept their values
+    unused: list[str]  # the state's entries that went nowhere
+
 
 class Module:
     """The base of layers and models. A subclass sets attributes, and defines `forward`.
 
     Attributes may be variables, modules and generators, or containers and wrappers of those. The
-    ones named in `frozen` are saved and loaded, but are not among `variables()`.
+    ones whose dotted names are in `frozen` are saved and loaded, but are not trained.
     """
 
     frozen: Collection[str] = ()
@@ -97,7 +125,59 @@ class Module:
         own = self.named_variables() if isinstance(values, Mapping) else self.variables()
         variables, structure = trees.flatten(own)
         given = matching("values", values, variables, structure)
-        new: dict[int, object] = {id(x): y for x, y in zip(variables, given) if y is not None}
+        return self._replaced({id(x): y for x, y in zip(variables, given) if y is not None})
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """A copy with new variables of this dtype in place of the real float ones, frozen or not.
+
+        Those of bfloat16 are never trained, and running statistics do not take that dtype.
+        """
+        dtype, new = as_dtype(dtype), dict[int, object]()
+        for member, x in self._variables():
+            if computed_as(x.dtype).kind == "f" and id(x) not in new:
+                stays = is_bfloat16(dtype) and member.is_statistic
+                new[id(x)] = parameter(x.name or member.name, x, x.dtype if stays else dtype)
+        return self._replaced(new)
+
+    def freeze(self, *names: str) -> Self:
+        """Stops training the variables under these dotted names, or all. `*` matches any text."""
+        self._freeze(self._matching(names))
+        return self
+
+    def unfreeze(self, *names: str) -> Self:
+        """Trains the variables under these dotted names again, or all. `*` matches any text."""
+        freed, places = self._matching(names), self._variables(every_place=True)
+        others = {x for member, x in places if member.is_frozen} - freed
+        for member, x in places:
+            for owner, name in member.local_names if x in freed else ():
+                if any(_covers(entry, name) for entry in _frozen(owner)):
+                    owner.frozen = tuple([n for n in _frozen(owner) if not _covers(n, name)])
+        self._freeze(others)  # which a name that has just gone may have covered too
+        return self
+
+    def _matching(self, patterns: Sequence[str]) -> set[Variable]:
+        if tracer := local.scope.tracer:
+            tracer.abandon("it calls freeze() or unfreeze(). Call them outside it")
+        places, found = self._variables(every_place=True), set[Variable]()
+        for pattern in patterns:
+            if not isinstance(pattern, str):
+                raise ArgumentError(f"a name is a string such as 'blocks.0', not {pattern!r}")
+            matches = {x for m, x in places if fnmatch.fnmatchcase(f"{m.name}.", f"{pattern}.*")}
+            if not matches:
+                advice = f"Its names are {state.listed([member.name for member, _ in places])}."
+                raise ArgumentError(f"{type(self).__name__} has no variable in {pattern!r}", advice)
+            found |= matches
+        return found if patterns else {x for _, x in places}
+
+    def _freeze(self, variables: set[Variable]) -> None:
+        """The nearest module notes each, so that it stays frozen wherever that module is put."""
+        for member, x in self._variables(every_place=True):
+            if x in variables and not member.is_frozen:
+                owner, name = member.local_names[-1]
+                owner.frozen = (*_frozen(owner), name)
+
+    def _replaced(self, new: dict[int, object]) -> Self:
+        """A copy with other objects in place of those with some ids."""
         to_copy: set[int] = set()
         for member in _walk(_Member(self)):
             reached = [member.value, *wrappers.captured(member.value)]
@@ -127,47 +207,49 @@ class Module:
         """The value of every variable, by its dotted name. Later training does not change it."""
         return state.current(self._state())
 
-    def load_state_dict(self, values: Mapping[str, object]) -> None:
+    def load_state_dict(self, values: Mapping[str, object], strict: bool = True) -> Mismatch:
         """Takes what `state_dict` or `tape.load` gave. If any does not fit, nothing changes.
 
-        Values with no state of any generator, such as another library's weights, will do.
+        Values with no state of any generator, such as another library's weights, will do. Unless
+        it is `strict`, any names may be missing or unused, and the result lists them.
         """
+        own = self._state()
         draws = {member.name for member, _ in self._variables() if member.random}
+        if not strict:
+            missing, unused = state.restore_some(own, values)
+            return Mismatch([name for name in missing if name not in draws], unused)
         wrapped = self._newer_names()
-        absent = state.restore(self._state(), values, optional=(draws, wrapped))
+        absent = state.restore(own, values, optional=(draws, wrapped))
         if lost := [name for name in wrapped if name in absent and name not in draws]:
             warn(
                 f"the state has none of the variables inside this module's wrappers, so "
                 f"{state.listed(lost)} keep their present values"
             )
+        return Mismatch(lost, [])
 
     def _newer_names(self) -> list[str]:
         """The names that a checkpoint of release 0.1 lacks, which did not look into wrappers."""
         return [member.name for member, _ in self._variables() if member.wrapped]
 
     def _trainable(self) -> dict[Variable, str]:
-        found: dict[Variable, str] = {}
-        for member, x in self._variables():
-            if x.dtype.kind in "fc" and not member.frozen:
+        """A shared variable is frozen if any of its places is."""
+        places, found = self._variables(every_place=True), dict[Variable, str]()
+        frozen = {x for member, x in places if member.is_frozen}
+        for member, x in _preferring_direct(places):
+            if x.dtype.kind in "fc" and x not in frozen:
                 found.setdefault(x, member.name)
         return found
 
     def _state(self) -> dict[str, Variable]:
         return state.distinct((member.name, x) for member, x in self._variables())
 
-    def _variables(self) -> list[tuple[_Member, Variable]]:
-        """Each place of each variable. A shared one is frozen if any of its places is, and is
-        named through a wrapper only if no attribute holds it directly."""
+    def _variables(self, every_place: bool = False) -> list[tuple[_Member, Variable]]:
+        """Each variable, once for each of its names."""
         members = [*_walk(_Member(self))]
         found = [(member, x) for member in members if isinstance(x := member.value, Variable)]
         _warn_of_closures(members, {x for _, x in found})
-        direct = {x for member, x in found if not member.wrapped}
-        frozen = {x for member, x in found if member.frozen}
-        return [
-            (member._replace(frozen=True) if x in frozen else member, x)
-            for member, x in found
-            if not (member.wrapped and x in direct)
-        ]
+        _check_frozen(members)
+        return found if every_place else _preferring_direct(found)
 
     def _attributes(self) -> Mapping[str, object]:
         return vars(self)
@@ -176,18 +258,13 @@ class Module:
 def _walk(member: _Member) -> Iterator[_Member]:
     """A member and all that it holds, at any depth. A link back to a holder is not followed."""
     yield member
-    x, path, holders, frozen, random, wrapped = member
-    chosen: list[str] = []
+    x, path, holders, owners, random, wrapped = member
     parts: Sequence[tuple[wrappers.Path, object]]
     if isinstance(x, Module):
-        attributes = x._attributes()
-        chosen = [x.frozen] if isinstance(x.frozen, str) else [*x.frozen]
-        if unknown := [name for name in chosen if name not in attributes]:
-            raise ArgumentError(f"{type(x).__name__} has no {unknown[0]!r} to keep frozen")
-        chosen += x._statistics
-        parts = [((name,), value) for name, value in attributes.items()]
+        owners = (*owners, (x, len(path)))
+        parts = [((name,), value) for name, value in x._attributes().items()]
     elif isinstance(x, Generator):
-        parts, frozen, random = [((), x._variables())], True, True
+        parts, random = [((), x._variables())], True
     else:
         parts, wrapped = wrappers.contents(x), True
     if parts and (tracer := local.scope.tracer):
@@ -196,11 +273,32 @@ def _walk(member: _Member) -> Iterator[_Member]:
     holders = (*holders, id(x))
     for keys, tree in parts:
         leaves, structure = trees.flatten(tree)
-        is_frozen = frozen or any(key in chosen for key in keys)
         for inner, leaf in zip(structure.paths(), leaves):
             if not isinstance(leaf, int | float | str) and id(leaf) not in holders:
                 place = (*path, *keys, *inner)
-                yield from _walk(_Member(leaf, place, holders, is_frozen, random, wrapped))
+                yield from _walk(_Member(leaf, place, holders, owners, random, wrapped))
+
+
+def _preferring_direct(places: list[tuple[_Member, Variable]]) -> list[tuple[_Member, Variable]]:
+    """A variable is named through a wrapper only if no attribute holds it directly."""
+    direct = {x for member, x in places if not member.wrapped}
+    return [(member, x) for member, x in places if not (member.wrapped and x in direct)]
+
+
+def _frozen(module: Module) -> list[str]:
+    return [module.frozen] if isinstance(module.frozen, str) else [*module.frozen]
+
+
+def _covers(prefix: str, name: str) -> bool:
+    return f"{name}.".startswith(f"{prefix}.")
+
+
+def _check_frozen(members: Sequence[_Member]) -> None:
+    for module in [x for member in members if isinstance(x := member.value, Module)]:
+        for entry in _frozen(module):
+            inside = (member.name for member in _walk(_Member(module)))
+            if entry not in module._attributes() and not any(_covers(entry, x) for x in inside):
+                raise ArgumentError(f"{type(module).__name__} has no {entry!r} to keep frozen")
 
 
 def _warn_of_closures(members: Sequence[_Member], held: set[Variable]) -> None:

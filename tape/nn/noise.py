@@ -2,8 +2,8 @@
 
 from tape.core.errors import ArgumentError
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.nn.layers import Seed, as_rng
 from tape.nn.module import Module
+from tape.nn.parameters import Seed, as_rng
 from tape.ops.basic.casts import asarray
 from tape.ops.basic.elementwise import where
 from tape.ops.math.activations import as_floats

@@ -9,9 +9,9 @@ from tape.core.errors import ArgumentError
 from tape.core.spec import as_shape
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime.layout import Shape
-from tape.nn.layers import check_sizes, parameter
 from tape.nn.module import Module
-from tape.ops.nn.normalization import batch_norm, layer_norm, rms_norm
+from tape.nn.parameters import check_sizes, parameter
+from tape.ops.nn.normalization import batch_norm, group_norm, layer_norm, rms_norm
 
 
 class LayerNorm(Module):
@@ -43,6 +43,29 @@ class RMSNorm(Module):
 
     def forward(self, x: TensorLike) -> Tensor:
         return rms_norm(x, self.weight, axis=range(-self.weight.ndim, 0), eps=self.eps)
+
+
+class GroupNorm(Module):
+    """`group_norm` of the channels along `axis`, for batches of any rank. Use axis=1 for NCHW."""
+
+    def __init__(
+        self,
+        groups: int,
+        channels: int,
+        *,
+        axis: int = -1,
+        eps: float = 1e-5,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        check_sizes(groups=groups, channels=channels)
+        if channels % groups:
+            raise ArgumentError(f"{channels} channels cannot be shared among {groups} groups")
+        self.groups, self.axis, self.eps = groups, axis, eps
+        self.weight = parameter("GroupNorm.weight", np.ones(channels), dtype)
+        self.bias = parameter("GroupNorm.bias", np.zeros(channels), dtype)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return group_norm(x, self.groups, self.weight, self.bias, axis=self.axis, eps=self.eps)
 
 
 class BatchNorm(Module):

@@ -6,8 +6,9 @@ from numpy.typing import DTypeLike
 from tape.core.errors import ShapeError
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.nn.layers import Seed, as_rng, check_sizes, linear, parameter, uniform
+from tape.nn.layers import linear
 from tape.nn.module import Module
+from tape.nn.parameters import Seed, as_rng, check_sizes, parameter, uniform
 from tape.ops.basic.creation import zeros
 from tape.ops.basic.elementwise import sigmoid, tanh
 from tape.ops.basic.shapes import stack

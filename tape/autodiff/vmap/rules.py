@@ -25,7 +25,7 @@ from tape.ops.basic.reductions import ARGMAX, ARGMIN, MEAN
 from tape.ops.basic.shapes import BROADCAST_TO, CONCAT, RESHAPE, TRANSPOSE, moveaxis, reshape
 from tape.ops.basic.slicing import ASSEMBLE, EVERYTHING, SET_SLICE, SLICE
 from tape.ops.basic.transfers import TRANSFER
-from tape.ops.indexing.gathering import GATHER, SCATTER, SCATTER_ADD
+from tape.ops.indexing.gathering import SCATTER, SCATTER_ADD, Gather
 from tape.ops.linalg.products import MATMUL, with_column, with_row
 from tape.ops.math.softmax import CHECK_LABELS, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 
@@ -70,7 +70,7 @@ def _with_example_numbers(size: int, indices: Tensors, mapped: Flags) -> list[Te
     return aligned([arange(size), *indices], (True, *mapped))
 
 
-@BATCHING.register(GATHER)
+@BATCHING.register(Gather)
 def _gather(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     (x, *indices), axis = inputs, attrs["axis"]
     if True not in mapped[1:]:

@@ -1,4 +1,4 @@
-"""Smooth activations. Each is one pass over its input, and a tape keeps only that input."""
+"""Activations. Each is one pass over its input, and a tape keeps only that input."""
 
 import math
 
@@ -9,7 +9,7 @@ from tape.core.spec import TensorSpec, inexact
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import Layout
 from tape.ops.basic.casts import astype
-from tape.ops.basic.elementwise import chain, logaddexp, sigmoid
+from tape.ops.basic.elementwise import chain, expm1, logaddexp, sigmoid, where
 from tape.ops.math.special.families import real_result
 from tape.ops.math.special.normal import ndtr
 
@@ -44,6 +44,20 @@ def _silu(x: Tensor) -> Tensor:
     return chain(x, sigmoid(x))
 
 
+def _leaky_relu(x: Tensor, *, slope: float) -> Tensor:
+    x = as_floats(x)
+    return where(x > 0, x, chain(x, slope))
+
+
+def _elu(x: Tensor, *, alpha: float) -> Tensor:
+    x = as_floats(x)
+    return where(x > 0, x, alpha * expm1(x))
+
+
+LEAKY_RELU = Composite(
+    "LeakyRelu", lambda x, *, slope: TensorSpec(x.shape, real_result("LeakyRelu", x)), _leaky_relu
+)
+ELU = Composite("Elu", lambda x, *, alpha: TensorSpec(x.shape, real_result("Elu", x)), _elu)
 GELU = Composite("Gelu", _gelu_result, _gelu)
 SILU = Composite("Silu", lambda x: TensorSpec(x.shape, real_result("Silu", x)), _silu)
 
@@ -56,6 +70,16 @@ def gelu(x: TensorLike, /, approximate: str = "none") -> Tensor:
 def silu(x: TensorLike, /) -> Tensor:
     """x * sigmoid(x)"""
     return apply(SILU, x)
+
+
+def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01) -> Tensor:
+    """x where that is positive, and negative_slope * x elsewhere."""
+    return apply(LEAKY_RELU, x, slope=float(negative_slope))
+
+
+def elu(x: TensorLike, /, alpha: float = 1.0) -> Tensor:
+    """x where that is positive, and alpha * (exp(x) - 1) elsewhere."""
+    return apply(ELU, x, alpha=float(alpha))
 
 
 def softplus(x: TensorLike, /) -> Tensor:

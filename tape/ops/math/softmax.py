@@ -26,6 +26,7 @@ from tape.ops.basic.casts import astype, real, stop_gradient, widened
 from tape.ops.basic.creation import arange, zeros
 from tape.ops.basic.elementwise import chain, exp, isfinite, log1p, maximum, where
 from tape.ops.basic.reductions import as_axes, averaged
+from tape.ops.indexing.gathering import GATHER
 
 
 def _centre(x: Tensor, axis: Axes, limits: bool = False) -> tuple[Tensor, Tensor]:
@@ -208,6 +209,7 @@ def cross_entropy(
     logits: TensorLike,
     labels: TensorLike,
     *,
+    weight: TensorLike | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
@@ -216,6 +218,7 @@ def cross_entropy(
 
     The classes lie along the last axis. Rows labelled `ignore_index` do not count, and if no row
     counts the loss is 0. `label_smoothing` is the share of each label that is spread evenly.
+    `weight` has a factor for each class, and a mean divides by the sum of the labels' factors.
     """
     logits, labels, smoothing = operand(logits), operand(labels), float(label_smoothing)
     if not 0 <= smoothing <= 1:
@@ -224,12 +227,45 @@ def cross_entropy(
         if ignore_index is not None:
             raise ArgumentError("ignore_index needs labels that are class numbers")
         logs = log_softmax(logits)
+        logs = logs if weight is None else chain(_class_weights(weight, logits), logs)
         if smoothing:
             labels = (1 - smoothing) * labels + smoothing / logits.shape[-1]
         return reduced(-chain(labels, logs).sum(-1), reduction)
+    if weight is not None:
+        weight = _class_weights(weight, logits)
+        return _weighted_cross_entropy(logits, labels, weight, ignore_index, smoothing, reduction)
     if ignore_index is None and not smoothing and reduction == "mean":
         return apply(CROSS_ENTROPY, logits, labels)
     if ignore_index is not None:
         (ignore_index,) = as_shape([ignore_index])
     attrs = {"ignore_index": ignore_index, "smoothing": smoothing, "reduction": reduction}
     return apply(CROSS_ENTROPY, logits, labels, **attrs)
+
+
+def _class_weights(weight: TensorLike, logits: Tensor) -> Tensor:
+    weight = astype(weight, inexact(logits.dtype), copy=False)
+    if shapes_differ(weight.shape, logits.shape[-1:]):
+        problem = f"logits of {logits.shape} need a weight for each class, not {weight.shape}"
+        raise ShapeError(problem)
+    return weight
+
+
+def _weighted_cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    weight: Tensor,
+    ignore_index: int | None,
+    smoothing: float,
+    reduction: str,
+) -> Tensor:
+    losses = cross_entropy(logits, labels, ignore_index=ignore_index, reduction="none")
+    counts = operand(True) if ignore_index is None else labels != ignore_index
+    factors = where(counts, apply(GATHER, weight, where(counts, labels, 0)), 0.0)
+    losses = chain((1 - smoothing) * factors, losses)
+    if smoothing:
+        spread = chain(weight, log_softmax(logits)).mean(-1)
+        losses = losses - smoothing * where(counts, spread, 0.0)
+    if reduction != "mean":
+        return reduced(losses, reduction)
+    total = widened(factors).sum()
+    return _narrowed(widened(losses).sum() / where(total == 0, 1.0, total), logits)

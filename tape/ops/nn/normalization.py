@@ -1,11 +1,11 @@
-"""Layer, RMS and batch normalisation. They are one op, over different axes."""
+"""Layer, RMS, group and batch normalisation. They are one op, over different axes."""
 
 import math
 from collections.abc import Sequence
 from typing import TypeGuard
 
 from tape.compiler.composite import Composite
-from tape.core.errors import ArgumentError, ShapeError
+from tape.core.errors import ArgumentError, ConversionError, ShapeError
 from tape.core.execute import apply
 from tape.core.spec import (
     TensorSpec,
@@ -17,7 +17,7 @@ from tape.core.spec import (
     promoted,
     shapes_differ,
 )
-from tape.core.tensor import Tensor, TensorLike, Variable, operand
+from tape.core.tensor import Tensor, TensorLike, Variable, operand, outwards
 from tape.kernels.runtime.layout import Layout, Shape
 from tape.ops.basic.casts import astype, stop_gradient, widened
 from tape.ops.basic.elementwise import sqrt, square
@@ -104,6 +104,34 @@ def rms_norm(
     return apply(NORMALIZE, x, weight, 0.0, axes=axes, eps=float(eps), centre=False)
 
 
+def group_norm(
+    x: TensorLike,
+    groups: int,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    *,
+    axis: int = -1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each example of a batch over each group of the channels along `axis`."""
+    x, (groups,) = operand(x), as_shape([groups])
+    axis = normalize_axis("group_norm", axis, x.ndim)
+    if not axis or groups < 1 or x.shape[axis] % groups != 0:
+        problem = f"group_norm cannot find {groups} groups along axis {axis} of {x.shape}"
+        raise ShapeError(problem, "Axis 0 is the batch, and the groups must divide the channels.")
+    split = groups, x.shape[axis] // groups
+    weight, bias = (
+        each.reshape(*split, *each.shape[1:]) if each.ndim else each
+        for each in (
+            _along(x, (axis,), "weight", weight, 1.0),
+            _along(x, (axis,), "bias", bias, 0.0),
+        )
+    )
+    grouped = x.reshape(*x.shape[:axis], *split, *x.shape[axis + 1 :])
+    axes = tuple([other for other in range(1, grouped.ndim) if other != axis])
+    return apply(NORMALIZE, grouped, weight, bias, axes=axes, eps=float(eps)).reshape(x.shape)
+
+
 def batch_norm(
     x: TensorLike,
     running_mean: TensorLike | None = None,
@@ -132,6 +160,10 @@ def batch_norm(
         return (x - mean) * (weight / sqrt(variance + eps)) + bias
 
     axes = tuple([other for other in range(x.ndim) if other not in channel])
+    is_mapped = len([*outwards(x)]) > 1
+    if is_mapped and (running_mean is not None or running_var is not None):
+        problem = "BatchNorm cannot train under vmap, where each example would move its statistics"
+        raise ConversionError(problem, "Call eval() on the model, or use GroupNorm or LayerNorm.")
     if (count := math.prod(x.shape[other] for other in axes)) < 2:
         problem = f"batch_norm cannot train on {x.shape}: a channel needs at least two values"
         raise ShapeError(problem, "Use a larger batch, or call eval() on the model.")

@@ -1,0 +1,44 @@
+"""Checks the variables and the settings that optimisers are given."""
+
+import math
+import numbers
+from collections.abc import Iterator, ValuesView
+
+import numpy as np
+
+from tape.autodiff.arguments import require_differentiable
+from tape.core import trees
+from tape.core.errors import ArgumentError, DTypeError
+from tape.core.tensor import Variable
+
+
+def setting(name: str, value: object, below: float = math.inf) -> float:
+    value = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
+        limit = f" and less than {below}" if below < math.inf else ""
+        raise ArgumentError(f"{name} must be a number, at least 0{limit}, not {value!r}")
+    return float(value)
+
+
+def whole_number(name: str, value: object, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be an integer, at least {least}, not {value!r}")
+    return int(value)
+
+
+def checked_variables(tree: object) -> tuple[list[Variable], trees.Structure]:
+    variables, structure = trees.flatten(
+        [*tree] if isinstance(tree, Iterator | ValuesView) else tree
+    )
+    if not variables:
+        raise ArgumentError("an optimiser needs at least one variable")
+    places: dict[Variable, int] = {}
+    for index, x in enumerate(variables):
+        if not isinstance(x, Variable):
+            problem = f"{trees.leaf_name('variables', structure, index)} is a {type(x).__name__}"
+            raise DTypeError(problem, "Give tape.Variables, such as model.variables().")
+        require_differentiable(x, "variables", structure, index)
+        if (first := places.setdefault(x, index)) != index:
+            names = [trees.leaf_name("variables", structure, place) for place in (first, index)]
+            raise ArgumentError(f"{' and '.join(names)} are one variable", "List it once.")
+    return variables, structure
