@@ -156,13 +156,16 @@ class Call:
 
     def by_argument(self, function: Callable[..., object]) -> dict[str, tuple[Hashable, str]]:
         """Each argument's own key and a short description, by its name."""
+        arguments = self.named(function).items()
+        return {name: (Call([x], {}, ()).key, _shown(x)) for name, x in arguments}
+
+    def named(self, function: Callable[..., object]) -> dict[str, object]:
         try:
             names = [*inspect.signature(function).parameters]
         except ValueError:  # a built-in need not have a signature
             names = []
         names += [f"args[{place}]" for place in range(len(names), len(self.args))]
-        arguments = {**dict(zip(names, self.args)), **self.kwargs}
-        return {name: (Call([x], {}, ()).key, _shown(x)) for name, x in arguments.items()}
+        return {**dict(zip(names, self.args)), **self.kwargs}
 
 
 class Substitution(NamedTuple):

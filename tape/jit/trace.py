@@ -41,8 +41,9 @@ class Trace:
         arrays = {place for place, x in enumerate(call.sources) if is_array(x)}
         search = tracer.observer.search
         search.reach(function, getattr(function, "__name__", "the function"))
+        names = {id(x): name for name, x in call.named(function).items()} if given.statics else {}
         for x in [*given.statics, *map(type, given.containers)]:
-            search.reach(x, type(x).__name__)
+            search.reach(x, names.get(id(x), type(x).__name__))
 
         def run() -> Results:
             with tracer.observer.observing():

@@ -10,7 +10,7 @@ from tape.nn.module import Module
 from tape.nn.noise import Dropout, dropout
 from tape.nn.norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from tape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
-from tape.nn.recurrent import LSTM
+from tape.nn.recurrent import GRU, LSTM
 from tape.nn.resizing import resize
 from tape.ops.basic.elementwise import relu, sigmoid
 from tape.ops.math.activations import elu, gelu, leaky_relu, log_sigmoid, silu, softplus
@@ -20,6 +20,7 @@ from tape.ops.nn.normalization import batch_norm, group_norm, layer_norm, rms_no
 from tape.ops.nn.segments import segment_max, segment_mean, segment_softmax, segment_sum
 
 __all__ = [
+    "GRU",
     "LSTM",
     "BatchNorm",
     "Conv1d",
