@@ -1,19 +1,21 @@
-"""Rules of the ops that run along an axis: scans, sorting and the convolution of vectors."""
+"""Rules of the ops that run along an axis: scans, sorting, windows and convolution."""
 
 from tape.core.execute import apply
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import times
 from tape.gradients.registry import ForwardOp, Gradients, built_in, not_differentiable, other_factor
+from tape.gradients.sums import Rows
 from tape.ops.basic.casts import conj, widened
-from tape.ops.basic.creation import ones_like
+from tape.ops.basic.creation import arange, ones_like
 from tape.ops.basic.elementwise import chain
-from tape.ops.basic.shapes import concat, swapaxes
+from tape.ops.basic.shapes import concat, moveaxis, swapaxes
 from tape.ops.indexing import sorting  # noqa: F401  (it declares the ops that are named below)
 from tape.ops.indexing.rearranging import flip
 from tape.ops.math.convolving import CONVOLVE
 from tape.ops.math.scans import cumulative_sum
 
 not_differentiable("ArgSort")
+not_differentiable("IsIn")
 not_differentiable("SearchSorted")
 
 
@@ -57,3 +59,11 @@ def convolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
         pulled_back(a, b) if op.needs_gradient(0) else None,
         pulled_back(b, a) if op.needs_gradient(1) else None,
     )
+
+
+@built_in("Windows", "nothing", fuse=False)
+def windows_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """Each element collects from every window that holds it."""
+    axis = op.attrs["axis"] % (grad.ndim - 1)
+    places = arange(grad.shape[axis])[:, None] + arange(grad.shape[-1])
+    return [Rows(moveaxis(grad, -1, axis + 1), (places,), axis)]

@@ -12,6 +12,7 @@ from tape.kernels.codegen.memory import load, store, words
 from tape.kernels.runtime import target
 
 _WIDTH = target.VECTOR_BYTES // 8
+_SHIFT = 2.0**512
 
 
 class _Matrix(NamedTuple):
@@ -49,6 +50,9 @@ class _Matrix(NamedTuple):
             store(self.at(row, column), rest)
 
         self.along_row(first, step)
+
+    def multiply(self, row: Lanes, factor: Lanes) -> None:
+        self.along_row(0, lambda j, n: store(self.at(row, j), self.get(row, j, n) * factor))
 
     def divide(self, row: Lanes, divisor: Lanes) -> None:
         self.along_row(0, lambda j, n: store(self.at(row, j), self.get(row, j, n) / divisor))
@@ -125,6 +129,62 @@ def log_determinant() -> Callable[..., int]:
                 total.value += bodies.log(abs(pivot))
             store(out.at(0, 0), sign.value + 0)  # not -0.0
             store(out.at(0, 1), total.value)
+
+    return emit
+
+
+def _times_pivots(
+    x: _Matrix, rows: Lanes | int, a: _Matrix, sign: Lanes, skips_zeros: bool
+) -> None:
+    """Multiplies `x` by the signed product of the diagonal of `a`. Powers of two are counted
+    apart, so that nothing leaves the range of floats unless the result does."""
+    product, shifts = Cell(sign), Cell(constant(0, np.int64))
+
+    def moderated(value: Lanes) -> Lanes:
+        is_large, is_small = abs(value) > _SHIFT**0.5, abs(value) < _SHIFT**-0.5
+        shifts.value = select(
+            is_large, shifts.value + 1, select(is_small, shifts.value - 1, shifts.value)
+        )
+        return select(is_large, value / _SHIFT, select(is_small, value * _SHIFT, value))
+
+    with loop(0, a.columns) as k:
+        pivot = select(a.get(k, k) == 0, 1, a.get(k, k)) if skips_zeros else a.get(k, k)
+        product.value = moderated(product.value * moderated(moderated(pivot)))
+    shift = select(shifts.value > 0, constant(_SHIFT, np.float64), 1 / _SHIFT)
+    with loop(0, rows) as i:
+        x.multiply(i, select(shifts.value == 0, product.value, product.value * shift))
+        with loop(1, abs(shifts.value)):
+            x.multiply(i, shift)
+
+
+def determinant() -> Callable[..., int]:
+    @kernel
+    def emit(operands: Lanes, params: Lanes, task: Lanes) -> None:
+        with _each_pair(operands, params, task) as (a, out):
+            store(out.at(0, 0), constant(1, np.float64))
+            _times_pivots(out, 1, a, _triangulate(a, None), skips_zeros=False)
+            store(out.at(0, 0), load(out.at(0, 0), np.float64, 1) + 0)  # not -0.0
+
+    return emit
+
+
+def adjugate() -> Callable[..., int]:
+    """Multiplies `x` by det(a) inv(a). That is a back substitution, in which a pivot of zero
+    clears the other rows in place of dividing its own."""
+
+    @kernel
+    def emit(operands: Lanes, params: Lanes, task: Lanes) -> None:
+        with _each_pair(operands, params, task) as (a, x):
+            sign = _triangulate(a, x)
+            with loop(0, a.columns) as step:
+                pivot = a.get(k := a.columns - 1 - step, k)
+                with when(pivot != 0):
+                    x.divide(k, pivot)
+                with when(pivot == 0), loop(0, a.columns) as i, when(i != k):
+                    x.multiply(i, pivot)
+                with loop(0, k) as i:
+                    x.subtract(i, a.get(i, k), k)
+            _times_pivots(x, a.columns, a, sign, skips_zeros=True)
 
     return emit
 

@@ -26,10 +26,21 @@ def solve(program: Program, a: Ref, b: Ref, out: Ref) -> None:
 
 def inverse(program: Program, a: Ref, out: Ref) -> None:
     """Fails if a pivot is zero."""
-    x = _result(program, out)
-    loops.fill(program, 0, x)
-    loops.fill(program, 1, _diagonal(x))
+    x = _identity(program, out)
     _solve_in_place(program, a, x)
+    loops.copy(program, x, out)
+
+
+def adjugate(program: Program, a: Ref, out: Ref) -> None:
+    x = _identity(program, out)
+    _launch(program, "adjugate", _copied(program, a, a.layout.shape), x)
+    loops.copy(program, x, out)
+
+
+def determinant(program: Program, a: Ref, out: Ref) -> None:
+    x = _result(program, out)
+    matrices = x.reshape((*x.layout.shape, 1, 1))
+    _launch(program, "determinant", _copied(program, a, a.layout.shape), matrices)
     loops.copy(program, x, out)
 
 
@@ -68,6 +79,13 @@ def _solve_in_place(program: Program, a: Ref, x: Ref) -> None:
 
 def _result(program: Program, out: Ref) -> Ref:
     return out if out.layout.dtype == _DOUBLE else program.scratch(out.layout.shape, _DOUBLE)
+
+
+def _identity(program: Program, out: Ref) -> Ref:
+    x = _result(program, out)
+    loops.fill(program, 0, x)
+    loops.fill(program, 1, _diagonal(x))
+    return x
 
 
 def _copied(program: Program, a: Ref, shape: Shape) -> Ref:

@@ -5,13 +5,13 @@ Numba and the rest of this package are imported only once it is used.
 
 import functools
 import inspect
-import sys
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from tape.adjoint.outside import constants, is_numbas as is_numbas, on_numpy
 from tape.core.definition import replacements
-from tape.core.errors import ArgumentError
+from tape.core.errors import ArgumentError, ConversionError
 from tape.core.scope import local
 from tape.core.tensor import Tensor
 
@@ -36,6 +36,8 @@ class Dispatcher:
         self._signature = inspect.signature(compiled.py_func)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if not local.scope.is_idle:
+            self._check_constants()
         if not _has_tensor((*args, *kwargs.values())) and not local.scope.tracer:
             return self._compiled(*args, **kwargs)
         return self._specializations.call(self._named(args, kwargs))
@@ -77,6 +79,18 @@ class Dispatcher:
 
         return Specializations(self, self._checkpoint)
 
+    @functools.cached_property
+    def _constants(self) -> dict[str, Tensor]:
+        return constants(self, set())
+
+    def _check_constants(self) -> None:
+        for name, x in self._constants.items():
+            if any(tape.tracks(x) for tape in local.scope.all_tapes()):
+                problem = (
+                    f"{self.__name__} takes {name!r} for a constant, and a tape is watching it"
+                )
+                raise ConversionError(problem, "Pass it as an argument.")
+
     def _named(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         if not kwargs and len(args) == self._compiled.py_func.__code__.co_argcount == len(
             self._signature.parameters
@@ -94,11 +108,6 @@ def _has_tensor(items: tuple[object, ...] | list[object]) -> bool:
     return any(
         isinstance(x, Tensor) or (isinstance(x, tuple | list) and _has_tensor(x)) for x in items
     )
-
-
-def is_numbas(f: object) -> bool:
-    """Whether it is a function from `numba.njit`."""
-    return "numba" in sys.modules and sys.modules["numba"].extending.is_jitted(f)
 
 
 @overload
@@ -122,10 +131,10 @@ def njit(function: object = None, /, *, checkpoint: bool = False, **options: obj
             (again := decorate(f._compiled, *signature))._partials = f._partials
             return again
         if is_numbas(f) and not options and not signature:
-            return Dispatcher(f, checkpoint)
+            return Dispatcher(on_numpy(f), checkpoint)
         if not inspect.isfunction(python := getattr(f, "py_func", f)):
             raise ArgumentError(f"tape.njit needs a Python function, not {f!r}")
-        return Dispatcher(numba.njit(*signature, **options)(python), checkpoint)
+        return Dispatcher(numba.njit(*signature, **options)(on_numpy(python)), checkpoint)
 
     if (
         function is None

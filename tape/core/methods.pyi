@@ -39,13 +39,23 @@ class TensorMethods:
     __pandas_priority__: ClassVar[int]
     T: Tensor
     mT: Tensor
-    real: Tensor
-    imag: Tensor
     device: Device
     itemsize: int
     nbytes: int
     strides: tuple[int, ...]
 
+    @property
+    def real(self) -> Tensor: ...
+    @real.setter
+    def real(self, value: TensorLike) -> None: ...
+    @property
+    def imag(self) -> Tensor: ...
+    @imag.setter
+    def imag(self, value: TensorLike) -> None: ...
+    @property
+    def flat(self) -> Any: ...
+    @flat.setter
+    def flat(self, value: TensorLike) -> None: ...
     @staticmethod
     def _asarray(obj: object, /, dtype: _DType = None) -> Tensor: ...
     def __eq__(self, other: object, /) -> Tensor: ...  # type: ignore[override]

@@ -1,8 +1,10 @@
 """Scans, sorting, the convolution of vectors, and what is composed of gathers and joins."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import tape
+from tape.ops.interop.protocols import IMPLEMENTATIONS
 from tests.table import REAL, Call, Row, indices, sample
 
 BAD_AXES = [Call(sample("mn"), axis=axis) for axis in (2, -3, 0.5)]
@@ -43,6 +45,23 @@ ROWS = [
         np.take_along_axis,
         [Call(sample("m4"), indices("mk", 4), axis=1), Call(sample("mn"), indices("k1", "m"), 0)],
         bad=[Call(sample("mn"), indices("m", "n")), Call(sample("n"), [9])],
+    ),
+    Row(
+        "IsIn",
+        tape.isin,
+        np.isin,
+        [
+            Call(sample("mn", then=np.round), sample("k", then=np.round)),
+            Call(sample("n"), 1.0, invert=True),
+        ],
+        REAL,
+    ),
+    Row(
+        "Windows",
+        lambda x, *args: IMPLEMENTATIONS[sliding_window_view](x, *args),
+        sliding_window_view,
+        [Call(sample("mk"), 2, 1), Call(sample("nk"), (3, 2)), Call(sample("k"), (2, 2), (0, 0))],
+        bad=[Call(sample("m"), 9), Call(sample("mn"), 2), Call(sample("m"), -1)],
     ),
     Row(
         "SearchSorted",

@@ -18,6 +18,7 @@ from tape.adjoint.frontend.scalars import Complex, Unsupported
 from tape.adjoint.frontend.values import CONFLICT, UNBOUND, Object
 from tape.adjoint.ir import FALSE, TRUE, Var, constant
 from tape.core.location import INTERNAL, Location
+from tape.ops.interop.originals import original_of
 
 UFUNCS: dict[type, np.ufunc] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
@@ -51,7 +52,7 @@ class Captures:
             return values.retupled(x, [*map(self.value, x)])
         if isinstance(x, np.ndarray) and x.dtype.kind in "biufc":
             return self.views.get(id(x)) or self.views.setdefault(id(x), self.new_input(x))
-        return x
+        return original_of(x)
 
 
 class Expressions(Frame):
@@ -92,8 +93,9 @@ class Expressions(Frame):
         if is_ours or any(isinstance(x, ast.NamedExpr) for x in ast.walk(node)):
             raise reason
         self.at_line(node)
-        known, arguments = dict(self.definition.outside), {}
         mentioned = dict.fromkeys(x.id for x in ast.walk(node) if isinstance(x, ast.Name))
+        outside, arguments = self.definition.outside, {}
+        known = {name: outside[name] for name in ("__name__", *mentioned) if name in outside}
         for name in mentioned:
             if isinstance(x := self.local(name), Definition) or x is CONFLICT:
                 raise reason

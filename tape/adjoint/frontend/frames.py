@@ -17,6 +17,7 @@ from tape.adjoint.frontend.arrays import View
 from tape.adjoint.frontend.scalars import Unsupported
 from tape.adjoint.frontend.values import CONFLICT, UNBOUND
 from tape.adjoint.ir import FALSE, ZERO, Block, Var
+from tape.adjoint.outside import on_numpy
 
 # Two names that no Python variable has. `EXIT` says how control is leaving, if it is.
 EXIT, RESULT = "$exit", "$result"
@@ -66,9 +67,9 @@ def _syntax(code: CodeType, filename: str) -> ast.FunctionDef | ast.Lambda:
 
 
 def definition_of(function: FunctionType) -> Definition:
-    code = function.__code__
-    cells = {name: x.cell_contents for name, x in zip(code.co_freevars, function.__closure__ or ())}
-    outside = collections.ChainMap(cells, function.__globals__, vars(builtins))
+    code, plain = function.__code__, on_numpy(function)
+    cells = {name: x.cell_contents for name, x in zip(code.co_freevars, plain.__closure__ or ())}
+    outside = collections.ChainMap(cells, plain.__globals__, vars(builtins))
     return Definition(
         _syntax(code, code.co_filename),
         code.co_filename,

@@ -16,7 +16,7 @@ from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout
 from tape.ops.basic import shapes
 from tape.ops.basic.aliases import view
-from tape.ops.basic.elementwise import CONJ, IMAG, REAL
+from tape.ops.basic.elementwise import CONJ, IMAG, REAL, isfinite, isnan, where
 from tape.ops.basic.transfers import Place, to_device
 
 __all__ = ["asarray", "astype", "conj", "imag", "real", "stop_gradient"]
@@ -128,6 +128,15 @@ def real(x: TensorLike, /) -> Tensor:
 def imag(x: TensorLike, /) -> Tensor:
     """The imaginary part."""
     return view(IMAG, x) if operand(x).dtype.kind == "c" else apply(IMAG, x)
+
+
+def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
+    """real + 1j * imag, in which an `imag` that is not finite leaves the real part alone."""
+    imag = operand(imag)
+    unit = np.result_type(imag.dtype, 1j).type
+    beyond = where(imag > 0, unit(complex(0, np.inf)), unit(complex(0, -np.inf)))
+    beyond = where(isnan(imag), unit(complex(0, np.nan)), beyond)
+    return real + where(isfinite(imag), imag * 1j, beyond)
 
 
 def conj(x: TensorLike, /) -> Tensor:

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from tape.core import spec
 from tape.core.errors import ArgumentError, ShapeError
-from tape.core.spec import Axes, as_shape, broadcast_shapes, normalize_axes, normalize_axis
+from tape.core.spec import Axes, as_shape, normalize_axes, normalize_axis
 from tape.core.tensor import Tensor, TensorLike, from_array, operand
 from tape.ops.basic.casts import asarray, identity
 from tape.ops.basic.creation import arange
@@ -18,6 +19,7 @@ from tape.ops.indexing.selecting import along, part, take
 
 __all__ = [
     "broadcast_arrays",
+    "broadcast_shapes",
     "flip",
     "meshgrid",
     "repeat",
@@ -29,16 +31,21 @@ __all__ = [
 ]
 
 
-def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
+def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    return spec.broadcast_shapes("broadcast_shapes", *map(as_shape, shapes))
+
+
+def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
     """Each array, stretched to the shape that they have in common."""
     tensors = [*map(operand, arrays)]
-    shape = broadcast_shapes("broadcast_arrays", *(x.shape for x in tensors))
-    return [asarray(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors]
+    shape = spec.broadcast_shapes("broadcast_arrays", *(x.shape for x in tensors))
+    return tuple([asarray(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors])
 
 
 def meshgrid(
     *arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy", sparse: bool = False
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     """Each vector along an axis of its own. With "xy", the first two change places."""
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
@@ -49,7 +56,7 @@ def meshgrid(
         reshape(x, [-1 if axis == own else 1 for axis in range(len(axes))])
         for x, own in zip(arrays, axes)
     ]
-    return [*map(identity, lines if sparse else broadcast_arrays(*lines))]
+    return tuple(map(identity, lines if sparse else broadcast_arrays(*lines)))
 
 
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:

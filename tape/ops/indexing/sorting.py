@@ -10,13 +10,14 @@ from tape.core.execute import apply
 from tape.core.spec import TensorSpec, normalize_axis
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime.layout import Array, Layout
-from tape.ops.basic.batching import BATCHING, along_axis
+from tape.ops.basic.batching import BATCHING, along_axis, looping
 from tape.ops.basic.opaque import run_numpy
 from tape.ops.indexing.rearranging import flip
 from tape.ops.indexing.selecting import along, take, take_along_axis
 
 __all__ = [
     "argsort",
+    "isin",
     "searchsorted",
     "sort",
     "unique_all",
@@ -49,6 +50,8 @@ def _places(table: Layout, x: Layout, *, side: str = "left") -> TensorSpec:
 ARGSORT = OpDef("ArgSort", _order, _argsort)
 BATCHING[ARGSORT] = along_axis
 SEARCHSORTED = OpDef("SearchSorted", _places, np.searchsorted)
+ISIN = OpDef("IsIn", lambda x, table, *, invert=False: TensorSpec(x.shape, bool), np.isin)
+BATCHING[ISIN] = looping
 
 
 def argsort(
@@ -77,6 +80,11 @@ def searchsorted(
 ) -> Tensor:
     """Where each element of `x2` would go in the sorted vector `x1`."""
     return apply(SEARCHSORTED, x1 if sorter is None else take(x1, sorter, 0), x2, side=side)
+
+
+def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` is among those of `x2`, or with `invert` whether it is not."""
+    return apply(ISIN, x1, x2, invert=bool(invert))
 
 
 class UniqueAll(NamedTuple):

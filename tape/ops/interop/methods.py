@@ -14,6 +14,7 @@ from tape.core.tensor import COMMON_OPERANDS, Tensor, TensorLike, Variable, is_o
 from tape.ops.basic import assignment, casts, elementwise, shapes, transfers
 from tape.ops.indexing import getitem, setitem
 from tape.ops.interop import protocols, standard
+from tape.ops.interop.numpy import writing
 from tape.ops.interop.numpy.elementwise import cast
 from tape.ops.interop.numpy.shapes import reshape
 from tape.ops.interop.protocols import IMPLEMENTATIONS
@@ -144,8 +145,9 @@ TENSOR_METHODS: dict[str, object] = {
     "strides": property(_strides),
     "T": property(shapes.permute_dims),
     "mT": property(shapes.matrix_transpose),
-    "real": property(casts.real),
-    "imag": property(casts.imag),
+    "real": property(casts.real, writing.set_real),
+    "imag": property(casts.imag, writing.set_imag),
+    "flat": property(writing.Flat, writing.set_flat),
 }
 
 VARIABLE_METHODS: dict[str, object] = {

@@ -9,6 +9,7 @@ import importlib
 import importlib.abc
 import importlib.util
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
@@ -17,22 +18,38 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from tape.core.arrays import as_array
+from tape.core.errors import ConversionError, DTypeError
+from tape.core.scope import local
+from tape.core.tensor import Tensor, from_array
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Array, contents
 from tape.ops.basic.casts import asarray
-from tape.ops.interop.protocols import as_arrays
+from tape.ops.interop.protocols import (
+    IMPLEMENTATIONS,
+    Unsupported as Unsupported,
+    has_rules,
+    holds_tensor,
+    replace_tensors,
+)
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 OWN_NAMES: dict[str, Sequence[str]] = {}  # by mirror, the names that do not fall through
+_STAND_INS: dict[int, object] = {}  # by the id of the original
+_ORIGINALS: dict[int, object] = {}  # by the id of the stand-in
 
+# A list as the first argument of these is not to be made one array beforehand.
+_TAKE_SEQUENCES = frozenset({
+    np.array, np.asanyarray, np.asarray, np.block, np.column_stack, np.concatenate, np.dstack,
+    np.empty, np.full, np.hstack, np.lexsort, np.linalg.multi_dot, np.ones, np.ravel_multi_index,
+    np.select, np.stack, np.vstack, np.zeros,
+})  # fmt: skip
 _NO_VERSION = (
     "It has no differentiable version. Give the call a rule with tape.custom_gradient, or pass "
     "tape.stop_gradient of what is meant to be constant."
 )
-
-
-class Unsupported(Exception):
-    """Raised under `or_original`, with the option that only the original has: "mode='same'"."""
 
 
 def fall_through(mirror: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
@@ -55,7 +72,9 @@ def fall_through(mirror: str) -> tuple[Callable[[str], Any], Callable[[], list[s
         if name.startswith("_") and name not in names():
             raise AttributeError(f"module {mirror!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(original_name), name)
-        if isinstance(value, ModuleType) and _is_importable(f"{original_name}.{name}"):
+        if id(value) in _STAND_INS:
+            value = _STAND_INS[id(value)]
+        elif isinstance(value, ModuleType) and _is_importable(f"{original_name}.{name}"):
             value = importlib.import_module(f"{mirror}.{name}")
         elif inspect.isroutine(value) or isinstance(value, np.ufunc):
             value = Original(value, f"{original_name}.{name}")
@@ -65,52 +84,129 @@ def fall_through(mirror: str) -> tuple[Callable[[str], Any], Callable[[], list[s
     return find, names
 
 
+def stands_in(original: object) -> Callable[[_R], _R]:
+    """A decorator for what every mirror is to have in place of a function, class or object."""
+
+    def register(ours: _R) -> _R:
+        _STAND_INS[id(original)], _ORIGINALS[id(ours)] = ours, original
+        return ours
+
+    return register
+
+
 class Original:
-    """A function of NumPy's or SciPy's that takes tensors, and gives tensors for arrays."""
+    """A function of NumPy's or SciPy's that takes tensors, and gives tensors for arrays.
 
-    __wrapped__: Callable[..., object]
+    A call with tensors goes to `ours`, or to the entry in `IMPLEMENTATIONS`, if that can serve it.
+    """
 
-    def __init__(self, function: Callable[..., object], name: str) -> None:
+    __wrapped__: Callable[..., Any]
+
+    def __init__(
+        self, function: Callable[..., object], name: str, ours: Callable[..., object] | None = None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._name = name
+        self._name, self._ours = name, ours
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        return call_original(self.__wrapped__, self._name, args, kwargs)
+        if holds_tensor(args) or holds_tensor(kwargs):
+            return self._with_tensors(args, kwargs)
+        return as_tensors(self.__wrapped__(*args, **kwargs))
 
     def __getattr__(self, name: str) -> Any:
         """Such as a ufunc's `outer`."""
         value = getattr(self.__wrapped__, name)
-        is_method = inspect.isroutine(value) and not name.startswith("_")
-        return Original(value, f"{self._name}.{name}") if is_method else value
+        if name.startswith("_") or not inspect.isroutine(value):
+            return value
+        return vars(self).setdefault(name, Original(value, f"{self._name}.{name}"))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Original, (self.__wrapped__, self._name)
+        return pkgutil.resolve_name, (f"tape.{self._name}",)
 
     def __repr__(self) -> str:
         return f"<tape.{self._name}>"
+
+    def _with_tensors(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        function = self.__wrapped__
+        is_ufunc = has_rules(getattr(function, "__self__", function))  # which finds ours by itself
+        if not (ours := function if is_ufunc else self._ours or IMPLEMENTATIONS.get(function)):
+            return call_original(function, self._name, args, kwargs)
+        try:
+            return ours(*_without_lists(function, is_ufunc, args), **kwargs)
+        except (Unsupported, DTypeError) as refusal:  # of an option, or of dates or objects, say
+            try:
+                return call_original(function, self._name, args, kwargs)
+            except ConversionError:
+                raise refusal from None
+
+
+def _without_lists(
+    function: Callable[..., object], is_ufunc: bool, args: Sequence[object]
+) -> Sequence[object]:
+    """Makes tensors of the lists that stand for arrays, which NumPy never hands over."""
+    if is_ufunc:
+        index = 1 if function.__name__ in ("at", "reduceat") else None
+        return [asarray(x) if i != index and holds_tensor(x) else x for i, x in enumerate(args)]
+    if args and isinstance(args[0], list | tuple) and function not in _TAKE_SEQUENCES:
+        return asarray(args[0]), *args[1:]
+    return args
 
 
 def call_original(
     function: Callable[..., object], name: str, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Any:
     """Calls a function of arrays. `name` is for the error, if a gradient would be lost."""
-    args, kwargs = as_arrays((args, kwargs), f"an argument of {name}", _NO_VERSION)
-    return as_tensors(function(*args, **kwargs))
+    lent: list[tuple[Tensor, Array, Array]] = []
+
+    def lend(x: Tensor) -> Array:
+        value = x._convert(f"an argument of {name}", _NO_VERSION)
+        lent.append((x, value, array := buffers.copy_of(value)))
+        return array
+
+    args, kwargs = replace_tensors(lend, (args, kwargs))
+    result = function(*args, **kwargs)
+    for x, value, array in lent:
+        if contents(array) != contents(value):  # as after `np.random.shuffle`
+            x[...] = array
+    return as_tensors(result)
+
+
+def _references(result: Array) -> int:
+    return sys.getrefcount(result)
+
+
+_ALONE = _references(np.empty(0))  # as many as an argument has that nothing else holds
 
 
 def as_tensors(result: Any) -> Any:
     """A result with tensors for its arrays of numbers, so that tensors can be written to them."""
-    if type(result) is np.ndarray:
-        return asarray(result) if result.dtype.kind in "biufc" else result
+    if type(result) is np.ndarray and result.dtype.kind in "biufc":
+        is_fresh = result.base is None and sys.getrefcount(result) <= _ALONE
+        array = as_array(result)
+        return from_array(array if is_fresh else buffers.copy_of(array))
     if type(result) in (tuple, list):
         return type(result)(map(as_tensors, result))
     return result
 
 
+def is_followed(x: Tensor) -> bool:
+    """Whether a tape or a transform may need to see what is done with a tensor."""
+    scope = local.scope
+    return bool(scope.interpreter) or any(tape.tracks(x) for tape in scope.all_tapes())
+
+
+def original_of(x: object) -> object:
+    """What a mirror, or one of its functions, stands for. Anything else stands for itself."""
+    if isinstance(x, ModuleType) and x.__name__ in OWN_NAMES:
+        return importlib.import_module(x.__name__.removeprefix("tape."))
+    return x.__wrapped__ if isinstance(x, Original) else _ORIGINALS.get(id(x), x)
+
+
 def or_original(name: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """A decorator for our version of the function of this name, such as "scipy.linalg.solve".
 
-    The original gets the calls that do not fit its signature, and those that raise `Unsupported`.
+    The original gets the calls that do not fit its signature, and those in which ours raises
+    `Unsupported` with the option that it lacks, such as "mode='same'".
     """
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -119,7 +215,7 @@ def or_original(name: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
             try:
                 return function(*args, **kwargs)
             except Unsupported as error:
-                option = str(error)
+                option = error.args[0]
             except TypeError:
                 if not (option := _misfit(function, args, kwargs)):
                     raise

@@ -4,7 +4,6 @@ The functions themselves are in `numpy/`, and beside the ops of the other famili
 """
 
 import inspect
-import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard, TypeVar
@@ -18,6 +17,7 @@ from tape.core.errors import ArgumentError, DTypeError, ShapeError
 from tape.core.spec import Casting, as_dtype, shapes_differ
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import astype
 from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import where as choose
@@ -29,10 +29,16 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}  # each takes the ufunc first
 # By name, because SciPy is not imported until the user's own code does that.
 SCIPY_UFUNCS: dict[str, Callable[..., Any]] = {}
 
+_CONTAINERS = list, tuple, dict
+_PLAIN = frozenset((bool, int, float, complex, str, np.float64, np.int64, np.ndarray))
 _INSTEAD_OF_WRITING = (
     "An ndarray cannot hold gradients: write `a = a + t` for `a += t`, or make `a` a tensor, as "
     "tape.zeros does. Or else use .numpy()"
 )
+
+
+class Unsupported(ArgumentError):
+    """An option that only the original function has, which can serve if no gradient is at stake."""
 
 
 def implements(numpy_function: Callable[..., object]) -> Callable[[_F], _F]:
@@ -64,16 +70,23 @@ def _is_scipys(ufunc: object) -> TypeGuard[np.ufunc]:
     return inspect.unwrap(exported) is ufunc
 
 
-def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+def has_rules(ufunc: object) -> bool:
+    """Whether it is a ufunc that works on tensors. One of SciPy's is registered when first met."""
+    if not isinstance(ufunc, np.ufunc):
+        return False
     if ufunc not in IMPLEMENTATIONS and ufunc.__name__ in SCIPY_UFUNCS and _is_scipys(ufunc):
         IMPLEMENTATIONS[ufunc] = SCIPY_UFUNCS[ufunc.__name__]
-    if method == "__call__" and not options and ufunc in IMPLEMENTATIONS:
+    return ufunc in IMPLEMENTATIONS
+
+
+def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if (ufunc in IMPLEMENTATIONS or has_rules(ufunc)) and method == "__call__" and not options:
         return IMPLEMENTATIONS[ufunc](*inputs)
     name = ("np." if getattr(np, ufunc.__name__, None) is ufunc else "the ufunc ") + ufunc.__name__
     name += "" if method == "__call__" else f".{method}"
     targets = inputs[:1] if method == "at" else [x for x in options.get("out", ()) if x is not None]
     if ufunc not in IMPLEMENTATIONS and any(isinstance(x, Tensor) for x in targets):
-        raise ArgumentError(f"{name} cannot write into a tensor", "Use `t[index] = values`.")
+        raise Unsupported(f"{name} cannot write into a tensor", "Use `t[index] = values`.")
     if ufunc not in IMPLEMENTATIONS or not all(isinstance(x, Tensor) for x in targets):
         return with_numpy(getattr(ufunc, method), name, inputs, options, writes=bool(targets))
 
@@ -105,7 +118,7 @@ def _call(
     function = IMPLEMENTATIONS[ufunc]
     for key in others:
         if not ufunc.signature or key not in inspect.signature(function).parameters:
-            raise ArgumentError(f"np.{ufunc.__name__} does not support `{key}` on tensors")
+            raise Unsupported(f"np.{ufunc.__name__} does not support `{key}` on tensors")
     if dtype is not None and as_dtype(dtype).kind != "b":
         if not all(np.can_cast(result_type(x, dtype), dtype, casting) for x in inputs):
             raise DTypeError(
@@ -147,20 +160,35 @@ def with_numpy(
         into = f"an argument of scipy.special.{ufunc.__name__}"
         advice = scipy_advice("scipy.special")
 
-    args, kwargs = as_arrays((args, kwargs), into, advice)
-    return function(*args, **kwargs)
-
-
-def as_arrays(x: Any, into: str, advice: str) -> Any:
-    """Arguments with arrays for their tensors, none of which a tape may be recording."""
-    if isinstance(x, Tensor):
+    def convert(x: Tensor) -> Array:
         array = buffers.copy_of(x._convert(into, advice))
         array.flags.writeable = False  # a write would be lost
         return array
-    if type(x) is dict:
-        return {key: as_arrays(value, into, advice) for key, value in x.items()}
-    if isinstance(x, list | tuple):
-        items = [as_arrays(item, into, advice) for item in x]
-        if any(map(operator.is_not, items, x)):
-            return items if isinstance(x, list) else tuple(items)
-    return x
+
+    args, kwargs = replace_tensors(convert, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+def replace_tensors(replace: Callable[[Tensor], object], x: Any) -> Any:
+    """Arguments, with each tensor in their lists, tuples and dicts replaced."""
+    if isinstance(x, Tensor):
+        return replace(x)
+    if not holds_tensor(x):
+        return x
+    if isinstance(x, dict):
+        return {key: replace_tensors(replace, value) for key, value in x.items()}
+    items = [replace_tensors(replace, item) for item in x]
+    return items if isinstance(x, list) else tuple(items)
+
+
+def holds_tensor(x: object) -> bool:
+    """Whether it is a list, a tuple or a dict with a tensor at some depth."""
+    if not isinstance(x, _CONTAINERS):
+        return False
+    items = x.values() if isinstance(x, dict) else x
+    if _PLAIN.issuperset(map(type, items)):
+        return False
+    for item in items:  # noqa: SIM110  (a generator would double the cost)
+        if isinstance(item, Tensor) or holds_tensor(item):
+            return True
+    return False

@@ -16,8 +16,8 @@ from tape.ops.basic.casts import asarray
 from tape.ops.basic.transfers import Place
 
 DLPACK_CPU = (1, 0)  # where a capsule's memory is, since a tensor elsewhere is copied here
-API_VERSION = "2024.12"
-_VERSIONS = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
+API_VERSION = "2025.12"
+_VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", API_VERSION)
 
 
 def array_namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleType:
@@ -36,8 +36,8 @@ class NamespaceInfo:
     def default_device(self) -> Device:
         return CPU
 
-    def devices(self) -> list[Device]:
-        return [*Context.current().devices.values()]
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(Context.current().devices.values())
 
     def default_dtypes(self, *, device: Place = None) -> dict[str, DType]:
         find_device(device or CPU)

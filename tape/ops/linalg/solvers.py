@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tape.core.definition import Attrs, Layouts
 from tape.core.errors import ArgumentError, LinAlgError, ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.spec import TensorSpec, as_shape, inexact, normalize_axes
@@ -71,6 +72,11 @@ def _uncoupled(p: Layout, r: Layout, g: Layout) -> TensorSpec:
     return TensorSpec(stack.shape + g.shape[-2:], stack.dtype)
 
 
+class _Adjugate(MatrixOp):
+    def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        return len(inputs) == 1 and super().is_native(inputs, outputs, attrs)
+
+
 _SINGULAR = "was given a singular matrix"
 
 SOLVE = MatrixOp(
@@ -90,13 +96,17 @@ SOLVE_TRIANGULAR = MatrixOp(
 INV = MatrixOp(
     "Inv", lambda a: same_square("Inv")(a), np.linalg.inv, _SINGULAR, lower=elimination.inverse
 )
-DET = MatrixOp("Det", lambda a: stacked("Det", a, square=True), np.linalg.det)
+DET = MatrixOp(
+    "Det", lambda a: stacked("Det", a, square=True), np.linalg.det, lower=elimination.determinant
+)
 SLOGDET = MatrixOp("Slogdet", _sign_and_log, np.linalg.slogdet, lower=elimination.slogdet)
 PINV = MatrixOp("Pinv", _inverse_and_rest, lapack.pinv, "did not converge")
 UNCOUPLE = MatrixOp("Uncouple", _uncoupled, lapack.uncouple)  # a step of Pinv's gradient
 
 # Each further input of these is a direction, along which the function is differentiated once more.
-ADJUGATE = MatrixOp("Adjugate", same_square("Adjugate"), lapack.adjugate)
+ADJUGATE = _Adjugate(
+    "Adjugate", same_square("Adjugate"), lapack.adjugate, lower=elimination.adjugate
+)
 EXPM = MatrixOp("Expm", same_square("Expm"), lapack.expm)
 
 

@@ -1,5 +1,7 @@
 """The native solves and factorisations of small matrices, against LAPACK."""
 
+import sys
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -72,3 +74,38 @@ def test_singular_and_undefined_determinants():
     sign, logarithm = tape.linalg.slogdet(a)
     assert_array_equal(sign[:2], [0, 0])
     assert_array_equal(logarithm, [-np.inf, -np.inf, np.nan])
+
+
+def cofactors(a):
+    minors = [[np.delete(np.delete(a, i, 0), j, 1) for j in range(len(a))] for i in range(len(a))]
+    return np.linalg.det(minors) * (-1.0) ** np.add.outer(*[range(len(a))] * 2)
+
+
+@pytest.mark.parametrize("rank", range(6))
+def test_the_determinant_and_its_cofactors_at_any_rank(rank):
+    rng = np.random.default_rng(rank)
+    a = (rng.integers(-3, 4, (5, rank)) @ rng.integers(-3, 4, (rank, 5))).astype(float)
+    gappy = rng.permutation(np.triu(rng.normal(size=(5, 5)), 1) + np.diag(np.arange(5) >= 5 - rank))
+    for each in a, gappy, gappy.T:
+        value, gradient = tape.value_and_grad(np.linalg.det)(each)
+        np.testing.assert_allclose(value, np.linalg.det(each), atol=1e-9)
+        np.testing.assert_allclose(gradient, cofactors(each), atol=1e-9)
+
+
+def test_a_determinant_in_range_whose_partial_products_are_not():
+    scales = np.array([1e200, 1e200, 1e200, 1e-300, -1e-300])
+    for each in scales, scales[::-1]:
+        value, gradient = tape.value_and_grad(np.linalg.det)(np.diag(each))
+        np.testing.assert_allclose([value, *np.diag(gradient)], [-1, *-1 / each], rtol=1e-14)
+
+
+def test_a_small_determinant_and_its_gradient_never_leave_the_native_program():
+    compiled = tape.function(tape.value_and_grad(lambda a: np.log(np.linalg.det(a))))
+    compiled(np.eye(2))
+    calls = []
+    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_filename))
+    try:
+        compiled(np.eye(2) * 2)
+    finally:
+        sys.setprofile(None)
+    assert not [name for name in calls if "linalg" in name or "lapack" in name]

@@ -12,14 +12,13 @@ import pytest
 
 import tape
 
-# What the reference exports for its own use, and what came after the 2024.12 standard.
-EXTRAS = {"ArrayAPIStrictFlags", "Device", "broadcast_shapes", "isin"}
+# What the reference exports for its own use.
+EXTRAS = {"ArrayAPIStrictFlags", "Device"}
 NAMES = [
     (name, ours, theirs)
     for ours, theirs in [(tape, strict), (tape.linalg, strict.linalg), (tape.fft, strict.fft)]
     for name in theirs.__all__
-    if "strict" not in name and (ours, name) not in {(tape.linalg, "eig"), (tape.linalg, "eigvals")}
-    if name not in EXTRAS
+    if "strict" not in name and name not in EXTRAS
 ]
 
 
@@ -66,7 +65,10 @@ def test_only_our_own_names_are_exported():
 def test_inspection():
     x, info = tape.ones(2, dtype=tape.float32), tape.__array_namespace_info__()
     assert x.__array_namespace__(api_version=tape.__array_api_version__) is tape
-    assert info.devices() == [info.default_device()] == [x.to_device(x.device).device]
+    assert tape.__array_api_version__ == strict.__array_api_version__
+    assert info.devices() == (info.default_device(),) == (x.to_device(x.device).device,)
+    assert tape.broadcast_shapes((2, 1), (3,), ()) == (2, 3) and tape.broadcast_shapes() == ()
+    assert type(tape.meshgrid(x, x)) is type(tape.broadcast_arrays(x, x)) is tuple
     assert info.capabilities().keys() == strict.__array_namespace_info__().capabilities().keys()
     assert info.dtypes(kind="real floating") == {"float32": x.dtype, "float64": tape.float64}
     assert info.default_dtypes()["real floating"] == tape.asarray(1.0).dtype
@@ -88,6 +90,7 @@ def test_inspection():
         lambda x: tape.cumulative_sum(x),
         lambda x: tape.arange(0, 1, 0),
         lambda x: tape.eye(-1),
+        lambda x: tape.broadcast_shapes((2,), (3,)),
     ],
 )
 def test_bad_calls(call):

@@ -9,17 +9,18 @@ from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
 from tape.core.spec import Axes, inexact, normalize_axes, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
-from tape.ops.basic.casts import asarray, astype, conj
-from tape.ops.basic.creation import arange, full, zeros, zeros_like
+from tape.ops.basic.casts import asarray, astype, conj, identity
+from tape.ops.basic.creation import arange, eye, full, zeros, zeros_like
 from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import abs, chain, clip, isnan, where
 from tape.ops.basic.shapes import concat, expand_dims, moveaxis
 from tape.ops.indexing.rearranging import flip
-from tape.ops.indexing.selecting import along, part, take
+from tape.ops.indexing.selecting import along, nonzero, part, take
 from tape.ops.indexing.sorting import argsort, searchsorted
 from tape.ops.interop.numpy.creation import vander
 from tape.ops.interop.numpy.shapes import at_least, ravel
 from tape.ops.interop.numpy.signatures import overrides, unsupported
+from tape.ops.linalg.decompositions import eigvals
 from tape.ops.linalg.solvers import lstsq
 from tape.ops.math.convolving import CONVOLVE
 from tape.ops.math.moments import euclidean_norm
@@ -181,6 +182,18 @@ def polyfit(
     rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
     coefficients: Tensor = lstsq(powers / scale, y, rcond)[0]
     return coefficients / expand_dims(scale, beside_y)
+
+
+@overrides(np.roots)
+def roots(p: Tensor) -> Tensor:
+    """The eigenvalues of the companion matrix. The values decide their number and their dtype."""
+    if p.ndim != 1:
+        raise ShapeError(f"roots needs a vector of coefficients, not an array of {p.shape}")
+    p, (places,) = astype(p, inexact(p.dtype), copy=False), nonzero(p)
+    if not len(places) or len(p := p[int(places[0]) :]) == 1:
+        return zeros(0)
+    values = eigvals(concat([-p[None, 1:] / p[0], eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+    return values if p.dtype.kind == "c" or values.imag.any() else identity(values.real)
 
 
 def _coefficients(*polynomials: TensorLike) -> list[Tensor]:

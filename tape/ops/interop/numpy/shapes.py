@@ -16,8 +16,10 @@ from tape.ops.basic.creation import zeros
 from tape.ops.basic.shapes import expand_dims, moveaxis, permute_dims, stack, swapaxes
 from tape.ops.indexing import rearranging
 from tape.ops.indexing.rearranging import flip, tile
+from tape.ops.indexing.sliding import WINDOWS
 from tape.ops.interop.numpy.signatures import overrides, unsupported
 
+overrides(np.broadcast_arrays)(rearranging.broadcast_arrays)
 overrides(np.broadcast_to)(shapes.broadcast_to)
 overrides(np.expand_dims)(expand_dims)
 overrides(np.flip)(flip)
@@ -93,16 +95,23 @@ def rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
-@overrides(np.broadcast_arrays)
-def broadcast_arrays(*args: TensorLike) -> tuple[Tensor, ...]:
-    return tuple(rearranging.broadcast_arrays(*args))
-
-
 @overrides(np.meshgrid)
 def meshgrid(
     *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Tensor, ...]:
-    return tuple(rearranging.meshgrid(*xi, indexing=indexing, sparse=sparse))
+    return rearranging.meshgrid(*xi, indexing=indexing, sparse=sparse)
+
+
+@overrides(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(
+    x: Tensor, window_shape: int | Sequence[int], axis: Axes = None, *, subok: bool = False
+) -> Tensor:
+    sizes, axes = as_shape(window_shape), range(x.ndim) if axis is None else as_shape(axis)
+    if len(sizes) != len(axes):
+        raise ShapeError(f"sliding_window_view has {len(sizes)} sizes for {len(axes)} axes")
+    for size, each in zip(sizes, [normalize_axis("Windows", a, x.ndim) for a in axes]):
+        x = aliases.view(WINDOWS, x, size=size, axis=each)
+    return x
 
 
 def at_least(rank: int, x: TensorLike) -> Tensor:
@@ -127,8 +136,9 @@ overrides(np.atleast_3d)(_each_at_least(3))
 
 @overrides(np.apply_along_axis)
 def apply_along_axis(
-    func1d: Callable[..., object], axis: int, arr: Tensor, *args: object, **kwargs: object
+    func1d: Callable[..., object], axis: int, arr: TensorLike, *args: object, **kwargs: object
 ) -> Tensor:
+    arr = asarray(arr)
     axis = normalize_axis("apply_along_axis", axis, arr.ndim)
     lines = moveaxis(arr, axis, -1)
     others = lines.shape[:-1]

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from tape.core.errors import ArgumentError
 from tape.core.tensor import Tensor
-from tape.ops.interop.protocols import IMPLEMENTATIONS, deliver, with_numpy
+from tape.ops.interop.protocols import IMPLEMENTATIONS, Unsupported, deliver, with_numpy
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PYTORCH_NAMES = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "unbiased": "ddof"}
@@ -23,7 +23,7 @@ def overrides(*numpy_functions: Callable[..., object]) -> Callable[[_F], _F]:
 
     def register(function: _F) -> _F:
         for numpy_function in numpy_functions:
-            IMPLEMENTATIONS[numpy_function] = _adapted(numpy_function, function)
+            IMPLEMENTATIONS[numpy_function] = adapted(numpy_function, function)
         return function
 
     return register
@@ -35,12 +35,13 @@ def unsupported(name: str, argument: str, value: object) -> NoReturn:
         raise ArgumentError(f"{name} has no parameter `{argument}`", advice)
     shown = f"{argument}={value!r}" if isinstance(value, str | int) else f"`{argument}`"
     advice = "Teach it with tape.implements, or else use .numpy() to leave the tape on purpose."
-    raise ArgumentError(f"np.{name} does not support {shown} on tensors", advice)
+    raise Unsupported(f"np.{name} does not support {shown} on tensors", advice)
 
 
-def _adapted(
+def adapted(
     numpy_function: Callable[..., object], function: Callable[..., object]
 ) -> Callable[..., Any]:
+    """A function that takes the calls of `numpy_function`, as `overrides` describes."""
     code = function.__code__
     count, takes_more = code.co_argcount, bool(code.co_flags & inspect.CO_VARARGS)
     names = code.co_varnames[:count]

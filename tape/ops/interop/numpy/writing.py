@@ -1,19 +1,21 @@
-"""NumPy's functions that write into their first argument, as item assignments."""
+"""NumPy's functions and attributes that write into an array, as item assignments."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tape.core.errors import ShapeError
+from tape.core.errors import DTypeError, ShapeError
 from tape.core.spec import Casting, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
+from tape.kernels.runtime.layout import Array
 from tape.ops.basic import elementwise
-from tape.ops.basic.casts import astype
+from tape.ops.basic.casts import astype, from_parts
 from tape.ops.basic.creation import arange
 from tape.ops.basic.shapes import reshape
-from tape.ops.indexing.selecting import nonzero, take_along_axis
+from tape.ops.indexing.selecting import as_indices, nonzero, take_along_axis
 from tape.ops.interop.numpy.elementwise import cast
 from tape.ops.interop.numpy.selecting import take
 from tape.ops.interop.numpy.shapes import resize
@@ -98,3 +100,62 @@ def place(arr: Tensor, mask: TensorLike, vals: TensorLike) -> None:
 @_writes(np.putmask)
 def putmask(a: Tensor, /, mask: TensorLike, values: TensorLike) -> None:
     a[...] = elementwise.where(_chosen(a, mask), resize(operand(values), a.shape), a)
+
+
+def set_real(z: Tensor, value: TensorLike) -> None:
+    z[...] = from_parts(astype(value, z.real.dtype), z.imag) if z.dtype.kind == "c" else value
+
+
+def set_imag(z: Tensor, value: TensorLike) -> None:
+    if z.dtype.kind != "c":
+        raise DTypeError(f"a tensor of {z.dtype} has no imaginary part to set")
+    z[...] = from_parts(z.real, astype(value, z.real.dtype))
+
+
+class Flat:
+    """`x.flat`: the elements of a tensor in C order, to iterate over, index and assign to."""
+
+    def __init__(self, base: Tensor) -> None:
+        self.base, self._places = base, iter(range(base.size))
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> "Flat":
+        return self
+
+    def __next__(self) -> Tensor:
+        return self[next(self._places)]
+
+    def __getitem__(self, key: object) -> Tensor:
+        return self._array()[self._index(key)]
+
+    def __setitem__(self, key: object, values: TensorLike) -> None:
+        index, values = self._index(key), operand(values)
+        if values.size:  # as in NumPy, too few of them are repeated
+            self._array()[index] = resize(values, np.shape(index[0]))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.copy(), dtype)
+
+    def copy(self) -> Tensor:
+        return self.base.flatten()
+
+    def _array(self) -> Tensor:
+        return self.base if self.base.ndim else self.base[None]
+
+    def _index(self, key: Any) -> tuple[Any, ...]:
+        """The index along each axis, at a cost that follows the size of the selection."""
+        size, index = self.base.size, []
+        if key is ... or isinstance(key, slice):
+            key = arange(*(slice(None) if key is ... else key).indices(size))
+        elif not isinstance(key, int):
+            key = arange(size)[key] if operand(key).dtype == bool else as_indices(key)
+        for length in self._array().shape[:0:-1]:
+            key, place = divmod(key, max(length, 1))
+            index.append(place)
+        return key, *index[::-1]
+
+
+def set_flat(x: Tensor, values: TensorLike) -> None:
+    Flat(x)[:] = values

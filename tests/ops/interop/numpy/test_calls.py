@@ -21,7 +21,7 @@ READS_VALUES = "|".join(
     [
         r"^round\(s\[..\] \*| in m|real_if_close|allclose|array_equ|_memory|array2string",
         r"where\(m > 0\)|bincount|repeat\(v, i|delete\(v, v|compress\(v|extract|trim_zeros",
-        r"[.t]nonzero|unique|place",
+        r"[.t]nonzero|unique|place|roots",
     ]
 )
 
@@ -142,6 +142,4 @@ def test_a_result_that_numpy_copies_is_writable_and_apart_from_the_arguments(cal
 
 def test_every_function_has_a_call():
     adapted = [f for f, own in IMPLEMENTATIONS.items() if ".interop.numpy." in own.__module__]
-    assert [
-        f.__name__ for f in adapted if f not in UFUNCS and f"np.{f.__name__}(" not in TEXT
-    ] == []
+    assert [f.__name__ for f in adapted if f not in UFUNCS and f".{f.__name__}(" not in TEXT] == []

@@ -129,3 +129,17 @@ def test_a_long_running_sum_stays_accurate_in_single_precision(axis):
     x = np.full((100_000, 19), 0.1, np.float32).swapaxes(0, axis)
     exact = np.cumsum(x, axis, float).astype(np.float32)
     np.testing.assert_array_equal(np.cumsum(tape.asarray(x), axis), exact)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum, np.hypot, np.logical_or])
+def test_reduceat_runs_no_more_ops_for_more_segments(ufunc):
+    def ops_for(count):
+        rng = np.random.default_rng(count)
+        starts = np.cumsum(rng.permutation(np.arange(count) % 64 + 1))
+        x = rng.normal(size=starts[-1] + 1)
+        with tape.profile() as profile:
+            result = ufunc.reduceat(tape.asarray(x), starts)
+        np.testing.assert_allclose(result, ufunc.reduceat(x, starts))
+        return sum(row.calls for row in profile.rows)
+
+    assert ops_for(640) == ops_for(128)

@@ -27,7 +27,7 @@ def assign_slice(x):
 @pytest.mark.parametrize(
     ("call", "advice"),
     [
-        (np.roots, r"np\.roots.*tape\.implements"),
+        (np.sort_complex, r"np\.sort_complex.*tape\.implements"),
         (lambda x: np.array([x, x]), r"tape\.asarray"),
         (lambda x: np.array([x[0], x[1]]), r"tape\.asarray"),
         (lambda x: np.sum([x, x]), r"tape\.asarray"),
@@ -83,7 +83,7 @@ def test_implements_teaches_a_function():
         (lambda x: np.add(x, x, signature="dd->d"), "signature"),
         (lambda x: np.add(x, x, dtype=int), "casting"),
         (lambda x: np.add(x, x, out=x[:2]), "broadcast"),
-        (lambda x: np.multiply.at(x, 0, 2), "multiply.at"),
+        (lambda x: np.negative.at(x, 0), "negative.at"),
         (lambda x: np.fill_diagonal(x[None], 1, wrap=True), "wrap"),
         (lambda x: x.sum(axes=0), "axes"),
         (lambda x: np.split(x, 2), "equal"),

@@ -1,0 +1,92 @@
+"""Shorter ways for calls on small tensors, where a call costs more than its work."""
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tape.core.errors import DTypeError
+from tape.core.scope import local
+from tape.core.tensor import Tensor, from_array
+from tape.ops.interop.originals import Original, stands_in
+from tape.ops.interop.protocols import IMPLEMENTATIONS
+
+_SMALL = 64  # elements
+
+# Each of these takes us several ops, and NumPy gives the same values in one new array.
+COMPOSED = (
+    "append", "average", "block", "clip", "column_stack", "concatenate", "convolve", "corrcoef",
+    "correlate", "cov", "cross", "cumprod", "cumsum", "delete", "diagflat", "diff", "dot", "dstack",
+    "ediff1d", "einsum", "full_like", "hstack", "inner", "insert", "interp", "isclose", "kron",
+    "linalg.matrix_power", "linalg.multi_dot", "linalg.norm", "linspace", "logspace", "median",
+    "ones_like", "outer", "pad", "polyval", "repeat", "roll", "round", "select", "sinc", "sort",
+    "stack", "take", "tensordot", "tile", "trace", "trapezoid", "tril", "triu", "vander", "vdot",
+    "vstack", "zeros_like",
+)  # fmt: skip
+# How many arguments come before `out`, which must not be given a tensor's memory.
+_BEFORE_OUT = {
+    "clip": 3, "concatenate": 2, "cumprod": 3, "cumsum": 3, "dot": 2, "median": 2, "outer": 2,
+    "round": 2, "stack": 2, "take": 3, "trace": 5,
+}  # fmt: skip
+
+
+class Ufunc(Original):
+    """A plain call goes straight to ours, and not by way of NumPy's search for overrides."""
+
+    def __init__(self, function: np.ufunc, name: str) -> None:
+        super().__init__(function, name)
+        self.nin = function.nin
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if not kwargs and len(args) == self.nin and Tensor in (type(args[0]), type(args[-1])):
+            try:
+                return IMPLEMENTATIONS[self.__wrapped__](*args)
+            except DTypeError:
+                pass
+        return super().__call__(*args, **kwargs)
+
+
+class Composed(Original):
+    """While nothing is watching, NumPy computes, on the tensors' own memory."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        super().__init__(function, name)
+        self._before_out = _BEFORE_OUT.get(function.__name__, sys.maxsize)
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        writes = len(args) > self._before_out or "out" in kwargs or "overwrite_input" in kwargs
+        if writes or not local.scope.is_idle or not (arrays := small_arrays(args)):
+            return super().__call__(*args, **kwargs)
+        return _as_result(self.__wrapped__(*arrays, **kwargs))
+
+
+def _as_result(x: object) -> Any:
+    """As ours give it: a scalar too is a tensor."""
+    if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc":
+        return from_array(np.array(x))
+    return tuple(map(_as_result, x)) if type(x) is tuple else x
+
+
+def small_arrays(items: Any) -> list[object] | None:
+    """The items with arrays for their tensors, if there are some and all are small and here."""
+    arrays, has_tensor = [], False
+    for x in items:
+        if isinstance(x, Tensor):
+            if type(x._data) is not np.ndarray or x._layout.size > _SMALL:
+                return None
+            x, has_tensor = x._data, True
+        elif type(x) in (list, tuple) and (inner := small_arrays(x)):
+            x, has_tensor = type(x)(inner), True
+        arrays.append(x)
+    return arrays if has_tensor else None
+
+
+for _name in COMPOSED:
+    _function = operator.attrgetter(_name)(np)
+    stands_in(_function)(Composed(_function, f"numpy.{_name}"))
+
+for _function in IMPLEMENTATIONS:
+    if isinstance(_function, np.ufunc) and getattr(np, _function.__name__, None) is _function:
+        stands_in(_function)(Ufunc(_function, f"numpy.{_function.__name__}"))
