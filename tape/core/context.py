@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Self, get_args
 
 import threadpoolctl
@@ -15,6 +16,9 @@ from tape.core.device import CPU, Device
 from tape.core.errors import ArgumentError, DeviceError
 from tape.core.scope import Placement, Settings, local
 from tape.kernels.runtime import buffers, threads
+
+# The kinds of device that every context knows, by names such as "cuda" and "cuda:1".
+NUMBERED: dict[str, Callable[[int], Device]] = {}
 
 _PLACEMENTS = get_args(Placement)
 
@@ -118,9 +122,12 @@ def find_device(device: Device | str) -> Device:
     devices = _current.context._devices
     if isinstance(device, Device):
         return device
-    if not isinstance(device, str) or device not in devices:
-        raise DeviceError(f"there is no device {device!r}", f"This context has {[*devices]}.")
-    return devices[device]
+    if isinstance(device, str):
+        if device in devices:
+            return devices[device]
+        if (name := re.fullmatch(r"(\w+)(?::([0-9]+))?", device)) and name[1] in NUMBERED:
+            return NUMBERED[name[1]](int(name[2] or 0))
+    raise DeviceError(f"there is no device {device!r}", f"This context has {[*devices]}.")
 
 
 @contextlib.contextmanager

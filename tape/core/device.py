@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, wrap
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, Kind, Layout, layout, layout_of
+
+Compute: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]  # from buffers to buffers
+
+DLPACK_CPU = (1, 0)
 
 
 class PlacementWarning(UserWarning):
@@ -116,26 +120,38 @@ class Device:
                 raise DeviceError(problem, "Move one operand with .to_device().")
         specs = op.specs(inputs, attrs)
         outputs = tuple([layout(x.shape, x.dtype, None, Kind.OWNED, self) for x in specs])
-        input_specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
         output_specs = [TensorSpec(x.shape, x.dtype) for x in specs] or None
-        weak = [x.kind is Kind.WEAK for x in inputs]
+        compute = self._prepare(op, attrs, inputs, output_specs)
 
         def run(*values: Any) -> Any:
             self._require_open()
-            given = [self._buffer(op, value, x) for value, x in zip(values, inputs)]
-            request = DeviceOp(op.name, attrs, input_specs, output_specs, op, weak, current_site())
-            with entered(ROOT):
-                results = self.execute(request, given)
-            if not isinstance(results, list | tuple) or len(results) != len(specs or results):
-                raise DeviceError(
-                    f"{self!r} must give a list, with a buffer for each output of {op.name}"
-                )
-            held = [*map(self._hold, results, output_specs or map(self._spec, results))]
+            results = compute([self._buffer(op, value, x) for value, x in zip(values, inputs)])
+            held = [*map(OnDevice, results, outputs)] if outputs else [*map(self._hold, results)]
             return held[0] if len(held) == 1 else tuple(held)
 
         return Plan(op, attrs, inputs, outputs, run)
 
-    def _hold(self, buffer: Any, like: Any) -> OnDevice:
+    def _prepare(
+        self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Sequence[TensorSpec] | None
+    ) -> Compute:
+        """The part of a plan that works on buffers."""
+        input_specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
+        weak = [x.kind is Kind.WEAK for x in inputs]
+
+        def compute(given: Sequence[Any]) -> Sequence[Any]:
+            request = DeviceOp(op.name, attrs, input_specs, outputs, op, weak, current_site())
+            with entered(ROOT):
+                results = self.execute(request, given)
+            if not isinstance(results, list | tuple) or len(results) != len(outputs or results):
+                raise DeviceError(
+                    f"{self!r} must give a list, with a buffer for each output of {op.name}"
+                )
+            return results
+
+        return compute
+
+    def _hold(self, buffer: Any) -> OnDevice:
+        like = self._spec(buffer)
         return OnDevice(buffer, layout(like.shape, like.dtype, None, Kind.OWNED, self))
 
     def _buffer(self, op: OpDef, value: Any, x: Layout) -> Any:
@@ -143,8 +159,25 @@ class Device:
             return value.buffer if type(value) is OnDevice else value.refuse()
         # Scalars are not worth a word, and the backward pass repeats the forward pass's copies.
         if any(x.strides) and not attribution.site and not local.scope.device:
-            _report_copy(f"{op.name} copies {x} from the CPU to {self!r}")
-        return self.put(outgoing(value, x))
+            problem = f"{op.name} copies {x} from the CPU to {self!r}"
+            report_copy(problem, "Move it with .to_device() first, as this context asks.")
+        return self._put_operand(value, x)
+
+    def _put_operand(self, array: Array, x: Layout) -> Any:
+        """A buffer that serves one op."""
+        return self.put(outgoing(array, x))
+
+    def _dlpack_device(self) -> tuple[int, int]:
+        """DLPack's name for where a capsule's memory is. By default, values come here for that."""
+        return DLPACK_CPU
+
+    def _to_dlpack(self, buffer: Any, **options: Any) -> Any:
+        """For a device that DLPack has a name for: a capsule that shares a buffer."""
+        raise NotImplementedError
+
+    def _from_dlpack(self, array: object) -> Any:
+        """Likewise, a buffer that shares another library's array."""
+        raise NotImplementedError
 
     def _require_open(self) -> None:
         if self._is_closed:
@@ -202,9 +235,10 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _report_copy(problem: str) -> None:
+def report_copy(problem: str, advice: str) -> None:
+    """Applies the context's policy to a copy that nobody asked for."""
     placement = local.settings.placement
     if placement == "error":
-        raise DeviceError(problem, "Move it with .to_device() first, as this context asks.")
+        raise DeviceError(problem, advice)
     if placement == "warn":
         warnings.warn_explicit(problem, PlacementWarning, *locate(current_site()))

@@ -165,13 +165,17 @@ class Tensor(TensorMethods):
 
     def _convert(self, into: str, advice: str) -> Array:
         """Reads for code that may not know that it has a tensor."""
+        self._allow_conversion(into, advice)
+        return self._read()
+
+    def _allow_conversion(self, into: str, advice: str) -> None:
+        """Raises if that would lose a gradient."""
         scope = local.scope
         excused = scope.on_exit(self) if scope.on_exit else ()
         if any(tape.tracks(self) and tape not in excused for tape in scope.all_tapes()):
             raise _conversion_error(into, advice)
         if local.monitor:
             local.monitor.arrive(self, "the result")
-        return self._read()
 
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 

@@ -123,7 +123,7 @@ TENSOR_METHODS: dict[str, object] = {
     "__array_function__": protocols.array_function,
     "__array_namespace__": standard.array_namespace,
     "__dlpack__": standard.to_dlpack,
-    "__dlpack_device__": lambda x: standard.DLPACK_CPU,
+    "__dlpack_device__": standard.dlpack_device,
     # So that pandas and sparse arrays leave an operator to the tensor on their right.
     "__array_priority__": 1000,
     "__pandas_priority__": 5000,

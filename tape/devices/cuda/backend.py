@@ -1,0 +1,155 @@
+"""The compiler's backend for a GPU. An op is part of a program, a call of CuPy, or the CPU's."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tape.compiler.backend import CpuBackend
+from tape.compiler.compile import Executable
+from tape.compiler.graph import graph_of
+from tape.core.definition import Attrs, Layouts, OpDef, Run
+from tape.core.device import Compute, report_copy
+from tape.core.execute import apply_all
+from tape.core.families import Elementwise, Reduction, View
+from tape.core.scope import ROOT, entered
+from tape.core.spec import TensorSpec
+from tape.core.tensor import wrap
+from tape.devices.cuda import library
+from tape.jit.calls import GraphOp
+from tape.kernels.cuda import convolution, gather, matmul, nests, philox, pooling  # noqa: F401
+from tape.kernels.cuda.arrays import GpuArray, stays_on_host
+from tape.kernels.cuda.gpu import Gpu
+from tape.kernels.cuda.program import GpuProgram
+from tape.kernels.runtime.layout import (
+    NATIVE_DTYPES,
+    Array,
+    Kind,
+    Layout,
+    contiguous,
+    layout,
+    layout_of,
+)
+from tape.kernels.runtime.program import KernelFailure
+from tape.ops.basic.reductions import ARGMAX, ARGMIN
+from tape.ops.basic.shapes import CONCAT
+from tape.ops.basic.slicing import ASSEMBLE, SET_SLICE
+from tape.ops.indexing.gathering import GATHER, SCATTER, SCATTER_ADD
+from tape.ops.linalg.products import MATMUL
+from tape.ops.math.scans import CUMPROD, CUMSUM
+from tape.ops.math.softmax import CHECK_LABELS
+from tape.ops.nn.convolution import CONV, CONV_KERNEL, CONV_TRANSPOSE
+from tape.ops.nn.pooling import MAX_POOL, MAX_POOL_SPREAD, MAX_POOL_TAKE
+from tape.ops.nn.sampling import CHECK_PARAMETERS, PERMUTATION, PHILOX
+
+# Besides the families, the ops whose `lower` calls only planners that `kernels/cuda` registers.
+_LOWERED = {
+    *(CONCAT, ASSEMBLE, SET_SLICE, GATHER, SCATTER, SCATTER_ADD, CHECK_LABELS, CHECK_PARAMETERS),
+    *(ARGMAX, ARGMIN, CUMSUM, CUMPROD, PHILOX, PERMUTATION, MATMUL),
+    *(CONV, CONV_KERNEL, CONV_TRANSPOSE, MAX_POOL, MAX_POOL_SPREAD, MAX_POOL_TAKE),
+}
+_MAX_STRIDINGS = 32  # of one plan's inputs
+
+
+class CudaBackend(CpuBackend):
+    """Ops are lowered as for the CPU, since the planners dispatch on the kind of program."""
+
+    fused_from = 1  # a launch costs microseconds, however small
+
+    def __init__(self, gpu: Gpu, name: str, replays: bool = False) -> None:
+        self.gpu, self._name, self._replays = gpu, name, replays
+
+    def supports(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
+        is_known = op in _LOWERED or isinstance(op, Elementwise | Reduction | View)
+        if not is_known or not NATIVE_DTYPES.issuperset([x.dtype for x in inputs + outputs]):
+            return False
+        if not op.is_native(inputs, outputs, attrs):
+            return False
+        is_plain = not isinstance(op, Elementwise)
+        return is_plain or nests.has_body(op.body, (*op.typing(*inputs, **attrs),))  # type: ignore[attr-defined]
+
+    def program(self) -> GpuProgram:
+        return GpuProgram(self.gpu, self._replays)
+
+    def fallback(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
+        on_cpu = self._on_cpu(op, inputs, attrs)
+        if call := library.find(self.gpu, op, inputs, outputs, attrs):
+            return lambda *arrays: call(*arrays) or on_cpu(*arrays)
+        # As with operands, scalars are not worth a word.
+        moved = [x for x in inputs + outputs if x.size > 1 and not stays_on_host(x.dtype)]
+
+        def run(*arrays: GpuArray) -> object:
+            if moved:
+                problem = f"{op.label(attrs)} has no kernel for {[*inputs]} on {self._name}"
+                advice = "Move its operands to the CPU first, as this context asks."
+                report_copy(f"{problem}, so it copies to the CPU and back", advice)
+            return on_cpu(*arrays)
+
+        return run
+
+    def constant(self, array: Array) -> GpuArray:  # type: ignore[override]
+        return self.gpu.upload(array, keep_strides=True)
+
+    def viewer(self, op: View, attrs: Attrs) -> Run:
+        def view(x: GpuArray) -> GpuArray | None:
+            """None if it takes a copy, which a compiled function has ruled out."""
+            if not (place := op.restride(x.layout, attrs)):
+                return None
+            if stays_on_host(x.layout.dtype):
+                return self.constant(op.viewer(**attrs)(x.memory))
+            return x.view(*place)
+
+        return view
+
+    def prepare(
+        self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Sequence[TensorSpec] | None
+    ) -> Compute:
+        """One op, which is compiled when it meets its buffers, since only they have strides."""
+        fresh = tuple([contiguous(x.shape, x.dtype) for x in outputs or ()])
+        view = self.viewer(op, attrs) if isinstance(op, View) else None
+
+        @functools.lru_cache(_MAX_STRIDINGS)
+        def compiled(*actual: Layout) -> Run:
+            pairs = zip(actual, inputs)
+            layouts = [layout(x.shape, x.dtype, x.strides, _kind(y)) for x, y in pairs]
+            return self._compile(op, attrs, tuple(layouts), fresh)
+
+        def compute(buffers: Sequence[GpuArray]) -> Sequence[GpuArray]:
+            try:
+                results = (view and view(*buffers)) or compiled(*[x.layout for x in buffers])(
+                    *buffers
+                )
+            except KernelFailure:  # the CPU says what is wrong
+                results = self._on_cpu(op, inputs, attrs)(*buffers)
+            return results if type(results) is tuple else (results,)
+
+        return compute
+
+    def _compile(self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Layouts) -> Run:
+        if not op.expand and not self.supports(op, inputs, outputs, attrs):
+            return self.fallback(op, inputs, outputs, attrs)
+        if not op.expand:
+            program = self.program()
+            ins = [*map(program.input, inputs)]
+            self.lower_op(
+                program, op, ins, [program.output(x.shape, x.dtype) for x in outputs], attrs
+            )
+            return program.finish()
+        graph = graph_of(functools.partial(op.expand, **attrs), inputs)
+        backend = CudaBackend(self.gpu, self._name, replays=isinstance(op, GraphOp))
+        return Executable(graph, inputs, backend=backend).run
+
+    def _on_cpu(self, op: OpDef, inputs: Layouts, attrs: Attrs) -> Run:
+        def run(*buffers: GpuArray) -> object:
+            arrays = [*map(self.gpu.download, buffers)]
+            with entered(ROOT):
+                layouts = [layout_of(array, _kind(x)) for array, x in zip(arrays, inputs)]
+                results = apply_all(op, [*map(wrap, arrays, layouts)], attrs)
+            made = tuple([self.gpu.upload(np.asarray(x._data, order="C")) for x in results])
+            return made[0] if len(made) == 1 else made
+
+        return run
+
+
+def _kind(x: Layout) -> Kind:
+    return Kind.WEAK if x.kind is Kind.WEAK else Kind.OWNED
