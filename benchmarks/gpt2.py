@@ -2,6 +2,9 @@
 
 It checks the loss and every gradient, and measures a training step with AdamW: its time, and the
 peak memory of the process. Each job has a process of its own. Neither side uses dropout.
+
+It also measures sampling from a key-value cache. There tape runs as the example does, in bfloat16
+with adapters, and transformers runs the bare model in float32 and in bfloat16.
 """
 
 import argparse
@@ -20,6 +23,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 
 TOLERANCE = 1e-3
 ADAMW = {"lr": 5e-5, "weight_decay": 0.01}
+PROMPT, TEMPERATURE = [*range(1000, 1016)], 0.8
 
 
 class Tape:
@@ -53,6 +57,14 @@ class Tape:
             return loss
 
         return step
+
+    def sampler(self, count, dtype):
+        from gpt2_adapters import with_adapters
+        from gpt2_sampling import Sampler
+
+        model = with_adapters(self.model, rank=8)[0] if dtype == "bfloat16" else self.model
+        sampler, rng = Sampler(model.eval(), len(PROMPT) + count), np.random.default_rng(0)
+        return lambda: [*sampler.sample(PROMPT, count, TEMPERATURE, rng)]
 
 
 class PyTorch:
@@ -92,6 +104,16 @@ class PyTorch:
 
         return step
 
+    def sampler(self, count, dtype):
+        import torch
+        from gpt2_sampling import TOP
+
+        model, prompt = self.model.to(getattr(torch, dtype)), torch.tensor([PROMPT])
+        settings = {"do_sample": True, "top_k": TOP, "temperature": TEMPERATURE, "pad_token_id": 0}
+        settings |= {"min_new_tokens": count, "max_new_tokens": count}
+        settings |= {"attention_mask": torch.ones_like(prompt)}
+        return torch.inference_mode()(lambda: model.generate(prompt, **settings)[0, len(PROMPT) :])
+
 
 def write_gradients(side, name, tokens, path):
     loss, gradients = side(name).gradients(tokens)
@@ -108,6 +130,19 @@ def time_steps(side, name, tokens, count):
         seconds.append(time.perf_counter() - start)
     unit = 1 if sys.platform == "darwin" else 1024
     return seconds, loss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def time_sampling(side, name, count):
+    """The most tokens a second, prompt and all, for each dtype."""
+    model, rates = side(name), {}
+    for dtype in "float32", "bfloat16":
+        sample, seconds = model.sampler(count, dtype), []
+        for _ in range(4):
+            start = time.perf_counter()
+            assert len(sample()) == count
+            seconds.append(time.perf_counter() - start)
+        rates[dtype] = count / min(seconds)
+    return rates
 
 
 def in_a_process(function, *arguments):
@@ -140,6 +175,14 @@ def measure(name, tokens, steps):
         print(f"| {side.__name__} | {times} | {peak / 2**20:.0f} | {loss:.4f} |", flush=True)
 
 
+def compare_sampling(name, count):
+    ours, theirs = (in_a_process(time_sampling, side, name, count) for side in (Tape, PyTorch))
+    print("| weights | tape, tokens/s | transformers, tokens/s | tape over their best |")
+    print("| --- | --- | --- | --- |")
+    for dtype, rate in ours.items():
+        print(f"| {dtype} | {rate:.1f} | {theirs[dtype]:.1f} | {rate / max(theirs.values()):.2f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -147,16 +190,19 @@ def main():
     add("--batch-size", type=int, default=4, help="default: %(default)s")
     add("--length", type=int, default=128, help="default: %(default)s")
     add("--steps", type=int, default=8, help="how many to time after the first; default: 8")
-    add("--only", choices=["check", "measure"])
+    add("--tokens", type=int, default=64, help="how many to sample; default: %(default)s")
+    add("--only", choices=["check", "measure", "sample"])
     options = parser.parse_args()
 
     tokens = np.random.default_rng(0).integers(
         50_000, size=(options.batch_size, options.length + 1)
     )
-    if options.only != "measure" and not check(options.model, tokens):
+    if options.only in (None, "check") and not check(options.model, tokens):
         sys.exit(f"error: they differ by more than {TOLERANCE}")
-    if options.only != "check":
+    if options.only in (None, "measure"):
         measure(options.model, tokens, options.steps)
+    if options.only in (None, "sample"):
+        compare_sampling(options.model, options.tokens)
 
 
 if __name__ == "__main__":

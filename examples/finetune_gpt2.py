@@ -1,5 +1,6 @@
 """Fine-tunes a pretrained GPT-2 on a text file, and prints what it then writes.
 
+The weights stay frozen in bfloat16, and LoRA adapters beside them are trained and saved.
 Ctrl-C saves a checkpoint, and the same command goes on from it. With --steps 0, it only writes.
 """
 
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import numpy as np
 from arguments import positive, whole_number
+from gpt2_adapters import with_adapters
 from gpt2_model import ModelError, load_pretrained, model_file
+from gpt2_sampling import Sampler
 from resuming import train
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -19,7 +22,6 @@ from tokenizers.decoders import DecodeStream
 import tape
 
 WARM_UP = 10  # steps
-TOP = 40  # how many of the likeliest tokens a sample may choose from
 
 
 class TextError(Exception):
@@ -39,7 +41,8 @@ def read_tokens(path, encoding, tokenizer):
     return tokens
 
 
-def finetune(model, tokens, options):
+def finetune(model, saved, tokens, options):
+    """Trains the model's variables. `saved` names the parts of it that a checkpoint holds."""
     variables, length = model.variables(), min(options.length, len(tokens) - 1)
     optimizer = tape.optim.AdamW(variables)
 
@@ -59,21 +62,7 @@ def finetune(model, tokens, options):
         optimizer.lr = share * options.learning_rate
         return update(tokens[starts + np.arange(length + 1)])
 
-    train(step, options.steps, options.checkpoint, {"model": model, "optimizer": optimizer})
-
-
-def sample(model, prompt, options):
-    """Yields the tokens that follow a prompt. The window has one size, so one trace serves."""
-    predict = tape.function(lambda window, last: model.logits(model(window[None])[0, last]))
-    rng, tokens = np.random.default_rng(options.seed), [*prompt]
-    size = min(options.length, len(tokens) + options.sample_length)
-    for _ in range(options.sample_length):
-        recent = tokens[-size:]
-        logits = predict(np.pad(recent, (0, size - len(recent))), np.int64(len(recent) - 1))
-        likeliest = np.argsort(logits)[-TOP:]
-        noisy = logits[likeliest] / options.temperature + rng.gumbel(size=len(likeliest))
-        tokens.append(int(likeliest[noisy.argmax()]))
-        yield tokens[-1]
+    train(step, options.steps, options.checkpoint, {**saved, "optimizer": optimizer})
 
 
 def parse_options(arguments):
@@ -86,13 +75,15 @@ def parse_options(arguments):
     add("--steps", type=whole_number, default=100, help="default: %(default)s")
     add("--batch-size", type=positive(int), default=4, help="default: %(default)s")
     add("--length", type=positive(int), default=128, help="tokens in an example; default: 128")
-    add("--learning-rate", type=positive(float), default=1e-4, help="default: %(default)s")
+    add("--rank", type=whole_number, default=8, help="of adapters; 0 trains all; default: 8")
+    add("--learning-rate", type=positive(float), help="default: 1e-3, or 1e-4 with --rank 0")
     add("--prompt", help="what to go on from; default: the start of the text")
     add("--sample-length", type=whole_number, default=80, help="in tokens; default: %(default)s")
     add("--temperature", type=positive(float), default=0.8, help="default: %(default)s")
     add("--seed", type=whole_number, default=0, help="default: %(default)s")
     options = parser.parse_args(arguments)
     options.checkpoint = options.checkpoint or f"{options.text.stem}.checkpoint.safetensors"
+    options.learning_rate = options.learning_rate or (1e-3 if options.rank else 1e-4)
     return options
 
 
@@ -112,11 +103,17 @@ def main(arguments=None):
     model = load_pretrained(options.model, options.seed)
     if options.length > model.context:
         raise ModelError(f"{options.model} takes a --length of at most {model.context}")
-    finetune(model, tokens, options)
+    if options.rank:
+        model, adapters = with_adapters(model, options.rank, options.seed)
+    saved = {"adapters": adapters, "dropout": model.drop} if options.rank else {"model": model}
+    finetune(model, saved, tokens, options)
 
     prompt = tokenizer.encode(options.prompt).ids if options.prompt else tokens[:8].tolist()
     stream = DecodeStream(skip_special_tokens=False)  # a character may span several tokens
-    for token in itertools.chain(prompt, sample(model.eval(), prompt, options)):
+    sampler = Sampler(model.eval(), min(model.context, len(prompt) + options.sample_length))
+    rng = np.random.default_rng(options.seed)
+    sample = sampler.sample(prompt, options.sample_length, options.temperature, rng)
+    for token in itertools.chain(prompt, sample):
         print(stream.step(tokenizer, token) or "", end="", flush=True)
     print()
 

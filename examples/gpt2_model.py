@@ -23,20 +23,35 @@ class ModelError(Exception):
     """A model cannot be found, or is not a GPT-2."""
 
 
+class Cache:
+    """An attention layer's keys and values, for one sequence of up to `size` tokens."""
+
+    def __init__(self, attention, size):
+        shape = 1, attention.heads, size, attention.width // attention.heads
+        self.keys, self.values = (tape.Variable(np.zeros(shape, np.float32)) for _ in range(2))
+
+    def extended(self, positions, key, value):
+        """Writes some positions in place. Gives all, and which of those each new one may see."""
+        self.keys[:, :, positions], self.values[:, :, positions] = key, value
+        return self.keys, self.values, np.arange(self.keys.shape[2]) <= positions[:, None]
+
+
 class Attention(nn.Module):
     def __init__(self, config, rng):
         width, self.heads = config["n_embd"], config["n_head"]
+        self.width = width
         self.dropout, self.rng = config.get("attn_pdrop", 0.1), rng
         self.c_attn = nn.Linear(width, 3 * width, rng=rng)
         self.c_proj = nn.Linear(width, width, rng=rng)
 
-    def forward(self, x):
+    def forward(self, x, positions, cache):
         batch, length, _ = x.shape
         packed = self.c_attn(x).reshape(batch, length, 3, self.heads, -1)
         query, key, value = (packed[:, :, part].swapaxes(1, 2) for part in range(3))
         rate = self.dropout if self.training else 0.0
+        key, value, mask = cache.extended(positions, key, value) if cache else (key, value, None)
         mixed = nn.scaled_dot_product_attention(
-            query, key, value, causal=True, dropout=rate, rng=self.rng
+            query, key, value, mask, causal=not cache, dropout=rate, rng=self.rng
         )
         return self.c_proj(mixed.swapaxes(1, 2).reshape(x.shape))
 
@@ -59,8 +74,8 @@ class Block(nn.Module):
         self.mlp = FeedForward(width, config.get("n_inner") or 4 * width, rng)
         self.drop = nn.Dropout(config.get("resid_pdrop", 0.1), rng=rng)
 
-    def forward(self, x):
-        x = x + self.drop(self.attn(self.ln_1(x)))
+    def forward(self, x, positions, cache):
+        x = x + self.drop(self.attn(self.ln_1(x), positions, cache))
         return x + self.drop(self.mlp(self.ln_2(x)))
 
 
@@ -73,13 +88,17 @@ class GPT2(nn.Module):
         self.wte = nn.Embedding(config["vocab_size"], width, rng=rng)
         self.wpe = nn.Embedding(self.context, width, rng=rng)
         self.drop = nn.Dropout(config.get("embd_pdrop", 0.1), rng=rng)
-        self.h = nn.Sequential(*(Block(config, rng) for _ in range(config["n_layer"])))
+        self.h = [Block(config, rng) for _ in range(config["n_layer"])]
         self.ln_f = nn.LayerNorm(width, eps=config["layer_norm_epsilon"])
 
-    def forward(self, tokens):
-        """The features at each position of (batch, length) tokens."""
-        x = self.wte(tokens) + self.wpe(np.arange(tokens.shape[1]))
-        return self.ln_f(self.h(self.drop(x)))
+    def forward(self, tokens, positions=None, caches=None):
+        """The features of (batch, length) tokens. With a `Cache` for each block, they go on from
+        the tokens at earlier positions."""
+        positions = np.arange(tokens.shape[1]) if positions is None else positions
+        x = self.drop(self.wte(tokens) + self.wpe(positions))
+        for block, cache in zip(self.h, caches or [None] * len(self.h)):
+            x = block(x, positions, cache)
+        return self.ln_f(x)
 
     def logits(self, features):
         return nn.linear(features, self.wte.weight)

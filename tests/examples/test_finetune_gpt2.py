@@ -3,14 +3,18 @@
 import json
 import signal
 
+import gpt2_adapters
 import gpt2_model
+import gpt2_sampling
 import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
 import tape
+from tape.jit.function import counts
 from tests.test_docs import arguments_of
 
+pytest.importorskip("ml_dtypes")
 tokenizers = pytest.importorskip("tokenizers")
 import finetune_gpt2  # noqa: E402
 
@@ -104,8 +108,40 @@ def test_the_loss_and_every_gradient(folder):
 
 
 def test_it_learns_the_text(folder, capsys):
-    run("--steps", 400, "--learning-rate", 0.02, "--sample-length", 17, "--temperature", 0.1)
+    sampling = "--sample-length", 17, "--temperature", 0.1
+    run("--rank", 0, "--steps", 400, "--learning-rate", 0.02, *sampling)
     assert "the café sat on the mat\n" in capsys.readouterr().out
+
+
+def test_the_checkpoint_holds_only_adapters_and_they_lower_the_loss(folder):
+    run("--steps", 100, "--learning-rate", 0.02)
+    saved = tape.load("text.checkpoint.safetensors")
+    assert {name.split(".")[0] for name in saved} == {"adapters", "dropout", "optimizer", "step"}
+    model, adapters = gpt2_adapters.with_adapters(gpt2_model.load_pretrained(folder), rank=8)
+    tokens = np.reshape(finetune_gpt2.load_tokenizer(folder).encode(TEXT).ids[:90], (10, 9))
+    before = model.eval().loss(tokens[:, :-1], tokens[:, 1:])
+    adapters.load_state_dict({name: saved[f"adapters.{name}"] for name in adapters.state_dict()})
+    assert model.loss(tokens[:, :-1], tokens[:, 1:]) < before - 0.5
+
+
+def test_adapters_start_as_nothing_and_are_all_that_is_trained(folder):
+    plain, tokens = gpt2_model.load_pretrained(folder).eval(), np.arange(18).reshape(2, 9)
+    model, adapters = gpt2_adapters.with_adapters(plain, rank=2)
+    assert {*model.variables()} == {*adapters.variables()}
+    assert sum(x.size for x in adapters.state_dict().values()) == 2 * 2 * (64 + 32 + 80 + 80)
+    assert model.wte.weight.dtype == model.h[0].mlp.c_fc.base.weight.dtype == tape.bfloat16
+    loss = model.loss(tokens[:, :-1], tokens[:, 1:])
+    assert loss == pytest.approx(reference_loss(random_weights(0), tokens), rel=1e-2)
+
+
+def test_the_cache_gives_the_logits_of_the_whole_text_from_two_traces(folder):
+    model, tokens = gpt2_model.load_pretrained(folder).eval(), np.arange(8) ** 2
+    expected, sampler = model.logits(model(tokens[None]))[0], gpt2_sampling.Sampler(model, 8)
+    before = counts["traces"]
+    for positions in np.split(np.arange(8), range(3, 8)):
+        logits = sampler.predict(tokens[positions], positions)
+        np.testing.assert_allclose(logits, expected[positions[-1]], atol=1e-5)
+    assert counts["traces"] - before <= 2
 
 
 def test_the_manuals_command(folder, capsys):
