@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 
 from tape.core.errors import DTypeError, ShapeError
 from tape.core.execute import apply
-from tape.core.scope import local
 from tape.core.spec import promoted, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, Variable, operand
 from tape.jit.control import scan
@@ -92,17 +91,12 @@ class _Recurrent(Module):
     ) -> tuple[State, Tensor]:
         """One direction of one layer, over inputs whose first axis is time."""
         names = [_named(x, layer, is_reverse) for x in ("weight_ih", "weight_hh", *self._biases)]
-        entering, recurring, bias, *rest = map(self._variable, names)
+        entering, recurring, bias, *rest = [getattr(self, name) for name in names]
         driven = linear(x, entering, bias)
         dtype = promoted(driven._layout, recurring._layout, *[part._layout for part in start])
         turn = functools.partial(_turn, self._cell, recurring.T.copy(), rest)
         start = [astype(part, dtype, copy=False) for part in start]
         return scan(turn, start, (driven, is_live), reverse=bool(is_reverse))
-
-    def _variable(self, name: str) -> Tensor:
-        if tracer := local.scope.tracer:  # which cannot see a name that is computed
-            tracer.depend(self, name)
-        return operand(getattr(self, name))
 
     def _starts(self, x: Tensor, state: Sequence[TensorLike] | None) -> list[State]:
         """The first state of each direction of each layer."""

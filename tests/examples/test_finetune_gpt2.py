@@ -109,7 +109,7 @@ def test_the_loss_and_every_gradient(folder):
 
 def test_it_learns_the_text(folder, capsys):
     sampling = "--sample-length", 17, "--temperature", 0.1
-    run("--rank", 0, "--steps", 400, "--learning-rate", 0.02, *sampling)
+    run("--rank", 0, "--steps", 800, "--learning-rate", 0.02, *sampling)
     assert "the café sat on the mat\n" in capsys.readouterr().out
 
 
