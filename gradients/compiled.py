@@ -3,25 +3,39 @@
 A program is traced from the rules themselves, with the undoing of broadcasts and the sums into the
 gradients so far. So no rule has a second, hand-fused copy to keep right. On large arrays one
 program serves a *run* of consecutive records, and the gradients between them are never stored.
+
+A run is compiled only once it has proved hot, if going record by record gives the same bits. That
+is so unless it has sums, whose order depends on what they are fused with. So those join runs only
+on arrays large enough to repay compiling at once.
 """
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from tape.compiler.compile import fuse
 from tape.core.definition import Layouts, replacements
+from tape.core.families import Elementwise
 from tape.core.location import attributed_to, turn_lengths
 from tape.core.recording import DROPPED, Record, RecordTemplate, gradient_of
 from tape.core.tensor import Tensor, wrap
+from tape.gradients import slices
 from tape.gradients.invoke import input_gradients, with_values
 from tape.gradients.sums import Pending, accumulate, densify, take
 from tape.kernels.runtime.layout import Kind, Layout, layout
+from tape.ops.basic.casts import IDENTITY
+from tape.ops.basic.reductions import MEAN, SUM
+from tape.ops.basic.shapes import RESHAPE, TRANSPOSE
+from tape.ops.basic.slicing import SET_SLICE, SLICE
 
 RUNS_FROM = 4096  # elements; with fewer, finding a run costs what it saves
+_SUMS_FROM = 1 << 15  # elements, from which a run may hold sums
+_HOT = 1 << 18  # elements that a run has worked on, in earlier passes or turns
 _LONGEST = 32  # records, whose values all stay alive until their run is over
 _MAX_PROGRAMS = 1024
+_WITHOUT_SUMS = {IDENTITY, MEAN, RESHAPE, SET_SLICE, SLICE, SUM, TRANSPOSE}  # in their rules
 
 # A function of arrays, which gives a lone result bare and several in a tuple, and their layouts.
 Program: TypeAlias = tuple[Callable[..., Any], Layouts]
@@ -31,6 +45,7 @@ _Places: TypeAlias = Sequence[int]  # values, numbered in the order in which a r
 _ZERO = wrap(DROPPED, layout((0,), DROPPED.dtype, (0,), Kind.WEAK))
 
 _programs: dict[Hashable, tuple[Program, _Places]] = {}
+_heat: Counter[int] = Counter()  # of the runs that have no program, by the hash of their key
 
 
 def is_compilable(template: RecordTemplate) -> bool:
@@ -68,6 +83,11 @@ def pull_back(
     """Hands the gradients in `pending` back across a record, and across any `earlier` ones that
     can run with it, which it removes. Gives False if the record's rule cannot be compiled."""
     template, ids, values, _ = record
+    if template.plan.op in slices.OPS and slices.can_pull_back(record):
+        if template.plan.output.size >= RUNS_FROM and is_compilable(template):
+            return _pull_back_run(record, earlier, pending, sources)
+        slices.pull_back(record, pending)
+        return True
     # One small op, found by a key that is cheap to make: here the look-up costs as much as the op.
     first, last = ids[template.first], ids[template.last]
     grad, a, b = pending.get(ids[-1], _ZERO), pending.get(first, _ZERO), pending.get(last, _ZERO)
@@ -77,6 +97,7 @@ def pull_back(
     except KeyError:
         found = template.programs[key] = _small_program(record, key[:3], first == last)
     if not found:
+        del grad, a, b  # or they would look shared, and be copied where they could be updated
         return _pull_back_run(record, earlier, pending, sources)
     del pending[ids[-1]]
     program, layouts = found
@@ -106,37 +127,59 @@ def _small_program(record: Record, totals: Sequence[Layout | None], same: bool) 
 def _pull_back_run(
     record: Record, earlier: list[Record], pending: Pending, sources: Container[int]
 ) -> bool:
-    template, ids, _, site = record
+    template, ids, _, _ = record
     if True not in template.continues or not is_compilable(template):
         return False
-    if pending.keys().isdisjoint(ids[len(template.tracked) :]):
-        return True
-    run = _take_run(record, earlier, sources)
-    templates, ids_by_record, values, _ = zip(*run)
+    if not pending.keys().isdisjoint(ids[len(template.tracked) :]):
+        run = _take_run(record, earlier, sources)
+        if not _run(run, pending, may_wait=len(run) > 1 or slices.can_pull_back(record)):
+            for each in run:
+                if slices.can_pull_back(each):
+                    slices.pull_back(each, pending)
+                elif each[1][-1] in pending:
+                    _run([each], pending, may_wait=False)
+    return True
+
+
+def _run(run: list[Record], pending: Pending, may_wait: bool) -> bool:
+    """Runs the records' program, unless it has none and `may_wait` for them to prove hot."""
+    templates, ids_by_record, values, sites = zip(*run)
     ids = (*itertools.chain(*ids_by_record),)
     distinct = [*dict.fromkeys(ids)]
     wiring = (*map(dict(zip(distinct, itertools.count())).__getitem__, ids),)
     places = tuple([place for place, id in enumerate(distinct) if id in pending])
-    with attributed_to(site):
-        totals = [densify(pending.pop(distinct[place])) for place in places]
+    with attributed_to(sites[0]):
+        totals = [densify(pending[distinct[place]]) for place in places]
         given = tuple([x._layout for x in totals])
         if not (
             found := _programs.get(key := (templates, wiring, places, given, len(replacements)))
         ):
+            if may_wait and not any(x.has_sums for x in templates) and _is_cold(key, templates[0]):
+                return False
             if len(_programs) >= _MAX_PROGRAMS:
                 _programs.clear()
             found = _programs[key] = _compile(run, wiring, places, given)
         (program, layouts), reached = found
         results = program(*[x._data for x in totals], *itertools.chain(*values))
+    for place in places:
+        del pending[distinct[place]]
     for place, result, x in zip(reached, results if len(layouts) > 1 else [results], layouts):
         pending[distinct[place]] = wrap(result, x)
     return True
 
 
+def _is_cold(key: Hashable, first: RecordTemplate) -> bool:
+    if len(_heat) >= 16 * _MAX_PROGRAMS:
+        _heat.clear()
+    heat = _heat[number := hash(key)]
+    _heat[number] += first.plan.output.size
+    return heat < _HOT
+
+
 def _take_run(record: Record, earlier: list[Record], sources: Container[int]) -> list[Record]:
     """The record, and then those before it that join it. Where a run ends depends on the tape
     alone, so a gradient has the same bits every time, and each turn of a loop finds the same."""
-    if not record[0].plan.output or record[0].plan.output.size < RUNS_FROM:
+    if not record[0].plan.output or (size := record[0].plan.output.size) < RUNS_FROM:
         return [record]
     run, revision = [record, *earlier[:-_LONGEST:-1]], len(replacements)
     del run[_first_turn(tuple([site[1] for _, _, _, site in run])) :]
@@ -145,6 +188,7 @@ def _take_run(record: Record, earlier: list[Record], sources: Container[int]) ->
         if (
             not (is_there and (template.joins_runs == revision or _can_join(template)))
             or ids[-1] in sources
+            or (template.has_sums and size < _SUMS_FROM)
         ):
             del run[max(count, 1) :]
             break
@@ -161,7 +205,11 @@ def _can_join(template: RecordTemplate) -> bool:
     """An error must name one record's line, so an op that can fail goes alone."""
     is_safe = template.continues == (True,) and not template.plan.op.can_fail
     if joins := is_safe and is_compilable(template):
+        plan = template.plan
+        sizes = {x.size for x in itertools.compress(plan.inputs, template.tracked)}
+        is_pointwise = isinstance(plan.op, Elementwise) and sizes == {plan.output.size}
         template.joins_runs = len(replacements)
+        template.has_sums = not is_pointwise and plan.op not in _WITHOUT_SUMS
     return joins
 
 

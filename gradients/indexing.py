@@ -1,6 +1,7 @@
 """Rules of indexing and of its transposes."""
 
 import math
+from collections.abc import Sequence
 
 from tape.core.definition import Plan
 from tape.core.execute import apply
@@ -13,19 +14,23 @@ from tape.gradients.registry import (
     not_differentiable,
 )
 from tape.gradients.sums import Piece, Rows
+from tape.kernels.runtime.layout import Shape
 from tape.ops.basic.casts import COPY
 from tape.ops.basic.creation import arange, zeros, zeros_like
 from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import reshape
-from tape.ops.basic.slicing import SET_SLICE, SLICE
+from tape.ops.basic.slicing import SET_SLICE, SLICE, is_reusable
 from tape.ops.indexing.gathering import GATHER, SCATTER
+from tape.ops.nn.lookups import FIRST_OCCURRENCE
 
 not_differentiable("NonZero")
+
+_SPARSE = 8  # how many times smaller than an array a part must be, to be worth handling alone
 
 
 def _takes_much(plan: Plan) -> bool:
     """A compiled rule makes the gradient dense, which costs as much as the input is large."""
-    return bool(8 * plan.output.size >= plan.inputs[0].size)
+    return bool(_SPARSE * plan.output.size >= plan.inputs[0].size)
 
 
 @built_in("Slice", "nothing", fuse=_takes_much)
@@ -54,7 +59,9 @@ def scatter_add_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return grad, apply(GATHER, grad, *op.inputs[2:], axis=op.attrs["axis"])
 
 
-@built_in("SetSlice", "nothing")
+@built_in(
+    "SetSlice", "nothing", fuse=lambda plan: _SPARSE * plan.inputs[1].size >= plan.output.size
+)
 def set_slice_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """The piece's is a copy, since a view would keep this whole gradient alive."""
     piece = apply(COPY, apply(SLICE, grad, key=op.attrs["key"]))
@@ -70,10 +77,23 @@ def scatter_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
         for_updates = apply(GATHER, grad, *indices, axis=axis)
         after = grad.ndim - axis - len(indices)
         if math.prod(common := updates.shape[axis : updates.ndim - after]) > 1:
-            writes = reshape(arange(math.prod(common)), common)
-            places = zeros(grad.shape[axis : axis + len(indices)], int)
-            is_last = apply(GATHER, apply(SCATTER, places, writes, *indices), *indices) == writes
+            is_last = _are_last(indices, common, grad.shape[axis : axis + len(indices)])
             for_updates = where(reshape(is_last, common + (1,) * after), for_updates, 0.0)
     if op.needs_gradient(0):  # last, so that a program can do it in place
-        for_base = apply(SCATTER, grad, zeros_like(updates), *indices, axis=axis)
+        reuse = is_reusable(grad)
+        for_base = apply(SCATTER, grad, zeros_like(updates), *indices, axis=axis, reuse=reuse)
     return for_base, for_updates
+
+
+def _are_last(indices: Sequence[Tensor], common: Shape, sizes: Shape) -> Tensor:
+    """For each write, whether no later one goes to the same place."""
+    writes = reshape(arange(math.prod(common)), common)
+    if math.prod(sizes) <= _SPARSE * writes.size:
+        return (
+            apply(GATHER, apply(SCATTER, zeros(sizes, int), writes, *indices), *indices) == writes
+        )
+    places = zeros(common, int)
+    for index, size in zip(indices, sizes):
+        places = places * size + index.astype(int) % size
+    last = apply(FIRST_OCCURRENCE, reshape(places, -1)[::-1])[::-1]
+    return reshape(last, common) + writes == writes.size - 1

@@ -8,15 +8,16 @@ from collections import defaultdict
 from typing import Any, NamedTuple, TypeAlias
 
 from tape.core.execute import apply
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, wrap
 from tape.kernels.runtime.layout import Layout, Shape
 from tape.ops.basic.creation import zeros
 from tape.ops.basic.elementwise import add
 from tape.ops.basic.shapes import broadcast_to, concat, reshape
-from tape.ops.basic.slicing import ASSEMBLE, Key
+from tape.ops.basic.slicing import ASSEMBLE, Key, is_reusable
 from tape.ops.indexing.gathering import SCATTER_ADD
 
 _BACKLOG = 4  # how many times its own size a gradient may hold in waiting parts
+_FEW = 64  # how many times smaller than a gradient an addition is, for NumPy to make it in place
 
 
 class Piece(NamedTuple):
@@ -59,7 +60,7 @@ class SparseSum:
             self.dense()
 
     def dense(self) -> Tensor:
-        total = self.base
+        total, self.base = self.base, None
         if self.pieces:
             pieces = self.pieces if total is None else [Piece(total, ()), *self.pieces]
             grads, keys = zip(*pieces)
@@ -68,7 +69,9 @@ class SparseSum:
             total = zeros(self.shape, self.dtype)
         for parts in self.rows.values():
             grad, indices, axis = parts[0] if len(parts) == 1 else _joined(parts, self.shape)
-            total = apply(SCATTER_ADD, total, grad, *indices, axis=axis)
+            total = wrap(total._data, total._layout, total._id)  # others may hold the old handle
+            reuse = _FEW * grad.size < self.size and is_reusable(total)
+            total = apply(SCATTER_ADD, total, grad, *indices, axis=axis, reuse=reuse)
         self.base, self.pieces, self.waiting = total, [], 0
         self.rows.clear()
         return total
@@ -107,7 +110,10 @@ def densify(total: Tensor | SparseSum) -> Tensor:
 
 def take(pending: Pending, id: int, source: Layout) -> Tensor:
     """Removes a value's gradient from those that are pending. It is zero if there is none."""
-    return densify(pending.pop(id)) if id in pending else zeros(source.shape, source.dtype)
+    if id not in pending:
+        return zeros(source.shape, source.dtype)
+    total = densify(pending.pop(id))
+    return wrap(total._data, total._layout, total._id)  # so that a rule can tell if it is shared
 
 
 def dense_part(part: Tensor | Piece | Rows | None, source: Layout) -> Tensor | None:

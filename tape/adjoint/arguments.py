@@ -49,7 +49,7 @@ class Arguments:
 
     def _describe(self, name: str, x: object) -> Hashable:
         if isinstance(x, Tensor) and id(_root(x)) in self._shared and (origin := aliases.origin(x)):
-            view, start = origin.phantom(), aliases.phantom(origin.root, [])
+            view, start = (aliases.phantom(origin.root, steps) for steps in (origin.steps(), []))
             unit = 1 + (x.dtype.kind == "c")
             offset, *strides = (
                 unit * n for n in (view.ctypes.data - start.ctypes.data, *view.strides)

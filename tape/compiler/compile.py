@@ -4,16 +4,18 @@ A stage is a program, made of consecutive units that the backend supports, or el
 Python. A generated function calls the stages in turn. Most graphs have only one.
 """
 
+import functools
 import itertools
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 from tape.compiler.backend import CPU_BACKEND, Backend
 from tape.compiler.fusion import Schedule, Unit
 from tape.compiler.graph import Graph, Node, Value, graph_of
 from tape.compiler.guards import GUARD, GuardFailure
+from tape.compiler.inplace import chains, versions
 from tape.compiler.lowering import as_program
 from tape.compiler.placement import place
 from tape.compiler.simplify import simplify
@@ -26,13 +28,16 @@ from tape.kernels.runtime.buffers import POOLED_FROM
 from tape.kernels.runtime.layout import Array
 from tape.kernels.runtime.program import KernelFailure
 
+_Stage: TypeAlias = tuple[bool, list[Unit]]  # whether it is a program, and its units
+
 
 class Executable:
     """`run(*inputs, *destinations)` gives the one output, or else a tuple of them.
 
     `updates` maps outputs to the inputs that they will replace. Those in `in_place` are written
     to a destination that the caller gives, which may be that very input: by then nothing needs
-    the old value, and nothing can fail. A `timed` one reports each unit to the profiler.
+    the old value, and nothing can fail. Those in `patched` are made by nodes that overwrite parts
+    of the input itself, if `may_patch` agrees. A `timed` one reports each unit to the profiler.
     """
 
     def __init__(
@@ -42,13 +47,14 @@ class Executable:
         updates: Mapping[int, int] = {},
         timed: bool = False,
         backend: Backend = CPU_BACKEND,
+        may_patch: Callable[[Graph, list[Node]], bool] = lambda graph, chain: False,
     ) -> None:
         self.graph, self.updates, self._timed = simplify(graph), updates, timed
         work, self._places = place(self.graph, layouts, dense=updates)
         self._schedule = schedule = Schedule(work, self._places, backend)
         self.units = schedule.units
         self.layouts = self._places.layouts(work.outputs)
-        stages: list[tuple[bool, list[Unit]]] = []
+        stages: list[_Stage] = []
         for native, run in itertools.groupby(self.units, self._is_native):
             units = [*run]
             stages += (
@@ -58,11 +64,19 @@ class Executable:
             work, updates, stages[-1][1] if stages and not timed else []
         )
 
+        self.patched = {
+            output: chain
+            for output, chain in chains(work, updates).items()
+            if self._can_patch(chain, work, stages) and may_patch(self.graph, chain)
+        }
+        self._homes = {x: old for old, *new in map(versions, self.patched.values()) for x in new}
+
         self._names: dict[Value, str] = {}
         self._lines: list[str] = []
         self._globals: dict[str, Any] = {}
         given = [work.outputs[index] for index in self.in_place]
         parameters = self._bind([*work.inputs, *given])
+        self._names |= {x: self._names[old] for x, old in self._homes.items()}
         self._write_stages(stages, work.outputs, given)
         results = ", ".join(map(self._name, work.outputs))
         source = "\n ".join([f"def run({parameters}):", *self._lines, f"return ({results})"])
@@ -83,32 +97,44 @@ class Executable:
         element by element, after the old one's last use and after every op that can fail."""
         tail = [*itertools.takewhile(lambda unit: not unit.nodes[0].op.can_fail, reversed(last))]
         makers = {node.outputs[0]: unit for unit in tail if unit.is_group for node in unit.nodes}
-        last_reader = {
-            self._places[x].root: unit for unit in self.units for x in self._reads([unit])
-        }
         position = {unit: index for index, unit in enumerate(self.units)}
-        returned = [self._places[x].root for x in work.outputs]
+        returned = Counter(self._places[x].root for x in work.outputs)
         chosen = []
         for output, source in updates.items():
             new, old = work.outputs[output], work.inputs[source]
             unit = makers.get(new)
-            if (
-                not unit
-                or old.layout.nbytes < POOLED_FROM
-                or old in returned
-                or returned.count(new) > 1
-            ):
+            if not unit or old.layout.nbytes < POOLED_FROM or old in returned or returned[new] > 1:
                 continue
             made = [x.node for x in self._reads([unit]) if x.node in unit.nodes]
             in_one_pass = not any(isinstance(node.op, Reduction) for node in made if node)
             in_order = all(x is old for x in self._reads([unit]) if self._places[x].root is old)
-            if in_one_pass and in_order and position[last_reader.get(old, unit)] <= position[unit]:
+            if (
+                in_one_pass
+                and in_order
+                and position[self._last_readers.get(old, unit)] <= position[unit]
+            ):
                 chosen.append(output)
         return chosen
 
-    def _write_stages(
-        self, stages: list[tuple[bool, list[Unit]]], outputs: list[Value], given: list[Value]
-    ) -> None:
+    def _can_patch(self, chain: list[Node], work: Graph, stages: list[_Stage]) -> bool:
+        """Whether one program runs the nodes, and each is the last to read what it overwrites."""
+        natives = [{unit.nodes[0] for unit in units} for native, units in stages if native]
+        returned = {self._places[x].root for x in work.outputs}
+        for node in chain:
+            old = node.inputs[0]
+            readings = sum(self._places[x].root is old for x in node.inputs)
+            if old in returned or readings > 1 or self._last_readers[old].nodes != [node]:
+                return False
+        is_dense = (
+            self._places[chain[0].inputs[0]].layout is self._places[chain[0].outputs[0]].layout
+        )
+        return is_dense and any(nodes.issuperset(chain) for nodes in natives)
+
+    @functools.cached_property
+    def _last_readers(self) -> dict[Value, Unit]:
+        return {self._places[x].root: unit for unit in self.units for x in self._reads([unit])}
+
+    def _write_stages(self, stages: list[_Stage], outputs: list[Value], given: list[Value]) -> None:
         # For each root, the views of it that later stages read, and the last stage to read one.
         wanted: defaultdict[Value, set[Value]] = defaultdict(set)
         last_use: dict[Value, int] = {}
@@ -130,7 +156,7 @@ class Executable:
                 results = [self._exported(root, wanted[root]) for root in roots]
                 exports = {root: x.layout.shape for root, x in zip(roots, results)}
                 written = given if index == len(stages) - 1 else []
-                run, imports = as_program(self._schedule, units, exports, written)
+                run, imports = as_program(self._schedule, units, exports, written, self._homes)
                 self._call(self._timing(run, units), [*imports, *written], results)
             else:
                 (node,) = units[0].nodes
@@ -216,24 +242,39 @@ def _composed(functions: list[Callable[[Array], Array]]) -> Callable[[Array], Ar
     return view
 
 
+def explain(
+    failure: KernelFailure,
+    graph: Graph,
+    layouts: Layouts,
+    arrays: Sequence[Array],
+    rerun: Callable[[list[Tensor]], object] | None = None,
+) -> NoReturn:
+    """Raises the error in full, by running the graph (or `rerun`) op by op."""
+    assert isinstance(failure.label, Node)
+    if failure.label.op is GUARD:
+        raise GuardFailure(failure.label.attrs["number"]) from None
+    try:
+        with entered(ROOT):
+            (rerun or graph.evaluate)([*map(wrap, arrays, layouts)])
+    except Exception as error:
+        error.__suppress_context__ |= error.__context__ is failure
+        raise
+    raise AssertionError("an op failed in a program, and not on its own")
+
+
 def explained(
     run: Run,
     graph: Graph,
     layouts: Layouts,
     rerun: Callable[[list[Tensor]], object] | None = None,
 ) -> Run:
-    """`run`, but if a kernel fails, the graph (or `rerun`) goes op by op to raise the error."""
+    """`run`, but it explains the failure of a kernel."""
 
     def checked(*arrays: Array) -> object:
         try:
             return run(*arrays)
         except KernelFailure as failure:
-            assert isinstance(failure.label, Node)
-            if failure.label.op is GUARD:
-                raise GuardFailure(failure.label.attrs["number"]) from None
-        with entered(ROOT):
-            (rerun or graph.evaluate)([*map(wrap, arrays, layouts)])
-        raise AssertionError("an op failed in a program, and not on its own")
+            explain(failure, graph, layouts, arrays, rerun)
 
     return checked if any(node.op.can_fail for node in graph.nodes) else run
 

@@ -12,15 +12,21 @@ from tape.kernels.runtime.program import Program, Ref
 
 
 def as_program(
-    schedule: Schedule, units: Sequence[Unit], exports: Mapping[Value, Shape], given: list[Value]
+    schedule: Schedule,
+    units: Sequence[Unit],
+    exports: Mapping[Value, Shape],
+    given: list[Value],
+    homes: Mapping[Value, Value],
 ) -> tuple[Run, list[Value]]:
     """A function, and the roots that it takes. It then takes an array for each of `given`, which
-    are roots that it writes there. It returns the `exports`, in the shapes that they map to."""
+    are roots that it writes there. It returns the `exports`, in the shapes that they map to.
+    A root that has a home is written over that import."""
     program = schedule.backend.program()
     lowering = Lowering(program, schedule, units)
     roots = {x: program.input(schedule.places[x].layout) for x in lowering.imports}
     roots |= {x: program.input(contiguous(x.layout.shape, x.layout.dtype)) for x in given}
     roots |= {x: program.output(shape, x.layout.dtype) for x, shape in exports.items()}
+    roots |= {x: roots[home] for x, home in homes.items() if home in roots and x not in roots}
     lowering.emit(roots, kept=roots)
     return program.finish(), lowering.imports
 

@@ -132,6 +132,12 @@ class Reduction(OpDef):
         loops.run_formula(program, builder.finish(place), shape, [x], [out.reshape(kept)])
 
 
+@functools.lru_cache(maxsize=1024)
+def phantom_of(x: Layout) -> Array:
+    """An array whose memory is never touched, on which NumPy can work out the layouts of views."""
+    return as_strided(np.empty(1, f"V{x.dtype.itemsize}"), x.shape, x.strides)
+
+
 class View(OpDef):
     """An op that only rearranges. `viewer(**attrs)` gives the function that makes NumPy's view."""
 
@@ -153,8 +159,7 @@ class View(OpDef):
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019  (ops live for ever)
     def _restride(self, x: Layout, **attrs: object) -> tuple[Shape, Shape, int] | None:
-        # NumPy works them out, on an array whose memory is never touched.
-        phantom = as_strided(np.empty(1, f"V{x.dtype.itemsize}"), x.shape, x.strides)
+        phantom = phantom_of(x)
         try:
             view = self.viewer(**attrs)(phantom)
         except ValueError:

@@ -79,6 +79,7 @@ class RecordTemplate:
     rule: Rule | None  # one that overrides the op's own
     programs: dict[object, Any] = dataclasses.field(default_factory=dict)  # the rule, compiled
     joins_runs: int = -1  # the revision of the rules in which its own was found fit to join runs
+    has_sums: bool = False  # in its rule, if that is so fit
 
 
 # A template, the ids and the values of the inputs and then the outputs, and the site.

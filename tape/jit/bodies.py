@@ -26,7 +26,7 @@ from tape.jit.tracer import Tracer, is_repeatable
 from tape.kernels.runtime.layout import Array, Kind, Layout
 from tape.ops.basic.assignment import assign
 from tape.ops.basic.casts import STOP_GRADIENT
-from tape.ops.indexing.setitem import rebind
+from tape.ops.indexing.writes import rebind
 
 # A variable's present value, whose gradient goes to the variable and not to what was assigned.
 _AS_VARIABLE = OpDef(

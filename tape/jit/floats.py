@@ -64,8 +64,8 @@ class TracedFloat(Tensor):
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
 
-    @property
-    def real(self) -> Tensor:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def real(self) -> Tensor:
         return self
 
 

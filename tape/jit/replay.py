@@ -5,15 +5,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tape.compiler.compile import Executable, explained
+from tape.compiler.compile import Executable, explain, explained
 from tape.compiler.graph import Graph
 from tape.core import updates
 from tape.core.definition import Layouts
 from tape.core.scope import local
 from tape.core.tensor import Tensor, Variable, wrap
 from tape.core.user_ops import UserOp
+from tape.jit.undo import Undo, can_undo
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, contiguous
+from tape.kernels.runtime.program import KernelFailure
 
 Results: TypeAlias = Array | tuple[Array, ...]  # a lone output is not in a tuple
 
@@ -35,7 +37,7 @@ class Replay:
     @functools.cached_property
     def executable(self) -> Executable:
         layouts = [contiguous(x.shape, x.dtype) if x.device else x for x in self._layouts]
-        return Executable(self._graph, tuple(layouts), self._updates)
+        return Executable(self._graph, tuple(layouts), self._updates, may_patch=can_undo)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Computes and commits. It gives all the graph's outputs."""
@@ -54,7 +56,13 @@ class Replay:
         """The outputs for the inputs' arrays, which it leaves as they are."""
         if local.scope.profiler:
             return self._run_timed(*arrays)
-        return self._run(*arrays, *[allocate() for _, allocate in self._destinations])
+        given = [allocate() for _, allocate in self._destinations]
+        if not self._patched:
+            return self._run(*arrays, *given)
+        try:
+            return self.executable.run(*self._with_copies(arrays, set()), *given)  # type: ignore[no-any-return]
+        except KernelFailure as failure:
+            explain(failure, self._graph, self._layouts, arrays)
 
     def outputs(self, results: Results) -> list[Tensor]:
         layouts = self.executable.layouts
@@ -71,11 +79,39 @@ class Replay:
 
         def update(arrays: list[Array], writable: set[int]) -> list[updates.Change]:
             destinations = [arrays[i] if i in writable else new() for i, new in self._destinations]
-            outputs.extend(self.outputs(self._run(*arrays, *destinations)))
+            run = functools.partial(self._patch, writable) if self._patched else self._run
+            outputs.extend(self.outputs(run(*arrays, *destinations)))
             return self._changes(inputs, outputs)
 
         updates.overwrite(inputs, self._overwritable, update)
         return outputs
+
+    def _patch(self, writable: set[int], *arrays: Array) -> Results:
+        """Runs the program, which writes to parts of its inputs. A failure restores them."""
+        operands, inputs = self._with_copies(arrays, writable), arrays[: len(self._layouts)]
+        try:
+            saved = self._undo.save(*inputs)
+        except Exception:  # the program will fail too, and say why
+            return self.compute(*inputs)
+        try:
+            return self.executable.run(*operands)  # type: ignore[no-any-return]
+        except BaseException as error:
+            self._undo.restore(operands, saved)
+            if isinstance(error, KernelFailure):
+                explain(error, self._graph, self._layouts, inputs)
+            raise
+
+    def _with_copies(self, arrays: Sequence[Array], writable: set[int]) -> list[Array]:
+        shared = self._patched - writable
+        return [buffers.copy_of(x) if place in shared else x for place, x in enumerate(arrays)]
+
+    @functools.cached_property
+    def _patched(self) -> set[int]:
+        return {self._updates[output] for output in self.executable.patched}
+
+    @functools.cached_property
+    def _undo(self) -> Undo:
+        return Undo(self.executable, self._layouts)
 
     def _changes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[updates.Change]:
         changes: list[updates.Change] = []
@@ -107,4 +143,4 @@ class Replay:
         """The inputs to update in place. A user's kernel may read them, or wait for who does."""
         ops = (getattr(op, "op", op) for op in self._graph.ops())  # see `ShapeGuard`
         is_ours = not any(isinstance(op, UserOp) for op in ops)
-        return [place for place, _ in self._destinations if is_ours]
+        return [*[place for place, _ in self._destinations], *self._patched] if is_ours else []

@@ -3,7 +3,7 @@
 import collections
 import types
 from collections.abc import Callable, Container, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -87,7 +87,8 @@ class Results:
             containers.fill(call.containers[index], shell, children)
         for index, root, steps in self._links:
             parent = root(_Replayed(call, outputs, False))
-            aliases.link_steps(outputs[index], parent, steps)
+            known = [aliases.resolved(_repicked(x, outputs.__getitem__)) for x in steps]
+            aliases.link_steps(outputs[index], parent, known)
         return self.result(call, outputs, as_numpy)
 
     def result(self, call: Call, outputs: Sequence[Tensor], as_numpy: bool) -> object:
@@ -163,5 +164,14 @@ class Results:
             is_shared = siblings[id(root)] > 1 or id(root) in self._handles
             is_callers = place is not None or self._tracer.is_outside(root)
             if place not in self._arrays and (is_shared or is_callers):
-                links.append((index, self._tensor(root, in_argument=False), origin.steps()))
+                steps = [_repicked(x, self._output) for x in origin.steps()]
+                links.append((index, self._tensor(root, in_argument=False), steps))
         return links
+
+
+def _repicked(step: aliases.Step, replace: Callable[[Any], object]) -> aliases.Step:
+    """The indices that a view was picked by are outputs too, and the step holds their numbers."""
+    op, attrs = step
+    if "picks" not in attrs:
+        return step
+    return op, {**attrs, "picks": {place: replace(x) for place, x in attrs["picks"].items()}}

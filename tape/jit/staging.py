@@ -109,9 +109,7 @@ def stage_cond(
     targets = {id(x): x for trace in traces for x in trace.targets.values()}
     finals = [[_final(trace, x) for x in targets.values()] for trace in traces]
     lifted = yes.lifted | no.lifted
-    graphs = [
-        Graph([*lifted], x.nodes, x.outputs + more) for x, more in zip(traces, finals)
-    ]
+    graphs = [Graph([*lifted], x.nodes, x.outputs + more) for x, more in zip(traces, finals)]
 
     def run() -> Tensors:
         results = Cond(*graphs)(predicate, *lifted.values())

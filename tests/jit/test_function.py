@@ -323,7 +323,7 @@ def test_python_kernels_run_between_native_stretches():
 def test_a_trace_that_is_too_long_is_refused(monkeypatch):
     assert tracer.MAX_NODES >= 1_000_000
     monkeypatch.setattr(tracer, "MAX_NODES", 100)
-    with pytest.raises(tape.TraceError, match="tape.scan"):
+    with pytest.raises(tape.TraceError, match=r"tape\.scan"):
         tape.function(lambda x: sum(x * n for n in range(100)))(X)
 
 

@@ -1,12 +1,13 @@
 """Remembers which tensors are views of which, so that a write reaches all that it would in NumPy.
 
 Values stay immutable. A view knows its root and the steps from there, the root knows its living
-views, and `item_assignment` uses both to rebind the handles.
+views, and `indexing/writes.py` uses both to rebind the handles.
 """
 
 import functools
+import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -17,25 +18,32 @@ from tape.core.execute import apply_unary
 from tape.core.families import View
 from tape.core.spec import Unknown
 from tape.core.tensor import Tensor
-from tape.kernels.runtime.layout import Array, Layout, Shape, contiguous, layout
+from tape.kernels.runtime.layout import Array, Shape, contiguous, layout
+from tape.ops.basic.overlaps import Grid, Place
 
-Steps: TypeAlias = list[tuple[OpDef, Attrs]]
-# A view's layout and offset, if its root were contiguous bytes. None where NumPy would copy.
-_Place: TypeAlias = tuple[Layout, int] | None
+# A slice may have the attr `picks`: tensors whose values are not known, by their places in its
+# key, which holds 0 there.
+Step: TypeAlias = tuple[OpDef, Attrs]
+Steps: TypeAlias = list[Step]
+_Place: TypeAlias = Place | None  # None where NumPy would copy
 
 _PRUNED_FROM = 32
+_FILED_FROM = 8  # views; among fewer, a write looks at each
+_OVERLAP_EFFORT = 1000  # after this many steps of search, two views are taken to overlap
 _MEMORY = np.empty(1, np.uint8)
+_ENDLESS = as_strided(_MEMORY, (1 << 62,), (1,))
 _ANYWHERE = contiguous((), _MEMORY.dtype), 0  # in a root whose shape is not known
 
 
 class Origin:
     """How a view came about: by an op on its root, or on another view."""
 
-    __slots__ = ("_place", "attrs", "op", "parent", "root")
+    __slots__ = ("_place", "attrs", "is_picked", "op", "parent", "root")
 
     def __init__(self, root: Tensor, parent: "Origin | None", op: OpDef, attrs: Attrs) -> None:
         self.root, self.parent, self.op, self.attrs = root, parent, op, attrs
         self._place: _Place = None  # until it is asked for
+        self.is_picked: bool = "picks" in attrs or bool(parent and parent.is_picked)
 
     def steps(self) -> Steps:
         steps, origin = [(self.op, self.attrs)], self
@@ -46,6 +54,8 @@ class Origin:
 
     def place(self) -> _Place:
         """Each step is taken once, so that a long chain of views costs linear time."""
+        if self._place:
+            return self._place
         unplaced, origin = [self], self.parent
         while origin and not origin._place:
             unplaced.append(origin)
@@ -56,17 +66,23 @@ class Origin:
         return place
 
     def phantom(self) -> Array:
-        return _phantom(self._place or self.place())
+        """Its layout, as an array. Where it starts is not to be trusted if it `is_picked`."""
+        return _phantom(self.place())
+
+    def known_place(self) -> _Place:
+        return None if self.is_picked else self.place()
 
 
 class Family:
     """A root's views, and what else is known of it."""
 
-    __slots__ = ("_limit", "_views", "smooth_square", "was_written")
+    __slots__ = ("_filed", "_limit", "_views", "attached", "smooth_square", "was_written")
 
     def __init__(self) -> None:
-        self._views: list[weakref.ref[Tensor]] = []
+        self._views: list[weakref.ref[Tensor]] = []  # those that are not filed
+        self._filed: Grid[weakref.ref[Tensor]] | None = None
         self._limit, self.was_written = _PRUNED_FROM, False
+        self.attached: Sequence[weakref.ref[Tensor]] = ()  # see `writes._refresh`
         self.smooth_square: Callable[[], Tensor] | None = None  # see `elementwise.as_magnitude`
 
     def add(self, view: Tensor) -> None:
@@ -75,11 +91,37 @@ class Family:
             self._views = [ref for ref in self._views if ref() is not None]
             self._limit = _PRUNED_FROM + 2 * len(self._views)
 
-    def living(self) -> list[tuple[Tensor, Origin]]:
-        alive = [x for ref in self._views if (x := ref()) is not None]
-        views = [(x, found) for x in alive if (found := origin(x))]
-        self._views = [weakref.ref(x) for x, _ in views]
-        return views
+    def has_views(self) -> bool:
+        cells = self._filed.near(None) if self._filed else ()
+        return any(origin(ref()) for refs in (self._views, *cells) for ref in refs)
+
+    def overlapping(self, root: Tensor, steps: Steps) -> list[Tensor]:
+        """The living views that may share an element with the one that some steps lead to."""
+        views = _living(self._views)
+        if not views and not self._filed:
+            return views
+        if _whole(root._layout.shape) is _ANYWHERE:
+            return views
+        place = known_place(root, steps)
+        if len(views) >= _FILED_FROM:
+            self._filed = self._filed or Grid(root._layout.shape)
+            for x, ref in zip(views, self._views):
+                self._filed.add(x._aliases.known_place(), ref)
+            views, self._views = [], []
+        for refs in self._filed.near(place) if self._filed else ():
+            views += _living(refs)
+        return [x for x in views if _may_overlap(place, x._aliases.known_place())]
+
+
+def _living(refs: list[weakref.ref[Tensor]]) -> list[Tensor]:
+    """The views that some references lead to. It removes the others."""
+    views = [x for ref in refs if (x := ref()) is not None and type(x._aliases) is Origin]
+    refs[:] = map(weakref.ref, views)
+    return views
+
+
+def _may_overlap(a: _Place, b: _Place) -> bool:
+    return not (a and b) or np.may_share_memory(_phantom(a), _phantom(b), _OVERLAP_EFFORT)  # type: ignore[arg-type]
 
 
 def view(op: OpDef, x: object, **attrs: object) -> Tensor:
@@ -140,15 +182,31 @@ def smooth_square(x: object) -> Callable[[], Tensor] | None:
 
 
 def has_aliases(x: Tensor) -> bool:
-    return bool(origin(x) or family(x).living())
+    return bool(origin(x)) or family(x).has_views()
+
+
+def known_place(root: Tensor, steps: Steps) -> _Place:
+    """Where some steps lead, unless that depends on tensors or on sizes that are not known."""
+    place = _whole(root._layout.shape)
+    if place is _ANYWHERE or any("picks" in attrs for _, attrs in steps):
+        return None
+    for op, attrs in steps:
+        place = _after(place, op, attrs)
+    return place
 
 
 def phantom(root: Tensor, steps: Steps) -> Array:
     """Where some steps lead, as an array whose memory is never touched. None of them may copy."""
-    place = _whole(root._layout.shape)
-    for op, attrs in steps:
-        place = _after(place, op, attrs)
-    return _phantom(place)
+    return _phantom(known_place(root, [*map(resolved, steps)]) or _ANYWHERE)
+
+
+def resolved(step: Step) -> Step:
+    """The step with the values of any tensors that it picks by."""
+    op, attrs = step
+    if not (picks := attrs.get("picks")):
+        return step
+    key = [operator.index(picks[i]) if i in picks else x for i, x in enumerate(attrs["key"])]
+    return op, {"key": tuple(key)}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -160,7 +218,7 @@ def _whole(shape: Shape) -> _Place:
 def _after(place: _Place, op: OpDef, attrs: Attrs) -> _Place:
     if not place or place is _ANYWHERE or not isinstance(op, View):
         return place
-    if not (found := op.restride(place[0], attrs)):
+    if not (found := op.restride(place[0], {"key": attrs["key"]} if "picks" in attrs else attrs)):
         return None
     shape, strides, offset = found
     return layout(shape, _MEMORY.dtype, strides), place[1] + offset
@@ -170,5 +228,4 @@ def _after(place: _Place, op: OpDef, attrs: Attrs) -> _Place:
 def _phantom(place: _Place) -> Array:
     assert place
     like, offset = place
-    start = as_strided(_MEMORY, (offset + 1,), (1,))[offset:]
-    return as_strided(start, like.shape, like.strides)
+    return as_strided(_ENDLESS[offset:], like.shape, like.strides)

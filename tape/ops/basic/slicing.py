@@ -1,18 +1,22 @@
 """Basic indexing, which gives views, and the ops that put such pieces back."""
 
+import functools
 import operator
 from collections.abc import Callable
-from types import EllipsisType
+from types import EllipsisType, NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tape.core.definition import Attrs, Layouts, OpDef
+from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.errors import ArgumentError, IndexingError, ShapeError
-from tape.core.families import View
+from tape.core.families import View, phantom_of
+from tape.core.scope import local
 from tape.core.spec import TensorSpec, Unknown, promoted, shapes_differ
+from tape.core.tensor import Tensor, is_unshared
 from tape.kernels.plan import loops
-from tape.kernels.runtime.layout import Array, Layout, Shape
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Array, Kind, Layout, Shape, contiguous, layout
 from tape.kernels.runtime.program import Program, Ref
 
 # A basic index, with each slice as (start, stop, step) so that it can be hashed.
@@ -20,6 +24,9 @@ Bounds: TypeAlias = tuple[int | None, int | None, int | None]
 Key: TypeAlias = tuple[int | Bounds | EllipsisType | None, ...]
 
 EVERYTHING: Bounds = (None, None, None)
+
+_BASIC = frozenset((int, tuple, EllipsisType, NoneType))
+_THREADED_BYTES = 1 << 20  # of a copy that repays planning a native one
 
 
 def spelt_out(key: Key, ndim: int) -> Key:
@@ -62,13 +69,30 @@ def _sliced(x: Layout, *, key: Key) -> TensorSpec:
     return TensorSpec(sliced_shape(x.shape, key), x.dtype)
 
 
+def index_of(key: Key) -> tuple[Any, ...]:
+    """The key as NumPy takes it. The ellipsis makes it give a 0-d view in place of a scalar."""
+    index = [slice(*item) if type(item) is tuple else item for item in key]
+    return tuple(index) if ... in key else (*index, ...)
+
+
 def _slicer(*, key: Key) -> Callable[[Array], Array]:
-    index = [slice(*item) if isinstance(item, tuple) else item for item in key]
-    # The ellipsis makes NumPy give a 0-d view where it would give a scalar.
-    return operator.itemgetter(tuple(index) if ... in key else (*index, ...))
+    return operator.itemgetter(index_of(key))
 
 
-SLICE = View("Slice", _sliced, _slicer)
+class _Slice(View):
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        """A loop may use each key only once, so a plan must cost little more than the view."""
+        (x,), key = inputs, attrs["key"]
+        if x.strides is not None and x.kind is Kind.OWNED and _BASIC.issuperset(map(type, key)):
+            try:
+                view = (run := _slicer(key=key))(phantom_of(x))
+                return Plan(self, attrs, inputs, (layout(view.shape, x.dtype, view.strides),), run)
+            except (IndexError, TypeError, ValueError):
+                pass  # the shape rule will say what is wrong
+        return super()._new_plan(inputs, attrs)
+
+
+SLICE = _Slice("Slice", _sliced, _slicer)
 
 
 def _assembled(*pieces: Layout, shape: Shape, keys: tuple[Key, ...]) -> TensorSpec:
@@ -129,8 +153,6 @@ class Update(OpDef):
     With `reuse`, the caller vouches that nothing can see that input again, and it is overwritten.
     """
 
-    takes_strings = True
-
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, updates_first=lambda attrs: True, **options)
 
@@ -143,6 +165,11 @@ class Update(OpDef):
         return not attrs["reuse"] and super().is_native(inputs, outputs, attrs)
 
 
+def is_reusable(x: Tensor) -> bool:
+    """Whether an `Update` may write into a value's buffer, because nothing else can see it."""
+    return local.scope.plain and not x._is_variable and is_unshared(x)
+
+
 def _updated(base: Layout, piece: Layout, *, key: Key, reuse: bool = False) -> TensorSpec:
     if shapes_differ(piece.shape, place := sliced_shape(base.shape, key)):
         raise ShapeError(f"SetSlice cannot put {piece.shape} in a place of shape {place}")
@@ -150,8 +177,8 @@ def _updated(base: Layout, piece: Layout, *, key: Key, reuse: bool = False) -> T
 
 
 def _set_slice(base: Array, piece: Array, *, key: Key, reuse: bool) -> Array:
-    result = base if reuse else np.array(base, order="C")
-    _slicer(key=key)(result)[...] = piece
+    result = base if reuse else buffers.copy_of(np.asarray(base))
+    result[index_of(key)] = piece
     return result
 
 
@@ -162,4 +189,17 @@ def _lower_set_slice(
     loops.copy(program, piece, _place(out, key))
 
 
-SET_SLICE = Update("SetSlice", _updated, _set_slice, _lower_set_slice)
+class _SetSlice(Update):
+    def _new_plan(self, inputs: Layouts, attrs: Attrs) -> Plan:
+        """As for a slice."""
+        (base, piece), attrs = inputs, {"reuse": False, **attrs}
+        is_here = base.strides is not None and piece.strides is not None
+        if not is_here or not (attrs["reuse"] or base.nbytes < _THREADED_BYTES):
+            return super()._new_plan(inputs, attrs)
+        if not attrs["reuse"]:  # or else the caller is ours, and has checked the shapes
+            self.specs(inputs, attrs)
+        outputs = (contiguous(base.shape, base.dtype),)
+        return Plan(self, attrs, inputs, outputs, functools.partial(_set_slice, **attrs))
+
+
+SET_SLICE = _SetSlice("SetSlice", _updated, _set_slice, _lower_set_slice, takes_strings=True)

@@ -63,26 +63,26 @@ class Gather(OpDef):
         return is_bfloat16(inputs[0].dtype) or super().is_native(inputs, outputs, attrs)
 
 
-def _scattered(base: Layout, updates: Layout, *indices: Layout, axis: int = 0) -> TensorSpec:
+def _scattered(
+    base: Layout, updates: Layout, *indices: Layout, axis: int = 0, reuse: bool = False
+) -> TensorSpec:
     if shapes_differ(updates.shape, selected := selected_shape(base.shape, indices, axis)):
         raise ShapeError(f"the indices select {selected}, but the updates are {updates.shape}")
     return TensorSpec(base.shape, base.dtype)
 
 
-def _scatter_add(base: Array, updates: Array, *indices: Array, axis: int) -> Array:
-    result = base.copy()
+def _scatter_add(base: Array, updates: Array, *indices: Array, axis: int, reuse: bool) -> Array:
+    result = base if reuse else base.copy()
     np.add.at(result, checked_key(base.shape, indices, axis), updates)
     return result
 
 
-def _lower_scatter_add(program: Program, base: Ref, updates: Ref, *refs: Ref, axis: int) -> None:
+def _lower_scatter_add(
+    program: Program, base: Ref, updates: Ref, *refs: Ref, axis: int, reuse: bool
+) -> None:
     *indices, out = refs
     loops.copy(program, base, out)
     gather.scatter(program, "add", out, indices, axis, updates)
-
-
-def _overwritten(base: Layout, *rest: Layout, axis: int = 0, reuse: bool = False) -> TensorSpec:
-    return _scattered(base, *rest, axis=axis)
 
 
 def _scatter(base: Array, updates: Array, *indices: Array, axis: int, reuse: bool) -> Array:
@@ -100,15 +100,7 @@ def _lower_scatter(
 
 
 GATHER = Gather("Gather")
-SCATTER_ADD = OpDef(
-    "ScatterAdd",
-    _scattered,
-    _scatter_add,
-    _lower_scatter_add,
-    can_fail=True,
-    updates_first=lambda attrs: True,
-)
-SCATTER = Update(
-    "Scatter", _overwritten, _scatter, _lower_scatter, can_fail=True
-)  # the last write wins
+SCATTER_ADD = Update("ScatterAdd", _scattered, _scatter_add, _lower_scatter_add, can_fail=True)
+# Of several writes to one place, the last wins.
+SCATTER = Update("Scatter", _scattered, _scatter, _lower_scatter, can_fail=True, takes_strings=True)
 NONZERO = OpDef("NonZero", lambda mask: None, np.nonzero)

@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tape.core.definition import Attrs
 from tape.core.errors import DTypeError, IndexingError
 from tape.core.execute import apply, apply_all, apply_unary
+from tape.core.scope import local
 from tape.core.spec import shapes_differ
-from tape.core.tensor import Tensor, from_array, operand
-from tape.kernels.runtime.layout import Shape
+from tape.core.tensor import Tensor, from_array, operand, snapshot
+from tape.kernels.runtime import buffers
+from tape.kernels.runtime.layout import Shape, contiguous
 from tape.ops.basic import aliases
 from tape.ops.basic.casts import COPY
 from tape.ops.basic.shapes import permute_dims
-from tape.ops.basic.slicing import EVERYTHING, SLICE, Key
-from tape.ops.indexing.gathering import GATHER, NONZERO
+from tape.ops.basic.slicing import EVERYTHING, SLICE, Key, sliced_shape
+from tape.ops.indexing.gathering import GATHER, NONZERO, selected_shape
 
 _PLAIN_BOUND = frozenset((int, type(None)))
 
@@ -22,18 +25,53 @@ _PLAIN_BOUND = frozenset((int, type(None)))
 def getitem(x: Tensor, key: object) -> Tensor:
     items = key if type(key) is tuple else (key,)
     if (basic := basic_key(items)) is not None:
-        attrs = {"key": basic}
+        attrs: Attrs = {"key": basic}
         result = apply_unary(SLICE, x, attrs)
-        if aliases.was_written(x):  # a record that kept a view would force each write to copy all
-            result = apply(COPY, result)
-        is_scalar = not result._layout.shape and ... not in basic
-        return result if is_scalar else aliases.link(result, x, SLICE, attrs)
+        if aliases.was_written(x):
+            result = detached(result)
+    else:
+        result = gathered(x, items)
+        if not (picked := picked_step(items)):
+            return result
+        attrs, basic = picked[1], picked[1]["key"]
+    is_scalar = not result._layout.shape and ... not in basic
+    return result if is_scalar else aliases.link(result, x, SLICE, attrs)
+
+
+def gathered(x: Tensor, items: tuple[object, ...]) -> Tensor:
     selection = select(x.shape, items)
     if any(item is not EVERYTHING for item in selection.key):
         x = apply(SLICE, x, key=selection.key)
     if selection.order:
         x = permute_dims(x, selection.order)
     return apply(GATHER, x, *selection.indices, axis=selection.axis)
+
+
+def detached(view: Tensor) -> Tensor:
+    """A new view, in memory of its own. One that a record kept would make each write copy all."""
+    if not local.scope.plain or type(view._data) is not np.ndarray:
+        return apply(COPY, view)
+    view._data, view._layout = buffers.copy_of(view._data), contiguous(view.shape, view.dtype)
+    return view
+
+
+def picked_step(items: tuple[object, ...]) -> aliases.Step | None:
+    """For an index that is basic but for integers whose values are not known."""
+    picks = {
+        i: snapshot(x) for i, x in enumerate(items) if isinstance(x, Tensor) and _is_integer(x)
+    }
+    key = basic_key(tuple([0 if i in picks else x for i, x in enumerate(items)])) if picks else None
+    return None if key is None else (SLICE, {"key": key, "picks": picks})
+
+
+def picked_items(attrs: Attrs) -> tuple[object, ...]:
+    """Undoes `picked_step`."""
+    items = [slice(*x) if type(x) is tuple else x for x in attrs["key"]]
+    return tuple([attrs["picks"].get(i, x) for i, x in enumerate(items)])
+
+
+def _is_integer(x: Tensor) -> bool:
+    return not x._layout.shape and x._layout.dtype.kind in "iu"
 
 
 def basic_key(items: tuple[object, ...]) -> Key | None:
@@ -47,9 +85,15 @@ def basic_key(items: tuple[object, ...]) -> Key | None:
             key.append(item)
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
             key.append(int(item))
+        elif isinstance(item, Tensor) and _is_known_integer(item):
+            key.append(int(item._data))
         else:
             return None
     return tuple(key)
+
+
+def _is_known_integer(x: Tensor) -> bool:
+    return type(x._data) is np.ndarray and _is_integer(x) and not local.scope.tracer
 
 
 def _bounds(bounds: tuple[Any, ...]) -> tuple[int | None, ...]:
@@ -66,6 +110,12 @@ class Selection(NamedTuple):
     order: Shape  # empty if the indexed axes are adjacent already
     indices: list[Tensor]
     axis: int
+
+    def shape(self, whole: Shape) -> Shape:
+        """That of what it selects from an array."""
+        view = sliced_shape(whole, self.key)
+        view = tuple([view[axis] for axis in self.order]) or view
+        return selected_shape(view, [x._layout for x in self.indices], self.axis)
 
 
 def select(shape: Shape, items: tuple[object, ...]) -> Selection:
