@@ -17,5 +17,6 @@ from tape.gradients import (  # noqa: F401
     softmax,
     solvers,
     special,
+    structured,
     windows,
 )

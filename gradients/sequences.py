@@ -6,16 +6,17 @@ from tape.gradients.elementwise import times
 from tape.gradients.registry import ForwardOp, Gradients, built_in, not_differentiable, other_factor
 from tape.gradients.sums import Rows
 from tape.ops.basic.casts import conj, widened
-from tape.ops.basic.creation import arange, ones_like
+from tape.ops.basic.creation import arange, ones_like, zeros
 from tape.ops.basic.elementwise import chain
 from tape.ops.basic.shapes import concat, moveaxis, swapaxes
-from tape.ops.indexing import sorting  # noqa: F401  (it declares the ops that are named below)
+from tape.ops.indexing import checks, sorting  # noqa: F401  (they declare ops named below)
 from tape.ops.indexing.rearranging import flip
-from tape.ops.math.convolving import CONVOLVE
+from tape.ops.math.convolving import CONVOLVE, DECONVOLVE
 from tape.ops.math.scans import cumulative_sum
 
 not_differentiable("ArgSort")
 not_differentiable("IsIn")
+not_differentiable("Require")
 not_differentiable("SearchSorted")
 
 
@@ -48,10 +49,11 @@ def _carried_back(total: Tensor, links: Tensor) -> Tensor:
 
 @built_in("Convolve", other_factor)
 def convolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    """The gradient, correlated with the other vector."""
+    """The gradient, correlated with the other array."""
 
     def pulled_back(x: Tensor, other: Tensor) -> Tensor:
-        mode = "full" if x.size == grad.size + other.size - 1 else "valid"
+        full = tuple([m + n - 1 for m, n in zip(grad.shape, other.shape)])
+        mode = "full" if x.shape == full else "valid"
         return apply(CONVOLVE, grad, flip(conj(other)), mode=mode)
 
     a, b = op.inputs
@@ -59,6 +61,17 @@ def convolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
         pulled_back(a, b) if op.needs_gradient(0) else None,
         pulled_back(b, a) if op.needs_gradient(1) else None,
     )
+
+
+@built_in("Deconvolve", lambda x, a: [False, True, a])
+def deconvolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The same filter runs backwards. A coefficient's is that, correlated with the output."""
+    a, y = op.inputs[1], op.outputs[0]
+    for_x = flip(apply(DECONVOLVE, flip(grad, -1), conj(a)), -1)
+    if not op.needs_gradient(1) or not grad.size:
+        return for_x, zeros(a.shape, a.dtype)
+    later = concat([for_x, zeros((*y.shape[:-1], len(a) - 1), y.dtype)], -1)
+    return for_x, -apply(CONVOLVE, later, flip(conj(y)), mode="valid").reshape(-1)
 
 
 @built_in("Windows", "nothing", fuse=False)

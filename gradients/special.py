@@ -4,15 +4,17 @@ import functools
 import math
 from collections.abc import Callable
 
+from tape.core.errors import GradientError
 from tape.core.execute import apply
 from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, by_output, by_partials
 from tape.gradients.registry import ForwardOp, Gradients, built_in
-from tape.ops.basic.elementwise import chain, exp, log, log1p, sigmoid_slope, where
-from tape.ops.math.special.bessel import BESSEL_I
+from tape.ops.basic.elementwise import chain, exp, log, log1p, sigmoid_slope, sign, where
+from tape.ops.math.special.bessel import BESSEL
 from tape.ops.math.special.families import double
 from tape.ops.math.special.gamma import betaln, digamma, digamma_rise, gammaln, polygamma
 from tape.ops.math.special.incomplete import BETAINC, GAMMAINC
+from tape.ops.math.special.integrals import ELLIPTIC
 from tape.ops.math.special.logarithms import expit, log_ratio
 from tape.ops.math.special.normal import density, hazard
 from tape.ops.math.special.taylor import Orders, splits
@@ -25,6 +27,10 @@ by_input("LogExpit", lambda x: expit(-x))
 by_input("Entr", lambda x: -1.0 - log(double(x)))
 by_input("GammaLn", digamma)
 by_output("ErfInv", lambda y: math.sqrt(math.pi) / 2 * exp(y * y))
+by_output("ErfcInv", lambda y: -math.sqrt(math.pi) / 2 * exp(y * y))
+by_output("Ndtri", lambda y: 1.0 / density(double(y)))
+by_input("Expi", lambda x: exp(double(x)) / x)
+by_output("LambertW", lambda w: exp(-w) / (1.0 + w))
 
 by_partials("Expit", "all", sigmoid_slope)
 by_partials("Gamma", "all", lambda x, y: y * digamma(x))
@@ -39,6 +45,12 @@ by_partials(
     lambda x, y, _: chain(-x, 1.0 / y),
 )
 by_partials(
+    "Beta",
+    "all",
+    lambda a, b, y: -y * digamma_rise(double(a), double(b)),
+    lambda a, b, y: -y * digamma_rise(double(b), double(a)),
+)
+by_partials(
     "BetaLn",
     "inputs",
     lambda a, b, _: -digamma_rise(double(a), double(b)),
@@ -51,12 +63,28 @@ def polygamma_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return [chain(grad, polygamma(op.attrs["n"] + 1, op.inputs[0]))]
 
 
-@built_in("BesselI", "inputs")
+@built_in(ELLIPTIC, "inputs")
+@built_in("Erfcx", "inputs")
+def next_derivative_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """These ops are the nth derivatives of their functions."""
+    attrs = {**op.attrs, "n": op.attrs["n"] + 1}
+    return [chain(grad, apply(op._plan.op, op.inputs[0], **attrs))]
+
+
+@built_in("Bessel", "inputs")
 def bessel_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    """The mean of the neighbouring orders, where order -1 is order 1."""
-    (x,), order = op.inputs, op.attrs["order"]
-    above = apply(BESSEL_I, x, order=order + 1)
-    return [chain(grad, 0.5 * (above + apply(BESSEL_I, x, order=order - 1)) if order else above)]
+    """Half the sum or the difference of the neighbouring orders, and the slope of any scaling."""
+    (v, x), kind = map(double, op.inputs), op.attrs["kind"]
+    if op.needs_gradient(0):
+        problem = f"{kind} has no derivative by its order"
+        raise GradientError(problem, "Pass tape.stop_gradient of the order.", op.location)
+    below, above = (apply(BESSEL, v + step, x, kind=kind) for step in (-1.0, 1.0))
+    slope = (-0.5 if kind[0] == "k" else 0.5) * (
+        below - above if kind[0] in "jy" else below + above
+    )
+    if kind.endswith("e"):
+        slope = slope + (1.0 if kind == "kve" else -sign(x)) * apply(BESSEL, v, x, kind=kind)
+    return None, chain(grad, slope)
 
 
 @built_in("GammaInc", "inputs")
@@ -76,6 +104,7 @@ def gammainc_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 @built_in("BetaInc", "inputs")
 def betainc_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     (a, b, x), (i, j) = map(double, op.inputs), op.attrs["orders"]
+    upper = op.attrs.get("upper", False)
 
     def of_log_density(orders: Orders) -> Tensor:
         n = sum(orders) - 1
@@ -87,9 +116,9 @@ def betainc_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     return _needed(
         op,
         grad,
-        lambda: apply(BETAINC, a, b, x, orders=(i + 1, j)),
-        lambda: apply(BETAINC, a, b, x, orders=(i, j + 1)),
-        lambda: chain(_beta_density(a, b, x), _bell(of_log_density, (i, j))),
+        lambda: apply(BETAINC, a, b, x, orders=(i + 1, j), upper=upper),
+        lambda: apply(BETAINC, a, b, x, orders=(i, j + 1), upper=upper),
+        lambda: (-1.0) ** upper * chain(_beta_density(a, b, x), _bell(of_log_density, (i, j))),
     )
 
 

@@ -134,10 +134,21 @@ class Original:
         try:
             return ours(*_without_lists(function, is_ufunc, args), **kwargs)
         except (Unsupported, DTypeError) as refusal:  # of an option, or of dates or objects, say
-            try:
-                return call_original(function, self._name, args, kwargs)
-            except ConversionError:
-                raise refusal from None
+            return _in_place_of(refusal, function, self._name, args, kwargs)
+
+
+def _in_place_of(
+    refusal: Exception,
+    function: Callable[..., object],
+    name: str,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> Any:
+    """The original's result after ours has refused, unless that would lose a gradient."""
+    try:
+        return call_original(function, name, args, kwargs)
+    except ConversionError:
+        raise refusal from None
 
 
 def _without_lists(
@@ -211,18 +222,17 @@ def or_original(name: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(function)
-        def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        def call(*args: object, **kwargs: object) -> Any:
             try:
-                return function(*args, **kwargs)
+                return function(*args, **kwargs)  # type: ignore[arg-type]
+            except DTypeError as error:
+                return _in_place_of(error, pkgutil.resolve_name(name), name, args, kwargs)
             except Unsupported as error:
                 option = error.args[0]
             except TypeError:
                 if not (option := _misfit(function, args, kwargs)):
                     raise
-            module, _, attribute = name.rpartition(".")
-            original = getattr(importlib.import_module(module), attribute)
-            result: _R = call_original(original, f"{name} with {option}", args, kwargs)
-            return result
+            return call_original(pkgutil.resolve_name(name), f"{name} with {option}", args, kwargs)
 
         return call
 

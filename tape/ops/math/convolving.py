@@ -1,20 +1,54 @@
-"""The convolution of two vectors. Composed of other ops, it would need a matrix of products."""
+"""Convolution, and its inverse along an axis. Composed of other ops, they would need a matrix of
+products, or an op for each step."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, ShapeError
-from tape.core.spec import TensorSpec, promoted
-from tape.kernels.runtime.layout import Layout
+from tape.core.spec import TensorSpec, inexact, promoted
+from tape.kernels.runtime.layout import Array, Layout
+from tape.ops.basic.batching import BATCHING, looping
+from tape.ops.basic.extras import scipy_module
 
 
 def _convolved(a: Layout, b: Layout, *, mode: str = "full") -> TensorSpec:
-    if a.ndim != 1 or b.ndim != 1 or a.size == 0 or b.size == 0:
-        raise ShapeError(f"Convolve needs vectors that are not empty, not {a.shape} and {b.shape}")
+    if a.ndim != b.ndim or not a.ndim or a.size == 0 or b.size == 0:
+        problem = f"arrays of one rank that are not empty, not {a.shape} and {b.shape}"
+        raise ShapeError(f"Convolve needs {problem}")
     if mode not in ("full", "valid"):
         raise ArgumentError(f"Convolve has no mode {mode!r}")
-    size = a.size + b.size - 1 if mode == "full" else max(a.size - b.size, b.size - a.size) + 1
-    return TensorSpec(size, promoted(a, b))
+    sizes = [*zip(a.shape, b.shape)]
+    if mode == "full":
+        return TensorSpec([m + n - 1 for m, n in sizes], promoted(a, b))
+    if any(m < n for m, n in sizes) and any(m > n for m, n in sizes):
+        raise ShapeError(f"in the mode 'valid', one of {a.shape} and {b.shape} must hold the other")
+    return TensorSpec([max(m - n, n - m) + 1 for m, n in sizes], promoted(a, b))
 
 
-CONVOLVE = OpDef("Convolve", _convolved, np.convolve)
+def _convolve(a: Array, b: Array, *, mode: str) -> Array:
+    if a.ndim == 1:
+        return np.convolve(a, b, mode)  # type: ignore[call-overload, no-any-return]
+    a, b = (a, b) if a.size >= b.size else (b, a)
+    if mode == "full":
+        a = np.pad(a, [(size - 1, size - 1) for size in b.shape])
+    taps = [*range(b.ndim)]
+    return np.asarray(np.einsum(sliding_window_view(a, b.shape), [..., *taps], np.flip(b), taps))
+
+
+def _deconvolved(x: Layout, a: Layout) -> TensorSpec:
+    if not x.ndim or a.ndim != 1 or a.size == 0:
+        raise ShapeError(f"Deconvolve needs signals and a vector, not {x.shape} and {a.shape}")
+    return TensorSpec(x.shape, inexact(promoted(x, a)))
+
+
+def _deconvolve(x: Array, a: Array) -> Array:
+    lfilter = scipy_module("signal", "Deconvolve").lfilter
+    dtype = np.result_type(x, a, float)
+    return np.asarray(lfilter([1.0], a.astype(dtype), x.astype(dtype))) if x.size else x
+
+
+CONVOLVE = OpDef("Convolve", _convolved, _convolve)
+# Along the last axis, the y whose convolution with `a` begins with `x`: a recursive filter.
+DECONVOLVE = OpDef("Deconvolve", _deconvolved, _deconvolve)
+BATCHING[DECONVOLVE] = looping

@@ -140,6 +140,8 @@ def interp(
 @overrides(np.convolve)
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     a, v = at_least(1, a), at_least(1, v)
+    if a.ndim != 1 or v.ndim != 1:
+        raise ShapeError(f"convolve needs vectors, not {a.shape} and {v.shape}")
     if mode != "same":
         return apply(CONVOLVE, a, v, mode=mode)
     start = (min(a.size, v.size) - 1) // 2

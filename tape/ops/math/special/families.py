@@ -1,20 +1,20 @@
 """The ways to declare a special function. Each takes real numbers and gives floats."""
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import numpy as np
 
 from tape.compiler.composite import Composite
-from tape.core.errors import DTypeError, MissingExtraError
+from tape.core.errors import DTypeError
 from tape.core.families import Elementwise
 from tape.core.spec import TensorSpec, broadcast_shapes, inexact, promoted
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array, DType, Layout
 from tape.ops.basic.batching import BATCHING, broadcasting
 from tape.ops.basic.casts import astype
+from tape.ops.basic.extras import scipy_module
 
 
 def real_result(name: str, *inputs: Layout) -> DType:
@@ -67,11 +67,7 @@ def from_scipy(name: str, arity: int, function: Callable[..., Array]) -> Element
 
 
 def scipy_special(user: str = "this function") -> ModuleType:
-    try:
-        return importlib.import_module("scipy.special")
-    except ImportError as error:
-        advice = 'Install the extra: pip install "numba-tape[scipy]".'
-        raise MissingExtraError(f"{user} needs SciPy", advice) from error
+    return scipy_module("special", user)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

@@ -9,7 +9,13 @@ from tape.core.errors import ArgumentError
 from tape.core.execute import apply
 from tape.core.tensor import Tensor, TensorLike
 from tape.ops.basic.elementwise import chain, log, log1p, maximum, minimum, rint, sin, where
-from tape.ops.math.special.families import from_body, from_formula, polynomial
+from tape.ops.math.special.families import (
+    from_body,
+    from_formula,
+    from_scipy,
+    polynomial,
+    scipy_special,
+)
 from tape.ops.math.special.normal import LOG_ROOT_TWO_PI
 
 # From here on, Stirling's series with these Bernoulli numbers is exact in float64.
@@ -123,6 +129,7 @@ def digamma_rise(a: Tensor, b: Tensor) -> Tensor:
 GAMMALN = from_body("GammaLn", "gammaln", _scalar_gammaln)
 GAMMA = from_body("Gamma", "gamma", _scalar_gamma)
 POLYGAMMA = from_formula("Polygamma", _polygamma)
+BETA = from_scipy("Beta", 2, lambda a, b: scipy_special().beta(a, b))
 BETALN = from_formula("BetaLn", _betaln)
 
 
@@ -152,6 +159,11 @@ def polygamma(n: TensorLike, x: TensorLike) -> Tensor:
         for k, value in results.items():
             result = where(orders == k, value, result)
     return result
+
+
+def beta(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """gamma(a) * gamma(b) / gamma(a + b). It needs SciPy."""
+    return apply(BETA, a, b)
 
 
 def betaln(a: TensorLike, b: TensorLike, /) -> Tensor:

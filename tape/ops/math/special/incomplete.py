@@ -123,14 +123,15 @@ def _gammainc(a: Array, x: Array, *, upper: bool, orders: Orders) -> Array:
     return -result if upper else result
 
 
-def _betainc(a: Array, b: Array, x: Array, *, orders: Orders) -> Array:
+def _betainc(a: Array, b: Array, x: Array, *, orders: Orders, upper: bool = False) -> Array:
     special = scipy_special()
     if not any(orders):
-        return np.asarray(special.betainc(a, b, x))
+        return np.asarray(special.betaincc(a, b, x) if upper else special.betainc(a, b, x))
     a, b = _off_zero(a), _off_zero(b)
     is_lower = x < 1 / (1 + (b + 1) / (a + 1))
     tail = np.where(is_lower, special.betainc(a, b, x), special.betaincc(a, b, x))
-    return _by_tail(_beta_derivative, orders, tail, is_lower, a, b, x)
+    result = _by_tail(_beta_derivative, orders, tail, is_lower, a, b, x)
+    return -result if upper else result
 
 
 GAMMAINC = from_scipy("GammaInc", 2, _gammainc)
@@ -150,3 +151,8 @@ def gammaincc(a: TensorLike, x: TensorLike, /) -> Tensor:
 def betainc(a: TensorLike, b: TensorLike, x: TensorLike, /) -> Tensor:
     """The distribution function at `x` of the beta distribution. It needs SciPy."""
     return apply(BETAINC, a, b, x, orders=(0, 0))
+
+
+def betaincc(a: TensorLike, b: TensorLike, x: TensorLike, /) -> Tensor:
+    """1 - betainc(a, b, x), accurate where that is small. It needs SciPy."""
+    return apply(BETAINC, a, b, x, orders=(0, 0), upper=True)

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from tape.core.execute import apply
 from tape.core.tensor import Tensor, TensorLike
+from tape.kernels.runtime.layout import Array
 from tape.ops.basic.elementwise import exp, log, log1p, where
 from tape.ops.math.special.families import from_body, from_formula, from_scipy, scipy_special
 
@@ -11,6 +14,7 @@ LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 # Below `_TAIL`, the hazard's continued fraction converges within `_TAIL_TERMS` terms.
 _TAIL, _TAIL_TERMS = -6.0, 20
+_ERFCX_TERMS = 70  # and that of `erfcx` within these, from 2 on
 
 
 def density(x: Tensor) -> Tensor:
@@ -37,8 +41,27 @@ def _log_ndtr(x: Tensor) -> Tensor:
     return where(x < _TAIL, tail, where(x < 0, log(smaller), log1p(-smaller)))
 
 
+def _erfcx(x: Array, *, n: int) -> Array:
+    """The nth derivative. The recurrence of the derivatives cancels for a large `x`, so there it
+    runs backwards, as a continued fraction for the ratio of each to the one before."""
+    value = np.asarray(scipy_special().erfcx(x))
+    if not n:
+        return value
+    before, near = value, 2 * x * value - 2 / math.sqrt(math.pi)
+    for k in range(1, n):
+        before, near = near, 2 * x * near + 2 * k * before
+    ratio, far = np.zeros_like(x), value
+    for k in range(n + _ERFCX_TERMS, 0, -1):
+        ratio = 2 * k / (ratio - 2 * x)
+        far = far * ratio if k <= n else far
+    return np.where(x < 2, near, far)
+
+
 ERFC = from_body("Erfc", "erfc", math.erfc)
 ERFINV = from_scipy("ErfInv", 1, lambda x: scipy_special().erfinv(x))
+ERFCINV = from_scipy("ErfcInv", 1, lambda x: scipy_special().erfcinv(x))
+ERFCX = from_scipy("Erfcx", 1, _erfcx)
+NDTRI = from_scipy("Ndtri", 1, lambda p: scipy_special().ndtri(p))
 NDTR = from_body("Ndtr", "ndtr", lambda x: 0.5 * math.erfc(-math.sqrt(0.5) * x))
 LOG_NDTR = from_formula("LogNdtr", _log_ndtr)
 
@@ -51,6 +74,21 @@ def erfc(x: TensorLike, /) -> Tensor:
 def erfinv(x: TensorLike, /) -> Tensor:
     """The inverse of `erf`. It needs SciPy."""
     return apply(ERFINV, x)
+
+
+def erfcinv(x: TensorLike, /) -> Tensor:
+    """The inverse of `erfc`. It needs SciPy."""
+    return apply(ERFCINV, x)
+
+
+def erfcx(x: TensorLike, /) -> Tensor:
+    """exp(x**2) * erfc(x), without overflow. It needs SciPy."""
+    return apply(ERFCX, x, n=0)
+
+
+def ndtri(p: TensorLike, /) -> Tensor:
+    """The inverse of `ndtr`. It needs SciPy."""
+    return apply(NDTRI, p)
 
 
 def ndtr(x: TensorLike, /) -> Tensor:

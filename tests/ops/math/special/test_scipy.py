@@ -11,7 +11,9 @@ import scipy.special
 import tape
 from tape import special
 
-UFUNCS = [name for name in special.__all__ if name not in ("logsumexp", "polygamma")]
+# The Bessel functions of any order, which must be constant, are in tests/scipy/test_special.py.
+OTHERS = "lambertw", "logsumexp", "polygamma", "iv", "ive", "jv", "kv", "kve", "yv"
+UFUNCS = [name for name in special.__all__ if name not in OTHERS]
 
 
 def run(script, **environment):
@@ -47,7 +49,7 @@ def test_scipy_finds_these_functions_through_the_array_api():
     script = f"""
 import numpy as np, scipy.special, scipy.stats, tape
 
-counts = dict(betainc=3, betaln=2, gammainc=2, gammaincc=2, rel_entr=2, xlog1py=2, xlogy=2)
+counts = { {name: getattr(scipy.special, name).nin for name in UFUNCS} }
 calls = [lambda x, n=n: getattr(scipy.special, n)(*[x] * counts.get(n, 1)) for n in {UFUNCS}]
 calls.append(lambda x: scipy.stats.entropy(tape.stack([x, 0.0, 1.0])))
 for f in *calls, lambda x: scipy.special.polygamma(1, x):
