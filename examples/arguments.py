@@ -3,6 +3,8 @@
 import argparse
 import math
 
+import tape
+
 
 def positive(kind):
     def parse(text):
@@ -18,3 +20,11 @@ def whole_number(text):
     if (value := int(text)) < 0:
         raise argparse.ArgumentTypeError(f"{text} is negative")
     return value
+
+
+def device(name):
+    try:
+        with tape.device(name) as found:
+            return found
+    except tape.TapeError as error:
+        raise argparse.ArgumentTypeError(". ".join(filter(None, error.args))) from None

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from arguments import positive, whole_number
+from arguments import device, positive, whole_number
 from idx import DataError, load_split
 from tqdm import trange
 
@@ -100,6 +100,7 @@ def parse_options(arguments):
     add("--batch-size", type=positive(int), default=128, help="default: %(default)s")
     add("--hidden", type=positive(int), nargs="*", default=[256], help="default: %(default)s")
     add("--learning-rate", type=positive(float), default=0.1, help="default: %(default)s")
+    add("--device", type=device, default="cpu", help="cpu, cuda or cuda:N; default: %(default)s")
     add("--seed", type=whole_number, default=0, help="default: %(default)s")
     add("--eager", action="store_true", help="run op by op, without tape.function")
     add("--plot", type=Path, metavar="FILE", help="save the loss curve as an image")
@@ -115,7 +116,8 @@ def main(arguments=None):
     images, labels = training
 
     rng = np.random.default_rng(options.seed)
-    network = Network([images[0].size, *options.hidden, labels.max() + 1], rng)
+    with tape.device(options.device):  # ops then run where the variables are
+        network = Network([images[0].size, *options.hidden, labels.max() + 1], rng)
     start = time.perf_counter()
     losses = train(network, images, labels, options, rng)
     print(f"Trained on {len(labels)} images in {time.perf_counter() - start:.1f} s")

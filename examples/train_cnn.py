@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from arguments import positive, whole_number
+from arguments import device, positive, whole_number
 from idx import DataError, load_split
 from resuming import train
 
@@ -71,7 +71,7 @@ def fit(model, images, labels, options):
 def accuracy(model, images, labels, size=500):
     predict = tape.function(model.eval())
     logits = [predict(images[start : start + size]) for start in range(0, len(images), size)]
-    return np.mean(np.concatenate(logits).argmax(-1) == labels)
+    return float(np.mean(np.concatenate(logits).argmax(-1) == labels))
 
 
 def parse_options(arguments):
@@ -82,6 +82,7 @@ def parse_options(arguments):
     add("--epochs", type=positive(int), default=2, help="default: %(default)s")
     add("--batch-size", type=positive(int), default=64, help="default: %(default)s")
     add("--learning-rate", type=positive(float), default=2e-3, help="default: %(default)s")
+    add("--device", type=device, default="cpu", help="cpu, cuda or cuda:N; default: %(default)s")
     add("--seed", type=whole_number, default=0, help="default: %(default)s")
     return parser.parse_args(arguments)
 
@@ -89,7 +90,8 @@ def parse_options(arguments):
 def main(arguments=None):
     options = parse_options(arguments)
     (images, labels), test = load_split(options.data, "train"), load_split(options.data, "t10k")
-    model = network(*images.shape[1:], labels.max() + 1, np.random.default_rng(options.seed))
+    with tape.device(options.device):  # ops then run where the variables are
+        model = network(*images.shape[1:], labels.max() + 1, np.random.default_rng(options.seed))
     fit(model, images, labels, options)
     print(f"Test accuracy: {accuracy(model, *test):.2%} on {len(test[1])} held-out images")
 

@@ -22,6 +22,7 @@ def test_every_package_is_listed():
 
 def test_only_the_compiler_uses_private_parts_of_numba():
     public = {"numba", "numba.types", "numba.extending.intrinsic"}
+    public |= {"numba.cuda", "numba.cuda.libdevice", "numba.cuda.extending.intrinsic"}
     users = set()
     for folder in "tape", "kernels", "gradients":
         for path in (ROOT / folder).rglob("*.py"):

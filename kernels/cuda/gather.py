@@ -31,7 +31,7 @@ from tape.kernels.cuda.language import (
 from tape.kernels.cuda.loops import Axis, as_params, merged
 from tape.kernels.cuda.program import GpuProgram
 from tape.kernels.cuda.sequences import arange
-from tape.kernels.plan import gather, loops
+from tape.kernels.plan import gather, loops, repeats
 from tape.kernels.runtime.layout import DType
 from tape.kernels.runtime.program import Ref
 
@@ -106,18 +106,19 @@ def _merge(operands: Words, params: Words) -> None:
         first = index - index % (run * _WAYS)
         place = Cell(first + (index - own))
         with loop(first, least(first + run * _WAYS, count), run) as start, when(start != own):
-            bound = key + (start < own).astype(WORD)  # equal keys keep their order
-            place.value += _bisect(keys, start, least(start + run, count), bound) - start
+            stop = least(start + run, count)  # and equal keys keep their order
+            place.value += _bisect(keys, start, stop, key, after=start < own) - start
         set_element(new_keys, place.value, key)
         set_element(new_order, place.value, element(order, index, WORD))
 
 
-def _bisect(keys: Lanes, start: Lanes, stop: Lanes, bound: Lanes) -> Lanes:
-    """The first place whose key is no less than the bound."""
+def _bisect(keys: Lanes, start: Lanes, stop: Lanes, key: Lanes, after: Lanes | bool) -> Lanes:
+    """Where a key goes among sorted ones: before those that equal it, or `after` them."""
     low, high = Cell(start), Cell(stop)
     with loop_while(lambda: low.value < high.value):
         middle = (low.value + high.value) >> 1
-        is_less = element(keys, middle, WORD) < bound
+        other = element(keys, middle, WORD)
+        is_less = (other < key) | ((other == key) & after)
         low.value = select(is_less, middle + 1, low.value)
         high.value = select(is_less, high.value, middle)
     return low.value
@@ -141,7 +142,7 @@ def _update(operands: Words, params: Words, mode: str, dtype: DType) -> None:
         outer, first, column = unravel(index, [total, count, width])
         offset = element(offsets, first, WORD)
         with when((first == 0) | (element(offsets, first - least(first, 1), WORD) != offset)):
-            stop = _bisect(offsets, first, count, offset + 1)
+            stop = _bisect(offsets, first, count, offset, after=True)
             address = out + outer * outer_stride + offset + column * dtype.itemsize
 
             def update(place: Lanes) -> Lanes:
@@ -153,14 +154,14 @@ def _update(operands: Words, params: Words, mode: str, dtype: DType) -> None:
             else:
                 result = Cell(load(address, dtype))
                 with loop(first, stop) as place:
-                    result.value = bodies.add(result.value, update(place))
+                    result.value = getattr(bodies, mode)(result.value, update(place))
                 store(address, result.value)
 
 
 @gather.scatter.register(GpuProgram)
 def _scatter(
     program: GpuProgram,
-    mode: Literal["add", "put"],
+    mode: Literal["add", "maximum", "put"],
     out: Ref,
     indices: Sequence[Ref],
     axis: int,
@@ -182,3 +183,17 @@ def _scatter(
             math.prod(shape[axis:]) * dtype.itemsize,
         ]
         program.call(_update, operands, params, mode, dtype, threads=total)
+
+
+def _earliest(operands: Words, params: Words) -> None:
+    (keys, order, out), (count,) = operands, params
+    with each(count) as index:
+        first = _bisect(keys, word(0), index, element(keys, index, WORD), after=False)
+        set_element(out, element(order, index, WORD), element(order, first, WORD))
+
+
+@repeats.first_occurrences.register(GpuProgram)
+def _first_occurrences(program: GpuProgram, keys: Ref, out: Ref) -> None:
+    count = keys.layout.size
+    pair = _sorted(program, loops.dense(program, keys, (count,), _INT64))
+    program.call(_earliest, [*pair, out], [count], threads=count)

@@ -143,6 +143,11 @@ class Gpu:
         return self.from_cupy(cupy.from_dlpack(x))
 
     @functools.cached_property
+    def zero(self) -> GpuArray:
+        """The entry of an operand whose offset is its whole address."""
+        return self.upload(np.zeros((), np.int64))
+
+    @functools.cached_property
     def flag(self) -> GpuArray:
         """A word that a kernel sets if it refuses its input."""
         return self.upload(np.zeros((), np.int64))

@@ -7,6 +7,7 @@ a single comparison checks both ends of a range.
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -21,29 +22,23 @@ Words: TypeAlias = Sequence[Lanes]
 
 WORD = np.dtype(np.uint64)
 MAX_BLOCK = 256  # threads
-# An operand with its top bit set is no address, but ~(offset << SLOT_BITS | slot): it lies so far
-# past the address in that slot of the table. So a captured launch can follow an array that moves.
-SLOT_BITS = 20
 
 
 @functools.lru_cache(maxsize=4096)
 def write(emit: Kernel, operand_count: int, param_count: int, *settings: Hashable) -> str:
-    """The source of a kernel. Its arguments are the table, the operands and the params."""
-    names = ["table", *[f"a{i}" for i in range(operand_count)]]
-    names += [f"p{i}" for i in range(param_count)]
+    """The source of a kernel, which takes each operand's entry, their offsets, and the params.
+
+    An operand lies at its offset from the address that its entry holds. So a launch whose
+    arguments a graph has fixed can follow an array that moves.
+    """
+    counts = {"entry": operand_count, "offset": operand_count, "param": param_count}
+    names = [[f"{kind}{i}" for i in range(count)] for kind, count in counts.items()]
     with building(source := SourceBuilder()):
-        table, *words = (Lanes(Name(name, llvm_type(WORD)), WORD) for name in names)
-        operands = [_address(table, x) for x in words[:operand_count]]
-        emit(operands, words[operand_count:], *settings)
-    return source.source(emit.__name__.strip("_"), names)
-
-
-def _address(table: Lanes, operand: Lanes) -> Lanes:
-    address = Cell(operand)
-    with when(operand >= 1 << 63):
-        key = ~operand
-        address.value = element(table, key & (1 << SLOT_BITS) - 1, WORD) + (key >> SLOT_BITS)
-    return address.value
+        entries, offsets, params = (
+            [Lanes(Name(name, llvm_type(WORD)), WORD) for name in each] for each in names
+        )
+        emit([load(x, WORD) + offset for x, offset in zip(entries, offsets)], params, *settings)
+    return source.source(emit.__name__.strip("_"), [*itertools.chain(*names)])
 
 
 def word(number: int) -> Lanes:

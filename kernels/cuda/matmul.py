@@ -6,6 +6,7 @@ from tape.kernels.cuda.gpu import Matrices
 from tape.kernels.cuda.loops import Axis, merged
 from tape.kernels.cuda.program import GpuProgram
 from tape.kernels.plan import loops, matmul
+from tape.kernels.plan.bfloat16 import is_bfloat16, widen
 from tape.kernels.runtime.layout import Shape, broadcast_strides
 from tape.kernels.runtime.program import Ref
 
@@ -16,6 +17,9 @@ def multiply(program: GpuProgram, a: Ref, b: Ref, out: Ref, addend: Ref | None =
     shape, dtype, k = out.layout.shape, out.layout.dtype, a.layout.shape[-1]
     if not out.layout.size:
         return
+    if is_bfloat16(b.layout.dtype):
+        widen(program, b, wide := program.scratch(b.layout.shape, dtype))
+        b = wide
     stack = _as_stack(out, shape[:-2])
     fits = stack and not program.moves(out) and _is_by_rows(stack)
     result = out if fits else program.scratch(shape, dtype)
@@ -40,7 +44,7 @@ def _launch(program: GpuProgram, a: Ref, b: Ref, out: Ref, adds: bool) -> None:
     sizes = *c.layout.shape, a.layout.shape[1 if a_is_flipped else 2]
     matrices = map(_described, (a, b, c), (a_is_flipped, b_is_flipped, False))
     launch = program.gpu.product(c.layout.dtype, sizes, *matrices, adds)
-    program.add(lambda table, *addresses: launch(*addresses), [a, b, c])
+    program.add(lambda entries, addresses: launch(*addresses), [a, b, c])
 
 
 def _factor(program: GpuProgram, x: Ref, batch: Shape) -> tuple[Ref, bool]:

@@ -7,15 +7,14 @@ import numpy as np
 
 from tape.kernels.cuda.arrays import GpuArray
 from tape.kernels.cuda.gpu import Gpu
-from tape.kernels.cuda.language import SLOT_BITS, Kernel, write
+from tape.kernels.cuda.language import Kernel, write
 from tape.kernels.runtime import arena
 from tape.kernels.runtime.arena import Buffer
-from tape.kernels.runtime.layout import Array, Layout, contiguous
+from tape.kernels.runtime.layout import Array, Layout, Shape, contiguous
 from tape.kernels.runtime.program import KernelFailure, Program, Ref
 
-Launch: TypeAlias = Callable[..., None]  # takes the table's address, and a word for each operand
+Launch: TypeAlias = Callable[[Shape, Shape], None]  # takes entries and offsets: see `write`
 
-_BIAS = 1 << (62 - SLOT_BITS)  # added to an offset, which a reversed view makes negative
 _CAPTURED_FROM = 3  # launches; a replay is an upload and a launch itself
 
 
@@ -79,7 +78,7 @@ class GpuProgram(Program):
         )
         grid, block = (-(-min(threads, gpu.capacity) // gpu.block),), (gpu.block,)
         numbers = tuple(map(int, params))
-        self.add(lambda *words: function(grid, block, words + numbers), operands)
+        self.add(lambda entries, offsets: function(grid, block, entries + offsets + numbers), operands)
 
     def add(self, launch: Launch, operands: Sequence[Ref]) -> None:
         self._launches.append((launch, operands))
@@ -139,12 +138,13 @@ class _Direct:
     def _launch(self, addresses: list[int]) -> None:
         scratch = self._gpu.empty(self._scratch) if self._scratch.size else None
         bases = [*addresses, scratch.address if scratch else 0, 0]
+        zero = (self._gpu.zero.address,)
         for launch, places in self._steps:
-            launch(0, *[bases[slot] + offset for slot, offset in places])
+            launch(zero * len(places), tuple([bases[slot] + offset for slot, offset in places]))
 
 
 class _Replayed(_Direct):
-    """A graph fixes its launches' arguments. So they name slots of a table, to which each run
+    """A graph fixes its launches' arguments. So their entries lie in a table, to which each run
     sends the addresses of its inputs and outputs, and no array is copied in or out."""
 
     _has_run = False
@@ -155,21 +155,21 @@ class _Replayed(_Direct):
             super()._launch(addresses)
             self._has_run = True
             return
-        table = np.array(addresses, np.int64) - _BIAS
+        table = np.array(addresses, np.int64)
         self._replay = self._replay or self._capture(table)
         self._gpu.overwrite(self._table, table)
         self._replay()
 
-    def _capture(self, entries: Array) -> Callable[[], None]:
-        table, scratch = self._gpu.upload(entries), self._gpu.empty(self._scratch)
-        fixed = {len(entries): scratch.address, len(entries) + 1: 0}
-
-        def word(slot: int, offset: int) -> int:
-            return fixed[slot] + offset if slot in fixed else ~(offset + _BIAS << SLOT_BITS | slot)
+    def _capture(self, addresses: Array) -> Callable[[], None]:
+        table, scratch = self._gpu.upload(addresses), self._gpu.empty(self._scratch)
+        entries = [*range(table.address, table.address + addresses.nbytes, addresses.itemsize)]
+        entries += [self._gpu.zero.address] * 2
+        bases = [0] * len(addresses) + [scratch.address, 0]
 
         def launch_all() -> None:
             for launch, places in self._steps:
-                launch(table.address, *[word(*place) for place in places])
+                offsets = tuple([bases[slot] + offset for slot, offset in places])
+                launch(tuple([entries[slot] for slot, _ in places]), offsets)
 
         replay = self._gpu.capture(launch_all)
         self._table, self._block = table, scratch

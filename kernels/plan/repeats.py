@@ -1,5 +1,7 @@
 """Plans the search for repeated integers."""
 
+import functools
+
 import numpy as np
 
 from tape.kernels.plan import loops
@@ -9,6 +11,7 @@ from tape.kernels.runtime.program import Program, Ref
 _INT64 = np.dtype(np.int64)
 
 
+@functools.singledispatch
 def first_occurrences(program: Program, keys: Ref, out: Ref) -> None:
     """For each element of a vector, the position of the first that equals it, in linear time."""
     count = keys.layout.size

@@ -8,6 +8,7 @@ import numpy as np
 from tape.compiler.backend import CpuBackend
 from tape.compiler.compile import Executable
 from tape.compiler.graph import graph_of
+from tape.compiler.widening import WIDEN
 from tape.core.definition import Attrs, Layouts, OpDef, Run
 from tape.core.device import Compute, report_copy
 from tape.core.execute import apply_all
@@ -22,7 +23,6 @@ from tape.kernels.cuda.arrays import GpuArray, stays_on_host
 from tape.kernels.cuda.gpu import Gpu
 from tape.kernels.cuda.program import GpuProgram
 from tape.kernels.runtime.layout import (
-    NATIVE_DTYPES,
     Array,
     Kind,
     Layout,
@@ -39,13 +39,16 @@ from tape.ops.linalg.products import MATMUL
 from tape.ops.math.scans import CUMPROD, CUMSUM
 from tape.ops.math.softmax import CHECK_LABELS
 from tape.ops.nn.convolution import CONV, CONV_KERNEL, CONV_TRANSPOSE
+from tape.ops.nn.lookups import FIRST_OCCURRENCE, LOOKUP
 from tape.ops.nn.pooling import MAX_POOL, MAX_POOL_SPREAD, MAX_POOL_TAKE
 from tape.ops.nn.sampling import CHECK_PARAMETERS, PERMUTATION, PHILOX
+from tape.ops.nn.segments import SEGMENT_MAX
 
 # Besides the families, the ops whose `lower` calls only planners that `kernels/cuda` registers.
 _LOWERED = {
     *(CONCAT, ASSEMBLE, SET_SLICE, GATHER, SCATTER, SCATTER_ADD, CHECK_LABELS, CHECK_PARAMETERS),
-    *(ARGMAX, ARGMIN, CUMSUM, CUMPROD, PHILOX, PERMUTATION, MATMUL),
+    *(ARGMAX, ARGMIN, CUMSUM, CUMPROD, PHILOX, PERMUTATION, MATMUL, WIDEN),
+    *(LOOKUP, FIRST_OCCURRENCE, SEGMENT_MAX),
     *(CONV, CONV_KERNEL, CONV_TRANSPOSE, MAX_POOL, MAX_POOL_SPREAD, MAX_POOL_TAKE),
 }
 _MAX_STRIDINGS = 32  # of one plan's inputs
@@ -60,13 +63,13 @@ class CudaBackend(CpuBackend):
         self.gpu, self._name, self._replays = gpu, name, replays
 
     def supports(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
-        is_known = op in _LOWERED or isinstance(op, Elementwise | Reduction | View)
-        if not is_known or not NATIVE_DTYPES.issuperset([x.dtype for x in inputs + outputs]):
+        if not (op in _LOWERED or isinstance(op, Elementwise | Reduction | View)):
             return False
-        if not op.is_native(inputs, outputs, attrs):
+        if op.widens(inputs) or not op.is_native(inputs, outputs, attrs):
             return False
-        is_plain = not isinstance(op, Elementwise)
-        return is_plain or nests.has_body(op.body, (*op.typing(*inputs, **attrs),))  # type: ignore[attr-defined]
+        return not isinstance(op, Elementwise) or nests.has_body(
+            op.body, (*op.typing(*inputs, **attrs),)
+        )
 
     def program(self) -> GpuProgram:
         return GpuProgram(self.gpu, self._replays)
@@ -126,18 +129,19 @@ class CudaBackend(CpuBackend):
         return compute
 
     def _compile(self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Layouts) -> Run:
-        if not op.expand and not self.supports(op, inputs, outputs, attrs):
+        if op.expand or (outputs and op.widens(inputs)):  # the compiler makes several ops of it
+            graph = graph_of(lambda *tensors: apply_all(op, tensors, attrs), inputs)
+            backend = CudaBackend(self.gpu, self._name, replays=isinstance(op, GraphOp))
+            return Executable(graph, inputs, backend=backend).run
+        if not self.supports(op, inputs, outputs, attrs):
             return self.fallback(op, inputs, outputs, attrs)
-        if not op.expand:
-            program = self.program()
-            ins = [*map(program.input, inputs)]
-            self.lower_op(
-                program, op, ins, [program.output(x.shape, x.dtype) for x in outputs], attrs
-            )
-            return program.finish()
-        graph = graph_of(functools.partial(op.expand, **attrs), inputs)
-        backend = CudaBackend(self.gpu, self._name, replays=isinstance(op, GraphOp))
-        return Executable(graph, inputs, backend=backend).run
+        program = self.program()
+        ins, outs = (
+            [*map(program.input, inputs)],
+            [program.output(x.shape, x.dtype) for x in outputs],
+        )
+        self.lower_op(program, op, ins, outs, attrs)
+        return program.finish()
 
     def _on_cpu(self, op: OpDef, inputs: Layouts, attrs: Attrs) -> Run:
         def run(*buffers: GpuArray) -> object:

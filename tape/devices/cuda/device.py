@@ -92,8 +92,8 @@ class Cuda(Device):
             raise SizeError(f"{self!r} is out of memory: {error}".rstrip(".")) from None
 
     def _plan(self, op: OpDef, attrs: Attrs, inputs: Layouts) -> Plan:
-        """An op keeps its own plans for inputs that are here, but not in a block that says so."""
-        if not isinstance(op, Elementwise):
+        """Keeps the plans of elementwise ops, which a `tape.device` block asks for each time."""
+        if not isinstance(op, Elementwise) or op.widens(inputs):
             return super()._plan(op, attrs, inputs)
         if not (plan := self._plans.get(key := (op, *inputs, *attrs.items()))):
             if len(self._plans) >= _MAX_PLANS:

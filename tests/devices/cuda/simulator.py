@@ -19,7 +19,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import scipy.linalg
-from numba.cuda.simulator import api as simulator
+from numba.cuda.simulator import api as simulator, kernelapi
 
 from tape.devices import Cuda
 from tape.kernels.cuda import compiler
@@ -50,12 +50,12 @@ class Memory:
     live, starts, used = weakref.WeakValueDictionary(), [], 0
 
     def __init__(self, size):
-        assert state.devices and not current_stream().recorded, "no allocation may happen here"
+        assert not current_stream().recorded, "no allocation may happen here"
         self.size = 0
         if Memory.used + size > state.limit:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
         self.bytes, self.size = np.full(size + 16, 0xA5, np.uint8), size  # as if it had been used
-        self.ptr, self.device = self.bytes.ctypes.data, state.devices[-1]
+        self.ptr, self.device = self.bytes.ctypes.data, [0, *state.devices][-1]
         Memory.live[self.ptr], Memory.used = self, Memory.used + size
         first, last = (bisect.bisect_left(Memory.starts, self.ptr + n) for n in (0, size + 1))
         Memory.starts[first:last] = [self.ptr]
@@ -272,6 +272,12 @@ def store(address, value):
     window(address, (), value.dtype)[()] = value
 
 
+def shared_array(self, size, dtype):
+    """The simulator's own lets two threads that come at once each allocate one."""
+    unset = np.full(size * np.dtype(dtype).itemsize, 0xA5, np.uint8).view(dtype)
+    return self._allocations.setdefault(sys._getframe(1).f_lineno, unset)
+
+
 KERNEL_NAMES = {"libdevice": Libdevice(), "load": load, "store": store}
 
 
@@ -405,6 +411,7 @@ def installed():
         for each in MODULES:
             patch.setitem(sys.modules, each.__name__, each)
         patch.setattr(compiler, "binary", lambda source, capability: ("kernel", source.encode()))
+        patch.setattr(kernelapi.FakeCUDAShared, "array", shared_array)
         patch.setattr(Cuda, "_found", _devices)
         sys.setswitchinterval(1e-5)  # the simulator polls its threads
         try:
