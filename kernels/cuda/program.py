@@ -78,7 +78,9 @@ class GpuProgram(Program):
         )
         grid, block = (-(-min(threads, gpu.capacity) // gpu.block),), (gpu.block,)
         numbers = tuple(map(int, params))
-        self.add(lambda entries, offsets: function(grid, block, entries + offsets + numbers), operands)
+        self.add(
+            lambda entries, offsets: function(grid, block, entries + offsets + numbers), operands
+        )
 
     def add(self, launch: Launch, operands: Sequence[Ref]) -> None:
         self._launches.append((launch, operands))
