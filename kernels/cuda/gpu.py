@@ -4,7 +4,6 @@ All work goes to the default stream. CuPy and PyTorch use that too unless told o
 that are shared with them are never read early, nor their memory reused too soon.
 """
 
-import contextlib
 import ctypes
 import functools
 import threading
@@ -32,6 +31,7 @@ from tape.kernels.runtime.layout import (
 
 CUPY_DTYPES = NATIVE_DTYPES | {*map(np.dtype, "eFD")}
 
+_CUDA_ERRORS = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
 _OUT_OF_MEMORY = 2  # the status, from the runtime and from the driver alike
 _BLAS_WORKSPACE = 32 << 20  # bytes, as cuBLAS recommends for the largest cards
 
@@ -58,11 +58,13 @@ class Gpu:
         self.capacity: int = facts["MultiProcessorCount"] * facts["MaxThreadsPerMultiProcessor"]
 
     def __enter__(self) -> None:
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(self._lock)
-            undo.enter_context(self._device)
+        self._lock.acquire()
+        try:
+            self._device.__enter__()
             self._stream.__enter__()
-            undo.pop_all()
+        except BaseException:
+            self._lock.release()
+            raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
@@ -70,8 +72,7 @@ class Gpu:
             self._device.__exit__()
         finally:
             self._lock.release()
-        kinds = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
-        if isinstance(error, kinds) and error.status == _OUT_OF_MEMORY:
+        if getattr(error, "status", None) == _OUT_OF_MEMORY and isinstance(error, _CUDA_ERRORS):
             raise MemoryError(str(error)) from error
 
     def wait(self) -> None:

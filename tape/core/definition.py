@@ -167,9 +167,12 @@ class OpDef(metaclass=_Frozen):
             pass
         except TypeError:
             raise ArgumentError(f"{self.name} cannot take the attrs {dict(attrs)}") from None
+        return self.keep(key, self._new_plan(inputs, attrs))
+
+    def keep(self, key: Hashable, plan: Plan) -> Plan:
         if len(self.plans) >= _MAX_PLANS:
             self.plans.clear()
-        plan = self.plans[key] = self._new_plan(inputs, attrs)
+        self.plans[key] = plan
         return plan
 
     def specs(self, inputs: Layouts, attrs: Attrs) -> Sequence[TensorSpec | Layout]:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-_MAX_PLANS = 4096
 _MAX_SCALARS = 1024
 
 
@@ -70,7 +69,6 @@ class Cuda(Device):
 
     def close(self) -> None:
         """Waits, and gives idle memory back. Like the CPU, the device goes on working."""
-        self._plans.clear()
         self._scalar.cache_clear()
         self.wait()
         self._within(self._gpu.release)
@@ -79,7 +77,6 @@ class Cuda(Device):
         self._index, self.name = index, f"cuda:{index}"
         self._backend = _backend_for(index)
         self._gpu = self._backend.gpu
-        self._plans: dict[object, Plan] = {}
         self._scalar = functools.lru_cache(_MAX_SCALARS)(self._upload_scalar)
 
     def _within(self, function: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -92,23 +89,28 @@ class Cuda(Device):
             raise SizeError(f"{self!r} is out of memory: {error}".rstrip(".")) from None
 
     def _plan(self, op: OpDef, attrs: Attrs, inputs: Layouts) -> Plan:
-        """Keeps the plans of elementwise ops, which a `tape.device` block asks for each time."""
-        if not isinstance(op, Elementwise) or op.widens(inputs):
+        """A plan holds compiled programs and graphs. So it is kept even where the op would ask
+        again: in a `tape.device` block, and for many inputs, as an optimiser's step has."""
+        if not op.cacheable:
             return super()._plan(op, attrs, inputs)
-        if not (plan := self._plans.get(key := (op, *inputs, *attrs.items()))):
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            plan = self._plans[key] = self._narrowing(op, super()._plan(op, attrs, inputs))
+        try:
+            plan = op.plans.get(key := (self, *inputs, *attrs.items()))
+        except TypeError:
+            raise ArgumentError(f"{op.name} cannot take the attrs {dict(attrs)}") from None
+        if not plan:
+            plan = super()._plan(op, attrs, inputs)
+            if isinstance(op, Elementwise) and not op.widens(inputs):
+                plan = self._narrowing(op, plan)
+            op.keep(key, plan)
         return plan
 
     def _narrowing(self, op: Elementwise, plan: Plan) -> Plan:
         """Only NumPy knows what a Python int means to a dtype that cannot hold it. One that fits
         is a scalar of that dtype, and so keeps the op here."""
+        dtypes = op.typing(*plan.inputs, **plan.attrs)
         narrow = {
             place: dtype
-            for place, (x, dtype) in enumerate(
-                zip(plan.inputs, op.typing(*plan.inputs, **plan.attrs))
-            )
+            for place, (x, dtype) in enumerate(zip(plan.inputs, dtypes))
             if x.kind is Kind.WEAK and dtype.kind in "iu" and dtype != x.dtype
         }
         if not narrow:

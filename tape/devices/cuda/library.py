@@ -63,7 +63,7 @@ def _signal(x: Any, *, n: int, axis: int, norm: str) -> Any:
 
 _CALLS: dict[OpDef, Callable[..., Any]] = {
     ASTYPE: _cast,
-    COPY: lambda x: x,
+    COPY: lambda x: x.copy(),
     elementwise.REAL: lambda x: x.real,
     elementwise.IMAG: lambda x: x.imag,
     elementwise.WHERE: cupy.where,

@@ -174,6 +174,18 @@ def solve(a, b):
     return np.linalg.solve(a, b)
 
 
+def with_other_signs(function, *places):
+    """cuSOLVER need not choose the signs that LAPACK does."""
+
+    def call(*args, **kwargs):
+        results = function(*args, **kwargs)
+        if not isinstance(results, tuple):
+            return results
+        return tuple(-x if place in places else x for place, x in enumerate(results))
+
+    return lifted(call)
+
+
 def solve_triangular(a, b, **options):
     """cuBLAS divides by a zero pivot, and reports nothing."""
     assert a.shape[:-1] == b.shape[:-1], "CuPy does not broadcast"
@@ -368,7 +380,13 @@ cupy = module(
     get_default_memory_pool=lambda: types.SimpleNamespace(free_all_blocks=lambda: None),
     fft=module("fft", np.fft, "fft ifft rfft irfft"),
     linalg=module(
-        "linalg", np.linalg, "cholesky det eigh eigvalsh inv qr slogdet svd", solve=lifted(solve)
+        "linalg",
+        np.linalg,
+        "cholesky det eigvalsh inv slogdet",
+        solve=lifted(solve),
+        eigh=with_other_signs(np.linalg.eigh, 1),
+        qr=with_other_signs(np.linalg.qr, 0, 1),
+        svd=with_other_signs(np.linalg.svd, 0, 2),
     ),
     cuda=module(
         "cuda",

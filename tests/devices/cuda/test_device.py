@@ -225,6 +225,19 @@ def test_a_compiled_call_replays_as_one_graph_wherever_its_arrays_lie(simulator)
             np.testing.assert_allclose(x.numpy(), y)
 
 
+def test_a_block_and_a_call_of_many_inputs_replay_too(simulator):
+    def f(xs):
+        return tape.concat(xs[:2]).sum() * xs[2]
+
+    compiled, ones = tape.function(f), [tape.ones(2, device="cuda") for _ in range(200)]
+    for device in "cpu", "cuda":
+        with tape.device(device):
+            for _ in range(3):
+                before = simulator.counts.copy()
+                result = compiled(ones)
+        assert simulator.counts - before == {"replays": 1} and result.tolist() == [4, 4]
+
+
 def test_a_bad_index_raises_at_its_line_and_changes_no_variable(gpu):
     table = tape.Variable(tape.asarray(X, device=gpu))
 

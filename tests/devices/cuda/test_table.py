@@ -1,5 +1,6 @@
 """The op table on the GPU, against the CPU."""
 
+import dataclasses
 import os
 
 import optree
@@ -13,8 +14,21 @@ IS_WHOLE = "TAPE_TEST_GPU" in os.environ
 # An op for each family of kernels and each kind of call of CuPy, and one that goes through the CPU.
 SLICE = """Add FloorDivide Power Sigmoid Where AsType Sum Prod Max Reshape Slice Concat Gather
 ScatterAdd Scatter CumSum ArgMax MatMul Softmax CrossEntropy MaxPool Philox Permutation ArgSort
-IRFFT SolveTriangular Slogdet NonZero Expm"""
-CHOSEN = [row for row in ROWS if IS_WHOLE or row.name in SLICE.split()]
+IRFFT SolveTriangular Eigh NonZero Expm"""
+
+
+def up_to_signs(row):
+    """The signs of a factorisation's vectors are the library's choice."""
+    if row.name.split()[0] not in ("QR", "Eigh", "SVD"):
+        return row
+
+    def magnitudes(*args, **kwargs):
+        return [(x * x.conj()).real for x in optree.tree_leaves(row.function(*args, **kwargs))]
+
+    return dataclasses.replace(row, function=magnitudes)
+
+
+CHOSEN = [up_to_signs(row) for row in ROWS if IS_WHOLE or row.name in SLICE.split()]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*moves a tensor between devices")
 
