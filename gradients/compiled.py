@@ -19,7 +19,7 @@ from tape.compiler.compile import fuse
 from tape.core.definition import Layouts, replacements
 from tape.core.families import Elementwise
 from tape.core.location import attributed_to, turn_lengths
-from tape.core.recording import DROPPED, Record, RecordTemplate, gradient_of
+from tape.core.recording import DROPPED, Keyed, Record, RecordTemplate, gradient_of
 from tape.core.tensor import Tensor, wrap
 from tape.gradients import slices
 from tape.gradients.invoke import input_gradients, with_values
@@ -83,8 +83,14 @@ def pull_back(
     """Hands the gradients in `pending` back across a record, and across any `earlier` ones that
     can run with it, which it removes. Gives False if the record's rule cannot be compiled."""
     template, ids, values, _ = record
-    if template.plan.op in slices.OPS and slices.can_pull_back(record):
-        if template.plan.output.size >= RUNS_FROM and is_compilable(template):
+    if template.plan.op in slices.OPS:
+        if not slices.can_pull_back(record):
+            return False
+        if (
+            template.plan.output.size >= RUNS_FROM
+            and type(values) is not Keyed
+            and is_compilable(template)
+        ):
             return _pull_back_run(record, earlier, pending, sources)
         slices.pull_back(record, pending)
         return True

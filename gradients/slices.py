@@ -1,64 +1,85 @@
-"""The rules of basic indexing again, in place, for a backward pass that nothing is following.
+"""Short ways through basic indexing, whose keys may be too many for each to have a program.
 
-A loop may use each key only once, so no plan or program would repay its making. And the gradient of
-the whole array is changed where it lies, so that reading or writing k elements costs O(k).
+Where nothing is following the backward pass, the gradient of the whole array is changed in place,
+so that reading or writing k elements costs O(k).
 """
+
+import sys
+from collections.abc import Sequence
 
 import numpy as np
 
 from tape.core.definition import replacements
-from tape.core.recording import Record
-from tape.core.tensor import from_array, is_unshared, wrap
-from tape.gradients.sums import Pending, accumulate, densify
+from tape.core.execute import apply
+from tape.core.recording import Keyed, Record
+from tape.core.scope import local
+from tape.core.tensor import Tensor, from_array, is_unshared
+from tape.gradients.sums import Pending, SparseSum, accumulate, densify
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, Layout, contiguous
+from tape.ops.basic.creation import zeros
 from tape.ops.basic.slicing import SET_SLICE, SLICE, index_of
 
 OPS = SLICE, SET_SLICE
 
+_OURS = 3  # references to a handle: from `pending`, a local variable and `getrefcount`
+_FLOAT64 = np.dtype(float)
 _add = np.errstate(all="ignore")(np.add)  # as quiet as the native kernels
 
 
-def can_pull_back(record: Record) -> bool:
+def is_built_in(record: Record) -> bool:
+    """Whether it is of one of the `OPS`, whose rule nothing has replaced."""
     template = record[0]
-    op, whole = template.plan.op, template.plan.inputs[0]
-    is_ours = op in OPS and not template.rule and op.name not in replacements
-    return is_ours and whole.strides is not None and whole.dtype.kind in "fc"
+    op = template.plan.op
+    return op in OPS and not (template.rule or local.scope.rules or op.name in replacements)
+
+
+def push_forward(record: Record, tangents: Sequence[Tensor | None]) -> Tensor:
+    plan = record[0].plan
+    given = [zeros(x.shape, x.dtype) if t is None else t for x, t in zip(plan.inputs, tangents)]
+    return apply(plan.op, *given, key=plan.attrs["key"])
+
+
+def can_pull_back(record: Record) -> bool:
+    whole = record[0].plan.inputs[0]
+    return whole.dtype.kind in "fc" and whole.strides is not None and is_built_in(record)
 
 
 def pull_back(record: Record, pending: Pending) -> None:
-    template, ids, _, _ = record
+    template, ids, values, _ = record
     if ids[-1] not in pending:
         return
     plan = template.plan
-    whole, index = plan.inputs[0], index_of(plan.attrs["key"])
+    whole, key = plan.inputs[0], values.key if type(values) is Keyed else plan.attrs["key"]
     if plan.op is SLICE:
-        grad = densify(pending.pop(ids[-1]))._data
-        part = _writable(pending, ids[0], whole)[index]
-        _add(part, grad, part)
+        grad, total = densify(pending.pop(ids[-1]))._data, _writable(pending, ids[0], whole)
+        if whole.dtype is _FLOAT64 and not grad.ndim and ... not in key:  # a third of the time
+            total[key] = total.item(key) + grad.item()
+        else:
+            _add(part := total[index_of(key)], grad, part)
         return
-    if template.tracked[0]:
-        part = _writable(pending, ids[-1], whole)[index]
-    else:
-        part = densify(pending[ids[-1]])._data[index]
-    rest = pending.pop(ids[-1])
-    if template.tracked[1]:
-        piece = from_array(buffers.copy_of(part).astype(plan.inputs[1].dtype, copy=False))
-        accumulate(pending, ids[1], plan.inputs[1], piece)
-    if template.tracked[0]:
+    for_whole, for_piece = template.tracked
+    total = _writable(pending, ids[-1], whole) if for_whole else densify(pending[ids[-1]])._data
+    part, rest = total[index_of(key)], pending.pop(ids[-1])
+    if for_piece:
+        like = plan.inputs[1]
+        accumulate(
+            pending, ids[1], like, from_array(buffers.copy_of(part).astype(like.dtype, copy=False))
+        )
+    if for_whole:
         part[...] = 0
         accumulate(pending, ids[0], whole, rest)
 
 
 def _writable(pending: Pending, id: int, like: Layout) -> Array:
     """A value's gradient so far, in memory that nothing else sees."""
-    if id not in pending:
+    if (total := pending.get(id)) is None:
         array = buffers.allocator(contiguous(like.shape, like.dtype))()
         array.fill(0)
     else:
-        total = densify(pending[id])
-        total = pending[id] = wrap(total._data, total._layout)  # others may hold the old handle
-        if is_unshared(total):
+        if type(total) is SparseSum:
+            total = pending[id] = total.dense()
+        if sys.getrefcount(total) == _OURS and is_unshared(total):
             return total._data  # type: ignore[no-any-return]
         array = buffers.copy_of(total._data)
     pending[id] = from_array(array)

@@ -14,9 +14,10 @@ from tape.core.errors import GradientError
 from tape.core.execute import apply_all
 from tape.core.families import Elementwise
 from tape.core.location import attributed_to, current_site
-from tape.core.recording import DROPPED, Record, label, next_id, template_for
+from tape.core.recording import DROPPED, Keyed, Record, label, next_id, template_for, with_own_plan
 from tape.core.scope import entered, local
 from tape.core.tensor import Tensor, outwards, wrap
+from tape.gradients import slices
 from tape.gradients.compiled import compile_rules, is_compilable
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.invoke import gradient_for, input_gradients
@@ -41,11 +42,11 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
     unobserved = scope.plain and not scope.tapes
     last_use = {id: record for record in records for id in record[1]}
     for record in records:
-        template, ids, _, _ = record
+        template, ids, values, _ = record
         given = [pending.get(id) if tracked else None for id, tracked in zip(ids, template.tracked)]
         if any(tangent is not None for tangent in given):
-            fuses = unobserved and is_compilable(template)
-            tangents = (_fused if fuses else _output_tangents)(record, given)
+            fuses = unobserved and type(values) is not Keyed and is_compilable(template)
+            tangents = (_fused if fuses else _output_tangents)(with_own_plan(record), given)
             for id, x, tangent in zip(ids[len(given) :], template.plan.outputs, tangents):
                 if tangent is not None:
                     accumulate(pending, id, x, tangent)
@@ -56,6 +57,8 @@ def forward(records: Sequence[Record], pending: Pending, targets: Collection[int
 
 
 def _output_tangents(record: Record, tangents: Tangents) -> Tangents:
+    if slices.is_built_in(record):
+        return [slices.push_forward(record, tangents)]
     if rule := TANGENTS.find(record[0].plan.op):
         return [
             x if flows else None

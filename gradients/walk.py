@@ -5,7 +5,15 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tape.core.location import attributed_to, current_site
-from tape.core.recording import Cut, Record, gradient_of, label, template_for, template_keeping_all
+from tape.core.recording import (
+    Cut,
+    Record,
+    gradient_of,
+    label,
+    template_for,
+    template_keeping_all,
+    with_own_plan,
+)
 from tape.core.scope import entered, local
 from tape.core.tensor import Tensor
 from tape.gradients import compiled
@@ -84,7 +92,7 @@ def _pull_back(record: Record, pending: Pending, withheld: list[Cut] | None) -> 
         grads: list[Any] = [
             None if skips and i not in pending else take(pending, i, x) for i, x in pairs
         ]
-        parts = input_gradients(record, grads)
+        parts = input_gradients(with_own_plan(record), grads)
         for id, x, tracked, part in zip(ids, plan.inputs, template.tracked, parts):
             if part is not None:
                 accumulate(pending, id, x, part)

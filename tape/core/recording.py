@@ -87,6 +87,31 @@ class RecordTemplate:
 Record: TypeAlias = tuple[RecordTemplate, tuple[int, ...], Sequence[Any], Site]
 
 
+class Keyed(Sequence[Any]):
+    """The values of a record that keeps none, with the attr `key`, which its plan lacks."""
+
+    __slots__ = ("_length", "key")
+
+    def __init__(self, key: object, length: int) -> None:
+        self.key, self._length = key, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return ((DROPPED,) * self._length)[index]
+
+
+def with_own_plan(record: Record) -> Record:
+    """The record, with all the attrs in its plan."""
+    template, ids, values, site = record
+    if type(values) is not Keyed:
+        return record
+    old = template.plan
+    plan = Plan(old.op, {**old.attrs, "key": values.key}, old.inputs, old.outputs, old.run)
+    return dataclasses.replace(template, plan=plan, programs={}), ids, (*values,), site
+
+
 class Cut(NamedTuple):
     """A place where a tracked value left the tape."""
 

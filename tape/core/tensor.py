@@ -259,16 +259,13 @@ def snapshot(tensor: Tensor) -> Tensor:
     return wrap(tensor._data, tensor._layout, tensor._id)
 
 
-def _references(tensor: Tensor) -> int:
-    return sys.getrefcount(tensor._data)
-
-
-_ALONE = _references(from_array(np.empty(0)))
+_EMPTY = from_array(np.empty(0))
+_ALONE = sys.getrefcount(_EMPTY._data)
 
 
 def is_unshared(tensor: Tensor) -> bool:
     """Whether its memory is contiguous and is seen by nothing else, such as a view or a record."""
-    if _references(tensor) > _ALONE or not tensor._layout.contiguous:
+    if sys.getrefcount(tensor._data) > _ALONE or not tensor._layout.contiguous:
         return False
     return buffers.owns_memory(tensor._data) and tensor._data.flags.writeable
 

@@ -91,9 +91,14 @@ class Family:
             self._views = [ref for ref in self._views if ref() is not None]
             self._limit = _PRUNED_FROM + 2 * len(self._views)
 
+    def may_have_views(self) -> bool:
+        while self._views and not origin(self._views[-1]()):
+            self._views.pop()
+        return bool(self._views or self._filed)
+
     def has_views(self) -> bool:
         cells = self._filed.near(None) if self._filed else ()
-        return any(origin(ref()) for refs in (self._views, *cells) for ref in refs)
+        return any(map(_living, [self._views, *cells]))
 
     def overlapping(self, root: Tensor, steps: Steps) -> list[Tensor]:
         """The living views that may share an element with the one that some steps lead to."""

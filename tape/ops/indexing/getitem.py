@@ -17,6 +17,7 @@ from tape.ops.basic import aliases
 from tape.ops.basic.casts import COPY
 from tape.ops.basic.shapes import permute_dims
 from tape.ops.basic.slicing import EVERYTHING, SLICE, Key, sliced_shape
+from tape.ops.indexing import direct
 from tape.ops.indexing.gathering import GATHER, NONZERO, selected_shape
 
 _PLAIN_BOUND = frozenset((int, type(None)))
@@ -25,6 +26,8 @@ _PLAIN_BOUND = frozenset((int, type(None)))
 def getitem(x: Tensor, key: object) -> Tensor:
     items = key if type(key) is tuple else (key,)
     if (basic := basic_key(items)) is not None:
+        if (result := direct.read(x, items, basic)) is not None:
+            return result
         attrs: Attrs = {"key": basic}
         result = apply_unary(SLICE, x, attrs)
         if aliases.was_written(x):
@@ -78,10 +81,12 @@ def basic_key(items: tuple[object, ...]) -> Key | None:
     """The items as a `Key`, or None if one of them is an array or a bool."""
     key: list[Any] = []
     for item in items:
-        if type(item) is slice:
+        if type(item) is int:
+            key.append(item)
+        elif type(item) is slice:
             bounds = item.start, item.stop, item.step
             key.append(bounds if _PLAIN_BOUND.issuperset(map(type, bounds)) else _bounds(bounds))
-        elif type(item) is int or item is None or item is ...:
+        elif item is None or item is ...:
             key.append(item)
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
             key.append(int(item))

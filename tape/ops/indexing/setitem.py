@@ -15,14 +15,18 @@ from tape.ops.basic.casts import astype
 from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import BROADCAST_TO, RESHAPE
 from tape.ops.basic.slicing import SLICE, sliced_shape
+from tape.ops.indexing import direct
 from tape.ops.indexing.getitem import basic_key, select
 from tape.ops.indexing.writes import is_watched, scattered, write
 
 
 def setitem(x: Tensor, key: object, value: TensorLike) -> None:
     items = key if type(key) is tuple else (key,)
+    basic, value = basic_key(items), operand(value)
+    if basic is not None and direct.write(x, items, basic, value):
+        return
     value = _held(_cast(value, x))
-    if (basic := basic_key(items)) is not None:
+    if basic is not None:
         piece = _fitted(value, sliced_shape(x.shape, basic))
         write(x, [(SLICE, {"key": basic})], lambda _: piece)
     elif value.size == 1 and len(items) == 1 and _is_mask(items[0], x.shape):

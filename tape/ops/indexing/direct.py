@@ -1,0 +1,89 @@
+"""Basic indexing of small parts, by NumPy itself, where nothing but tapes is following.
+
+A loop over elements uses each key only once, so to plan each op would cost more than all the rest.
+These record `Slice` and `SetSlice` with templates that all keys share.
+"""
+
+import functools
+import sys
+
+import numpy as np
+
+from tape.core.definition import OpDef, Plan, replacements
+from tape.core.location import attribution, user_site
+from tape.core.recording import Flags, Keyed, RecordTemplate, new_template, next_id
+from tape.core.scope import local
+from tape.core.tensor import Tensor, is_unshared, new_handle
+from tape.kernels.runtime.layout import Kind, Layout, layout
+from tape.ops.basic import aliases
+from tape.ops.basic.slicing import SET_SLICE, SLICE, Key
+
+_OWNED = Kind.OWNED
+_LARGE = 4096  # elements; a larger part has a plan, so that its rule can be compiled with others
+
+
+def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
+    """`x[items]`, or None if that must go the long way."""
+    scope, like = local.scope, x._layout
+    if not scope.plain or like.strides is None or like.kind is not _OWNED:
+        return None
+    if SLICE.name in replacements:  # a user's rule may read the values
+        return None
+    try:
+        part = x._data[items]
+    except (IndexError, TypeError, ValueError):
+        return None
+    if is_view := type(part) is np.ndarray:
+        if part.size >= _LARGE:
+            return None
+        if aliases.was_written(x):  # see `detached`
+            part = part.copy()
+    else:
+        part = np.array(part, like.dtype)
+    out = new_handle(Tensor)
+    out._data, out._id, out._aliases = part, next_id(), None
+    out._layout = layout(part.shape, like.dtype, part.strides)
+    for tape in scope.tapes:
+        if x._id in tape.tracked or tape.tracks(x):
+            site = attribution.site or user_site(sys._getframe(2))
+            template = _template(SLICE, (True,), like, out._layout)
+            tape.records.append((template, (x._id, out._id), Keyed(key, 2), site))
+            tape.tracked.add(out._id)
+    return aliases.link(out, x, SLICE, {"key": key}) if is_view else out
+
+
+def write(x: Tensor, items: tuple[object, ...], key: Key, piece: Tensor) -> bool:
+    """Does `x[items] = piece` if `x` is alone with its buffer and the piece fits as it is."""
+    scope, like, family = local.scope, piece._layout, x._aliases
+    if not scope.plain or type(family) is not aliases.Family or not family.was_written:
+        return False
+    if like.strides is None or like.dtype != x._layout.dtype or like.size >= _LARGE:
+        return False
+    if (
+        x._is_variable
+        or not is_unshared(x)
+        or family.may_have_views()
+        or SET_SLICE.name in replacements
+    ):
+        return False
+    try:
+        part = x._data[items if ... in key else (*items, ...)]
+    except (IndexError, TypeError, ValueError):
+        return False
+    if part.shape != like.shape:
+        return False
+    ids = x._id, piece._id, next_id()
+    for tape in scope.tapes:
+        if True in (tracked := (tape.tracks(x), tape.tracks(piece))):
+            site = attribution.site or user_site(sys._getframe(2))
+            template = _template(SET_SLICE, tracked, x._layout, like, x._layout)
+            tape.records.append((template, ids, Keyed(key, 3), site))
+            tape.tracked.add(ids[-1])
+    part[...], x._id = piece._data, ids[-1]
+    return True
+
+
+@functools.lru_cache(maxsize=4096)
+def _template(op: OpDef, tracked: Flags, *layouts: Layout) -> RecordTemplate:
+    plan = Plan(op, op.defaults, layouts[:-1], layouts[-1:], op.kernel)
+    return new_template(plan, tracked, "nothing", None)
