@@ -1,4 +1,4 @@
-"""Rules of the ops that neural networks are made of: activations, norms, look-ups, draws."""
+"""Rules of the ops of neural networks: activations, norms, cells, look-ups, draws."""
 
 from tape.core.execute import apply
 from tape.core.tensor import Tensor
@@ -14,14 +14,18 @@ from tape.ops.basic.elementwise import (
     maximum,
     sigmoid,
     sigmoid_slope,
+    tanh,
+    tanh_slope,
     where,
 )
+from tape.ops.basic.shapes import concat
 from tape.ops.indexing.gathering import GATHER
 from tape.ops.math.activations import CUBIC, LINEAR, gelu_logit
 from tape.ops.math.special.families import double
 from tape.ops.math.special.gamma import gammaln
 from tape.ops.math.special.incomplete import GAMMAINC
 from tape.ops.math.special.normal import density, ndtr
+from tape.ops.nn.cells import GRU_CELL, LSTM_CELL, gates, gru_logits, lstm_logits
 from tape.ops.nn.distributions import GAMMA_QUANTILE
 from tape.ops.nn.lookups import LOOKUP
 from tape.ops.nn.normalization import standardized
@@ -71,6 +75,44 @@ def normalize_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
             rest = rest - scaled.mean(axes, keepdims=True)
         for_x = times(rest, factor)
     return for_x, times(grad, unit) if op.needs_gradient(1) else None, grad
+
+
+def _through_sigmoid(grad: Tensor, x: Tensor) -> Tensor:
+    return times(grad, sigmoid_slope(x, sigmoid(x)))
+
+
+def _through_tanh(grad: Tensor, x: Tensor) -> Tensor:
+    return times(grad, tanh_slope(x, tanh(x)))
+
+
+@built_in(LSTM_CELL, "inputs")
+def lstm_gradient(op: ForwardOp, for_output: Tensor, for_cell: Tensor) -> Gradients:
+    driven, recalled, old = op.inputs
+    enter, keep, candidate, show = lstm_logits(driven, recalled)
+    cell = sigmoid(keep) * old + sigmoid(enter) * tanh(candidate)
+    for_cell = for_cell + _through_tanh(times(for_output, sigmoid(show)), cell)
+    parts = [
+        _through_sigmoid(times(for_cell, tanh(candidate)), enter),
+        _through_sigmoid(times(for_cell, old), keep),
+        _through_tanh(times(for_cell, sigmoid(enter)), candidate),
+        _through_sigmoid(times(for_output, tanh(cell)), show),
+    ]
+    for_logits = concat(parts, -1)
+    return for_logits, for_logits, times(for_cell, sigmoid(keep))
+
+
+@built_in(GRU_CELL, "inputs")
+def gru_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    driven, recalled, old = op.inputs
+    reset, keep, candidate = gru_logits(driven, recalled)
+    for_candidate = _through_tanh(times(grad, sigmoid(-keep)), candidate)
+    for_reset = _through_sigmoid(times(for_candidate, gates(recalled, 3)[2]), reset)
+    for_keep = _through_sigmoid(times(grad, old - tanh(candidate)), keep)
+    return (
+        concat([for_reset, for_keep, for_candidate], -1),
+        concat([for_reset, for_keep, times(for_candidate, sigmoid(reset))], -1),
+        times(grad, sigmoid(keep)),
+    )
 
 
 built_in(LOOKUP, slice(1, None), fuse=False)(gather_gradient)

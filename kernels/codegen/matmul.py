@@ -19,7 +19,7 @@ from tape.kernels.codegen.lanes import (
     vector,
     when,
 )
-from tape.kernels.codegen.memory import first_lanes, load, on_stack, store, word, words
+from tape.kernels.codegen.memory import first_lanes, load, on_stack, prefetch, store, word, words
 from tape.kernels.codegen.packing import pack, stored_as, widened
 from tape.kernels.plan.matmul import BAND, DOTS, SHORT_TILE, STACK_BYTES, TINY, Blocking
 from tape.kernels.runtime import target
@@ -148,10 +148,12 @@ def dots(dtype: DType, narrow: bool) -> Callable[..., int]:
     """A product of a few contiguous rows by contiguous columns, with vectors along the sum."""
     width, stored = target.VECTOR_BYTES // dtype.itemsize, stored_as(dtype, narrow)
 
-    def inner_products(row: Lanes, columns: list[Lanes], k: Lanes) -> list[Lanes]:
+    def inner_products(row: Lanes, columns: list[Lanes], k: Lanes, ahead: Lanes) -> list[Lanes]:
         def products(p: Lanes, sums: list[Cell], mask: Lanes | None = None) -> None:
             x = load(row + p * dtype.itemsize, dtype, width, mask)
             for column, total in zip(columns, sums):
+                if narrow:  # its columns end before the processor has seen that they are streams
+                    prefetch(column + ahead + p * stored.itemsize)
                 y = widened(load(column + p * stored.itemsize, stored, width, mask))
                 total.value = fma(x, y, total.value)
 
@@ -174,7 +176,9 @@ def dots(dtype: DType, narrow: bool) -> Callable[..., int]:
             loop(0, m) as i,
         ):
             columns = [b.at(0, least(left + j, n - 1)) for j in range(DOTS)]
-            for j, result in enumerate(inner_products(a.at(i, 0), columns, k)):
+            for j, result in enumerate(
+                inner_products(a.at(i, 0), columns, k, DOTS * b.column_stride)
+            ):
                 with when(left + j < n):
                     total = Cell(result)
                     with when(adds):

@@ -1,14 +1,15 @@
 """Recurrent layers. Each direction of each layer is one large product, and then a `scan`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.core.definition import OpDef
 from tape.core.errors import DTypeError, ShapeError
-from tape.core.execute import apply
+from tape.core.execute import apply, apply_all
 from tape.core.spec import promoted, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, Variable, operand
 from tape.jit.control import scan
@@ -18,8 +19,9 @@ from tape.nn.noise import as_generator, checked_rate, dropout as drop
 from tape.nn.parameters import Seed, as_rng, check_sizes, parameter, uniform
 from tape.ops.basic.casts import astype
 from tape.ops.basic.creation import arange, zeros
-from tape.ops.basic.elementwise import sigmoid, tanh, where
+from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import concat, moveaxis, stack
+from tape.ops.nn.cells import GRU_CELL, LSTM_CELL
 from tape.ops.nn.sampling import CHECK_PARAMETERS
 
 State: TypeAlias = list[Tensor]  # the output comes first
@@ -32,6 +34,7 @@ class _Recurrent(Module):
     weight_ih: Variable
     weight_hh: Variable
     _name: str
+    _cell: OpDef
     _gates: int
     _parts: int  # of its state
     _biases: tuple[str, ...]  # the first is added to the input's product, and any other the state's
@@ -58,11 +61,6 @@ class _Recurrent(Module):
                 setattr(self, name, parameter(f"{self._name}.{name}", values, dtype))
         self.dropout = checked_rate(dropout)
         self.rng = as_generator(rng) if dropout else None
-
-    @staticmethod
-    def _cell(driven: Tensor, recalled: Tensor, state: State) -> State:
-        """The next state, from the products of the input and of the last output."""
-        raise NotImplementedError
 
     def _run(
         self, x: TensorLike, state: Sequence[TensorLike] | None, lengths: TensorLike | None
@@ -130,6 +128,7 @@ class LSTM(_Recurrent):
     """
 
     _name, _gates, _parts, _biases = "LSTM", 4, 2, ("bias",)
+    _cell = LSTM_CELL
     bias: Variable
 
     def forward(
@@ -146,12 +145,6 @@ class LSTM(_Recurrent):
         outputs, (output, cell) = self._run(x, state, lengths)
         return outputs, (output, cell)
 
-    @staticmethod
-    def _cell(driven: Tensor, recalled: Tensor, state: State) -> State:
-        enter, keep, candidate, show = _split(recalled + driven, 4)
-        cell = sigmoid(keep) * state[1] + sigmoid(enter) * tanh(candidate)
-        return [sigmoid(show) * tanh(cell), cell]
-
 
 class GRU(_Recurrent):
     """Gated recurrent units, for inputs of (..., time, features).
@@ -160,6 +153,7 @@ class GRU(_Recurrent):
     """
 
     _name, _gates, _parts, _biases = "GRU", 3, 1, ("bias_ih", "bias_hh")
+    _cell = GRU_CELL
     bias_ih: Variable
     bias_hh: Variable
 
@@ -174,23 +168,16 @@ class GRU(_Recurrent):
         outputs, (output,) = self._run(x, None if state is None else [state], lengths)
         return outputs, output
 
-    @staticmethod
-    def _cell(driven: Tensor, recalled: Tensor, state: State) -> State:
-        new, old = _split(driven, 3), _split(recalled, 3)
-        reset, keep = sigmoid(new[0] + old[0]), sigmoid(new[1] + old[1])
-        candidate = tanh(new[2] + reset * old[2])
-        return [candidate + keep * (state[0] - candidate)]
-
 
 def _turn(
-    cell: Callable[[Tensor, Tensor, State], State],
+    cell: OpDef,
     weight: Tensor,
     biases: Sequence[Tensor],
     state: State,
     inputs: tuple[Tensor, Tensor | None],
 ) -> tuple[State, Tensor]:
     driven, is_live = inputs
-    new = cell(driven, sum(biases, state[0] @ weight), state)
+    new = [*apply_all(cell, [driven, sum(biases, state[0] @ weight), state[-1]], {})]
     if is_live is not None:
         new = [where(is_live, *pair) for pair in zip(new, state)]
     return new, new[0]
@@ -198,11 +185,6 @@ def _turn(
 
 def _named(stem: str, layer: int, is_reverse: int) -> str:
     return stem + (f"_l{layer}" if layer else "") + "_reverse" * is_reverse
-
-
-def _split(x: Tensor, count: int) -> list[Tensor]:
-    size = x.shape[-1] // count
-    return [x[..., gate * size : (gate + 1) * size] for gate in range(count)]
 
 
 def _masked(x: Tensor, is_live: Tensor | None) -> Tensor:

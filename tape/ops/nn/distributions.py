@@ -41,7 +41,12 @@ def _poisson(seed: Array, rates: Array) -> Array:
     return np.asarray(np.random.Generator(np.random.Philox(seed.ravel()[:2])).poisson(rates))
 
 
-POISSON = OpDef("Poisson", _counts, _poisson, register=False)
+class _Poisson(OpDef):
+    def __reduce__(self) -> str:
+        return "POISSON"
+
+
+POISSON = _Poisson("Poisson", _counts, _poisson, register=False)
 BATCHING[POISSON], GRADIENTS[POISSON] = over_leading_axes, NOT_DIFFERENTIABLE
 # A draw that is a quantile is a smooth function of the shape, as one by rejection is not.
 GAMMA_QUANTILE = from_scipy("GammaQuantile", 2, lambda a, u: scipy_special().gammaincinv(a, u))
