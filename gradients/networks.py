@@ -53,7 +53,7 @@ def gelu_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 
 @built_in("LeakyRelu", "inputs")
 def leaky_relu_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
-    return [where(op.inputs[0] > 0, grad, times(grad, op.attrs["slope"]))]
+    return [where(op.inputs[0] > 0, grad, chain(grad, op.attrs["slope"]))]
 
 
 @built_in("Elu", "inputs")

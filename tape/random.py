@@ -148,7 +148,7 @@ class Generator:
     def categorical(self, logits: TensorLike, size: Size = None) -> Tensor:
         """Positions along the last axis of `logits`, with the chances softmax(logits)."""
         chances = softmax(astype(stop_gradient(_rows("categorical", logits)), float, copy=False))
-        _refuse(~isfinite(chances[..., 0]), "categorical needs logits whose largest is finite")
+        _refuse(~isfinite(chances).all(-1), "categorical needs logits whose largest is finite")
         return drawn_by_weight(chances, self.random(_shape("categorical", size, chances[..., 0])))
 
     def choice(

@@ -323,3 +323,43 @@ def test_a_url_without_fsspec(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     with pytest.raises(tape.MissingExtraError, match=r"numba-tape\[remote\]"):
         tape.load("memory://w")
+
+
+def test_the_sample_of_version_2_still_loads():
+    pytest.importorskip("ml_dtypes")
+    like = {"rng": np.random.default_rng(), "losses": [], "huge": 0, "frozen": np.zeros(2)}
+    loaded = tape.load(SAMPLE.with_name("version2.safetensors"), like)
+    assert loaded["rng"].bit_generator.random_raw() == np.random.PCG64(7).random_raw()
+    assert (loaded["losses"], loaded["huge"]) == ([0.5, 0.25], -(2**70))
+    frozen = tape.load(SAMPLE.with_name("version2.safetensors"))["frozen"]
+    assert (frozen.dtype.name, frozen.tolist()) == ("bfloat16", [1.0, -3.140625])
+
+
+@pytest.mark.parametrize(
+    ("value", "version"), [(2**64 - 1, "1"), (2**64, "2"), (-(2**63) - 1, "2")]
+)
+def test_a_file_has_the_oldest_version_that_can_hold_it(path, value, version):
+    tape.save(path, value)
+    assert tape.load(path, like=0) == value
+    assert f'"tape.version":"{version}"'.encode() in path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["PCG64", "MT19937", "Philox", "SFC64"])
+def test_a_numpy_generator_goes_on_where_it_was(path, kind):
+    rng, like = (np.random.Generator(getattr(np.random, kind)(seed)) for seed in (0, 1))
+    rng.random(3, np.float32)
+    tape.save(path, {"rng": rng})
+    whole = tape.load(path, {"rng": like})["rng"]
+    like.bit_generator.state = tape.load(path, {"rng": like.bit_generator.state})["rng"]
+    assert len({tuple(x.random(5, np.float32)) for x in (rng, whole, like)}) == 1
+
+
+def test_lists_grow_but_do_not_shrink_and_a_model_s_stay(path):
+    tree = {"log": [{"loss": 0.5, "seen": [n, "a"]} for n in range(12)], "at": [Point(1, 2.0)] * 2}
+    tape.save(path, tree)
+    assert repr(tape.load(path, {"log": [], "at": [Point(0, 0.0)]})) == repr(tree)
+    with pytest.raises(tape.CheckpointError, match=r"lacks 'at\.2\.x'"):
+        tape.load(path, {"log": [], "at": [Point(0, 0.0)] * 3})
+    tape.save(path, [nn.Linear(1, 1)] * 2)
+    with pytest.raises(tape.CheckpointError, match=r"unexpected '1\.bias'"):
+        tape.load(path, [nn.Linear(1, 1)])

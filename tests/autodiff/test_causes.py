@@ -252,3 +252,11 @@ def test_an_exception_in_a_custom_gradient_carries_the_function_s_name():
     with pytest.raises(KeyError) as caught:
         tape.grad(fragile)(1.0)  # the cause
     assert caught.value.__notes__ == [f"in the gradient of fragile {marked()}"]
+
+
+def test_a_bias_has_no_effect_on_a_gradient_penalty(w, v):
+    x = tape.ones(w.shape)
+    with tape.GradientTape() as t:
+        slope = tape.grad(lambda x: (x * w + v).sum())(x)  # the cause
+        penalty = ((slope - 1) ** 2).sum()
+    assert f"at a derivative {marked()}, which it has no effect on" in cause(t, penalty, v)

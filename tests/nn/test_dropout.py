@@ -102,3 +102,9 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path, optimizer, c
     for name, state in tape.load(tmp_path / "middle", like=parts).items():
         parts[name].load_state_dict(state)
     assert finish(parts, step) == unbroken
+
+
+def test_the_warning_of_a_numpy_generator_names_the_argument():
+    noisy, rng = tape.function(lambda x, noise: x + noise.normal()), np.random.default_rng(0)
+    with pytest.warns(tape.TraceWarning, match="changes 'noise' on each call.*tape.random"):
+        noisy(1.0, rng), noisy(1.0, rng)
