@@ -123,7 +123,7 @@ def _as_tree(folder: _Folder) -> object:
     return {key: _as_tree(inner) for key, inner in folder.items()}
 
 
-@optree.register_pytree_node_class(namespace="tape")
+@optree.register_pytree_node_class(namespace="tape")  # type: ignore[type-var]
 class _GeneratorState:
     """A node that holds the state of a NumPy generator, and is rebuilt as a generator."""
 

@@ -92,7 +92,7 @@ def matching(
         if given.num_leaves != len(like) or given.paths() != structure.paths():  # [a] is (a,)
             actual, expected = trees.outline(given), trees.outline(structure)
             raise ArgumentError(f"{root} has the structure {actual}, not {expected}") from None
-    results = [
+    results: list[Any] = [
         leaf if leaf is None or type(leaf) is whole else _as_numbers(leaf, root, structure, index)
         for index, leaf in enumerate(leaves)
     ]

@@ -16,10 +16,11 @@ FLOAT32 = np.dtype(np.float32)
 
 def bfloat16() -> DType:
     try:
-        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        kind: type[np.generic] = importlib.import_module("ml_dtypes").bfloat16
     except ImportError as error:
         advice = 'Install the extra: pip install "numba-tape[bfloat16]".'
         raise MissingExtraError("bfloat16 needs ml_dtypes", advice) from error
+    return np.dtype(kind)
 
 
 def computed_as(dtype: DType) -> DType:

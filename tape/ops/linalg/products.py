@@ -48,7 +48,7 @@ def with_column(shape: Shape) -> Shape:
 
 
 def _multiply(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    a, b = (x.astype(computed_as(x.dtype), copy=False) for x in map(np.asarray, (a, b)))
+    a, b = (x.astype(computed_as(x.dtype), copy=False) for x in (a, b))
     return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
 
 
