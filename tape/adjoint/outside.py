@@ -75,7 +75,8 @@ def constants(function: object, seen: set[object]) -> dict[str, Tensor]:
     if not inspect.isfunction(python) or python in seen or INTERNAL[python.__code__.co_filename]:
         return {}
     seen.add(python)
-    python, found = inspect.unwrap(python), {}
+    python = inspect.unwrap(python)
+    found: dict[str, Tensor] = {}
     named = {name: python.__globals__.get(name) for name in _names(python.__code__)}
     for name, x in (named | _enclosed(python)).items():
         for item in x if type(x) is tuple else [x]:

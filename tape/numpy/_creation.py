@@ -196,7 +196,7 @@ def _spaced(key: slice) -> Tensor:
     """The numbers that a slice stands for. An imaginary step is their count."""
     start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
     if isinstance(step, complex | np.complexfloating):
-        return creation.linspace(start, key.stop, int(abs(step)))
+        return creation.linspace(start, key.stop, int(abs(complex(step))))
     return _arange(start, key.stop, step)
 
 
@@ -207,8 +207,8 @@ class _Joiner:
         self._original = original
 
     def __getitem__(self, key: Any) -> Any:
-        items = key if isinstance(key, tuple) else (key,)
-        items = [_spaced(x) if isinstance(x, slice) else x for x in items]
+        given = key if isinstance(key, tuple) else (key,)
+        items = [_spaced(x) if isinstance(x, slice) else x for x in given]
         if not holds_tensor(items):
             return as_tensors(self._original[key])
         directive = items[:1] if isinstance(items[0], str) else []

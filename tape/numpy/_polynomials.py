@@ -66,7 +66,9 @@ def _vander(recurrence: Recurrence, x: TensorLike, deg: int) -> Tensor:
     return stack(terms, -1)
 
 
-def _derivative(original: Callable[..., Any], c: TensorLike, m: int, scl: Any, axis: int) -> Tensor:
+def _derivative(
+    original: Callable[..., Any], c: TensorLike, m: int, scl: float, axis: int
+) -> Tensor:
     """It is linear in the coefficients, so NumPy's own gives its matrix."""
     c = _floats(c)
     matrix = original(np.eye(c.shape[axis], dtype=c.dtype), m)
@@ -94,7 +96,7 @@ class _Series:
     def __init__(self, coef: Any, *args: object, **kwargs: object) -> None:
         has_tensor = isinstance(coef, Tensor) or holds_tensor(coef)
         kept = _floats(coef) if has_tensor and is_followed(asarray(coef)) else None
-        super().__init__(coef if kept is None else np.ones(kept.shape), *args, **kwargs)  # type: ignore[call-arg]
+        super().__init__(coef if kept is None else np.ones(kept.shape), *args, **kwargs)
         if kept is not None:
             self.coef = identity(kept)
 

@@ -87,6 +87,5 @@ for _name in COMPOSED:
     _function = operator.attrgetter(_name)(np)
     stands_in(_function)(Composed(_function, f"numpy.{_name}"))
 
-for _function in IMPLEMENTATIONS:
-    if isinstance(_function, np.ufunc) and getattr(np, _function.__name__, None) is _function:
-        stands_in(_function)(Ufunc(_function, f"numpy.{_function.__name__}"))
+for _ufunc in {x for x in vars(np).values() if isinstance(x, np.ufunc) and x in IMPLEMENTATIONS}:
+    stands_in(_ufunc)(Ufunc(_ufunc, f"numpy.{_ufunc.__name__}"))

@@ -196,14 +196,15 @@ def sosfilt(sos: TensorLike, x: TensorLike, axis: int = -1, zi: TensorLike | Non
     sections, states = at_least(2, sos), []
     if sections.ndim != 2 or sections.shape[1] != 6:
         raise ShapeError(f"sos must have the shape (sections, 6), not {sections.shape}")
-    if zi is not None and len(zi := asarray(zi)) != len(sections):
-        raise ShapeError(f"zi has {len(zi)} states for {len(sections)} sections")
+    starts = [] if zi is None else [*asarray(zi)]
+    if zi is not None and len(starts) != len(sections):
+        raise ShapeError(f"zi has {len(starts)} states for {len(sections)} sections")
     require(sections[:, 3] == 1, "sos[:, 3] must be all ones")
     for index, section in enumerate(sections):
         if zi is None:
             x = lfilter(section[:3], section[3:], x, axis)
         else:
-            x, state = lfilter(section[:3], section[3:], x, axis, zi[index])
+            x, state = lfilter(section[:3], section[3:], x, axis, starts[index])
             states.append(state)
     return x if zi is None else (x, stack(states))
 

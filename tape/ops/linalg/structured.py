@@ -145,7 +145,7 @@ def pivoted(x: Tensor, pivots: Tensor, undo: bool = False) -> Tensor:
     """Matrices, with their rows exchanged as `LU` exchanged those of its input, or else back."""
     order = run_numpy(_row_orders, pivots)[undo][..., None]
     rank = max(x.ndim, order.ndim)
-    return take_along_axis(*(y[(None,) * (rank - y.ndim)] for y in (x, order)), -2)
+    return take_along_axis(x[(None,) * (rank - x.ndim)], order[(None,) * (rank - order.ndim)], -2)
 
 
 def band_rows(count: int, size: int, below: int) -> tuple[Array, Array]:

@@ -172,7 +172,7 @@ class RegularGridInterpolator:
             require(~(is_outside | isnan(xi).any(-1)), "one of the requested xi is out of bounds")
         elif self.fill_value is not None:
             result = where(beside(is_outside, rank), self.fill_value, result)
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 def _points(xi: Any, count: int) -> Tensor:

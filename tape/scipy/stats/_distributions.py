@@ -131,6 +131,9 @@ def _log_tail(tail: Formula, other: Formula, *args: Tensor) -> Tensor:
 class _Point:
     """The arguments of one call, with `x` moved to the standard form as `z`."""
 
+    lowest: Tensor | float
+    highest: Tensor | float
+
     def __init__(self, dist: _Univariate, x: TensorLike, args: Any, kwds: Any) -> None:
         given = dist._signature.bind(*args, **kwds).arguments
         self.z = _real(x) - _real(given.pop("loc")) if "loc" in given else _real(x)
