@@ -18,7 +18,7 @@ from tape.gradients.registry import ForwardOp
 from tape.kernels.runtime.layout import Array, DType, Shape
 from tape.ops.basic.casts import widened
 from tape.ops.basic.creation import zeros, zeros_like
-from tape.ops.basic.shapes import concat, reshape
+from tape.ops.basic.shapes import broadcast_to, concat, reshape
 from tape.ops.indexing.gathering import SCATTER_ADD
 from tape.ops.nn.lookups import FIRST_OCCURRENCE, LOOKUP, row_numbers
 
@@ -92,6 +92,16 @@ def summed_repeats(x: RowSparse) -> tuple[Tensor, Tensor]:
     if shapes_differ(values.shape, shape := (*first.shape, *x.shape[1:])):
         raise ShapeError(f"this RowSparse needs values of {shape}, not {values.shape}")
     return apply(SCATTER_ADD, zeros_like(values), values, first), first
+
+
+def padded(x: RowSparse) -> RowSparse:
+    """The same array with a power of two of entries, so that few traces serve every count."""
+    indices, values = operand(x.indices), operand(x.values)
+    if indices.ndim != 1 or not values.ndim or not indices.size & (indices.size - 1):
+        return x
+    more = (1 << indices.size.bit_length()) - indices.size
+    blanks = broadcast_to(zeros((), values.dtype), (more, *values.shape[1:]))
+    return _joined([x, RowSparse(broadcast_to(indices[0], (more,)), blanks, x.shape)])
 
 
 def _scalar(x: TensorLike) -> Tensor:

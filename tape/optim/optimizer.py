@@ -12,8 +12,8 @@ import numpy as np
 
 from tape import state
 from tape.autodiff.arguments import matching
-from tape.autodiff.row_sparse import RowSparse, summed_repeats
-from tape.core import updates
+from tape.autodiff.row_sparse import RowSparse, padded, summed_repeats
+from tape.core import trees, updates
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
 from tape.core.scope import entered, local
@@ -108,7 +108,10 @@ class Optimizer:
 
     def step(self, gradients: object) -> None:
         """Updates the variables from gradients in their structure. None leaves one as it is."""
-        scope = local.scope
+        scope, (leaves, structure) = local.scope, trees.flatten_down_to(RowSparse, gradients)
+        if RowSparse in map(type, leaves) and not scope.tracer:
+            leaves = [padded(x) if type(x) is RowSparse else x for x in leaves]
+            gradients = structure.unflatten(leaves)
         if not scope.tapes:
             self._step(gradients)
             return

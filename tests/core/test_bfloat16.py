@@ -29,6 +29,8 @@ def test_it_rounds_to_nearest_even_and_takes_two_bytes():
         lambda x: x.T * 0.1,
         lambda x: np.exp(x[::2]),
         lambda x: x.sum(0),
+        lambda x: np.reciprocal(np.round(x)),
+        lambda x: np.nanmax((x**0.5).astype(x.dtype), 0) > 0,
         lambda x: x.mean(),
         lambda x: np.var(x, axis=1),
         lambda x: np.where(x > 0, x, 0.5),

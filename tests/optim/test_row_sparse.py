@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 from tape import nn, optim
+from tape.jit.function import counts
 from tests.optim.test_methods import descend
 
 both_ways = pytest.mark.parametrize("compile", [lambda f: f, tape.function], ids=["eager", "jit"])
@@ -125,6 +126,14 @@ def test_a_bad_gradient_changes_nothing(bad):
     with pytest.raises(tape.TapeError):
         optim.SGD([other, table]).step([1.0, bad])
     assert (other.item(), table.tolist()) == (1, START.tolist())
+
+
+def test_eager_steps_share_a_trace_among_counts_of_look_ups():
+    table = tape.Variable(np.zeros(7))
+    opt, before = optim.SGD(table, 1.0), counts["traces"]
+    for count in range(9, 16):
+        opt.step(optim.RowSparse(tape.full(count, 2), tape.ones(count), (7,)))
+    assert (table.tolist(), counts["traces"] - before) == ([0, 0, -84, 0, 0, 0, 0], 1)
 
 
 def test_no_look_ups_change_nothing():

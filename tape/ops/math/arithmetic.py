@@ -17,13 +17,13 @@ def positive(x: TensorLike, /) -> Tensor:
 def reciprocal(x: TensorLike, /) -> Tensor:
     """1 / x, which for integers is rounded towards zero."""
     x = operand(x)
-    return 1 / x if x.dtype.kind in "fc" else astype(trunc(1 / x), x.dtype)
+    return astype(trunc(1 / x), x.dtype) if x.dtype.kind in "biu" else 1 / x
 
 
 def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     """Rounds to so many decimal places, and halves to the even neighbour."""
-    x = operand(x)
-    if x.dtype.kind not in "fc" and decimals >= 0:
+    x = numbers("round", x)
+    if x.dtype.kind in "biu" and decimals >= 0:
         return positive(x)
     if not decimals:
         return rint(x)

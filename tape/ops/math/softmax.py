@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tape.compiler.composite import Composite
+from tape.core.bfloat16 import computed_as
 from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from tape.core.execute import apply
@@ -223,7 +224,7 @@ def cross_entropy(
     logits, labels, smoothing = operand(logits), operand(labels), float(label_smoothing)
     if not 0 <= smoothing <= 1:
         raise ArgumentError(f"label_smoothing must be from 0 to 1, not {smoothing}")
-    if labels.dtype.kind == "f" and not shapes_differ(labels.shape, logits.shape):
+    if computed_as(labels.dtype).kind == "f" and not shapes_differ(labels.shape, logits.shape):
         if ignore_index is not None:
             raise ArgumentError("ignore_index needs labels that are class numbers")
         logs = log_softmax(logits)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.core.bfloat16 import computed_as
 from tape.core.errors import ArgumentError, DTypeError
 from tape.core.spec import Casting, as_dtype, inexact
 from tape.core.tensor import Tensor, TensorLike, operand
@@ -238,6 +239,7 @@ def nan_to_num(
     if x.dtype.kind == "c":
         re, im = (nan_to_num(part(x), copy, nan, posinf, neginf) for part in (real, imag))
         return re + 1j * im
+    x = astype(x, computed_as(x.dtype), copy=False)
     if x.dtype.kind != "f":
         return positive(x)
     limits = np.finfo(x.dtype)

@@ -90,5 +90,6 @@ def _margin(x: Tensor, axis: int, width: int, mode: str, value: Tensor, length: 
         return moveaxis(ramp, 0, axis)
     if mode in _STATISTICS:
         value = _STATISTICS[mode](part(x, axis, None, length), axis, keepdims=True)
-        value = astype(rint(value) if value.dtype != x.dtype else value, x.dtype)
+        rounds = x.dtype.kind in "biu" and value.dtype != x.dtype
+        value = astype(rint(value) if rounds else value, x.dtype)
     return broadcast_to(value, (*x.shape[:axis], width, *x.shape[axis + 1 :]))

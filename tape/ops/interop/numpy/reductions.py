@@ -292,7 +292,7 @@ def _nan_extreme(largest: bool) -> Callable[..., Tensor]:
         best = _extreme(
             largest, _masked(a, numbers, _limit(a, not largest)), axis, keepdims, initial, where
         )
-        if initial is not None or a.dtype.kind not in "fc":
+        if initial is not None or a.dtype.kind in "biu":
             return best
         return elementwise.where(any(numbers, axis, keepdims=keepdims), best, math.nan)
 
