@@ -1,11 +1,12 @@
 """The makers of arrays, which NumPy does not hand over: they give tensors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape import fft
 from tape.core.errors import DTypeError
 from tape.core.scope import local
 from tape.core.spec import as_shape
@@ -31,9 +32,17 @@ class Maker(Original):
     that a trace reads an array from outside afresh, and a constant takes no memory."""
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if not local.scope.is_idle or holds_tensor(args) or (kwargs and holds_tensor(kwargs)):
+        if not local.scope.is_idle or (kwargs and holds_tensor(kwargs)):
             return self._with_tensors(args, kwargs)
-        return as_tensors(self.__wrapped__(*args, **kwargs))
+        if not holds_tensor(args):
+            return as_tensors(self.__wrapped__(*args, **kwargs))
+        if (
+            self.__wrapped__ is np.array
+            and type(args[0]) is list
+            and (arrays := small_arrays(args))
+        ):  # NumPy joins them sooner
+            return as_tensors(self.__wrapped__(*arrays, **kwargs))
+        return self._with_tensors(args, kwargs)
 
 
 def _makes(*originals: Callable[..., object]) -> Callable[[_F], _F]:
@@ -69,8 +78,6 @@ def _asarray(
     device: Place = None,
     copy: bool | None = None,
 ) -> Tensor:
-    if local.scope.is_idle and type(a) in (list, tuple) and (arrays := small_arrays(a)):
-        a = arrays  # which NumPy joins sooner than our ops do
     x = casts.asarray(a, dtype, device=device, copy=copy)
     if x.dtype.kind == "T":
         raise DTypeError("tape.numpy leaves strings to NumPy")
@@ -122,6 +129,12 @@ def _arange(
 
 
 stands_in(np.arange)(Original(np.arange, "numpy.arange", _arange))
+stands_in(np.fft.fftfreq)(Original(np.fft.fftfreq, "numpy.fft.fftfreq", fft.fftfreq))
+stands_in(np.fft.rfftfreq)(Original(np.fft.rfftfreq, "numpy.fft.rfftfreq", fft.rfftfreq))
+
+# The functions that these are given may bring in tensors.
+for _each in np.apply_along_axis, np.piecewise:
+    stands_in(_each)(Maker(_each, f"numpy.{_each.__name__}"))
 
 
 @stands_in(np.fromiter)
@@ -150,6 +163,21 @@ def fromfunction(
 def isscalar(element: object) -> bool:
     """A 0-d tensor is a scalar, since it is what indexing and reductions give."""
     return not element.ndim if isinstance(element, Tensor) else np.isscalar(element)
+
+
+@stands_in(np.iterable)
+def iterable(y: object) -> bool:
+    """Whether `iter` accepts it."""
+    return y.ndim > 0 if isinstance(y, Tensor) else np.iterable(y)
+
+
+@stands_in(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Each index of an array, with its element."""
+    if isinstance(arr, Tensor) or holds_tensor(arr):
+        x = casts.asarray(arr)
+        return zip(np.ndindex(x.shape), x.flat)
+    return np.ndenumerate(arr)
 
 
 class _ArrayType(type):

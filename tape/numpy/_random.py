@@ -1,23 +1,38 @@
-"""`default_rng`, whose generators can shuffle a tensor. What they draw is NumPy's own arrays,
-because other libraries, which are handed generators, count on that."""
+"""Random generators whose methods take tensors and give them."""
 
+import functools
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tape.core.tensor import Tensor
-from tape.ops.indexing.selecting import along, take
+from tape.jit.authors import AUTHORS, Author
 from tape.ops.interop.originals import call_original, stands_in
 
 
-class Generator(np.random.Generator):
-    def shuffle(self, x: Any, axis: int = 0) -> None:
-        """NumPy's own would exchange a tensor's rows through views, and so lose some."""
-        if isinstance(x, Tensor):
-            x, axis = along("shuffle", x, axis)
-            x[...] = take(x, self.permutation(x.shape[axis]), axis)
-        else:
-            super().shuffle(x, axis)
+def _with_tensors(kind: type) -> Any:
+    members = {
+        name: _method(member, f"numpy.random.{kind.__name__}.{name}")
+        for name, member in vars(kind).items()
+        if callable(member) and not name.startswith("_")
+    }
+    return type(kind.__name__, (kind,), members | {"__module__": __name__, "__doc__": kind.__doc__})
+
+
+def _method(original: Callable[..., object], name: str) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def method(*args: object, **kwargs: object) -> Any:
+        # Generators are handed to libraries, which count on getting arrays from them.
+        if AUTHORS[sys._getframe(1).f_code.co_filename] is not Author.USER:
+            return original(*args, **kwargs)
+        return call_original(original, name, args, kwargs)
+
+    return method
+
+
+Generator = _with_tensors(np.random.Generator)
+RandomState = stands_in(np.random.RandomState)(_with_tensors(np.random.RandomState))
 
 
 @stands_in(np.random.default_rng)

@@ -1,5 +1,6 @@
 """Shorter ways for calls on small tensors, where a call costs more than its work."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -13,7 +14,10 @@ from tape.core.tensor import Tensor, from_array
 from tape.ops.interop.originals import Original, stands_in
 from tape.ops.interop.protocols import IMPLEMENTATIONS
 
+_Call = Callable[..., Any]
+
 _SMALL = 64  # elements
+_NUMPY_TYPES = np.ndarray, np.generic
 
 # Each of these takes us several ops, and NumPy gives the same values in one new array.
 COMPOSED = (
@@ -32,39 +36,56 @@ _BEFORE_OUT = {
 }  # fmt: skip
 
 
-class Ufunc(Original):
-    """A plain call goes straight to ours, and not by way of NumPy's search for overrides."""
+class Shortcut(Original):
+    """One whose calls go to `shorten(function, general)`, which may leave them to `general`."""
 
-    def __init__(self, function: np.ufunc, name: str) -> None:
+    __slots__ = ("__call__",)  # so that Python calls the closure with no method in between
+
+    def __init__(self, function: _Call, name: str, shorten: Callable[[Any, _Call], _Call]) -> None:
         super().__init__(function, name)
-        self.nin = function.nin
+        self.__call__ = shorten(function, functools.partial(Original.__call__, self))  # type: ignore[method-assign]
 
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if not kwargs and len(args) == self.nin and Tensor in (type(args[0]), type(args[-1])):
+
+def _shorten(name: str, shorten: Callable[[Any, _Call], _Call]) -> None:
+    function = operator.attrgetter(name)(np)
+    stands_in(function)(Shortcut(function, f"numpy.{name}", shorten))
+
+
+def _straight(ufunc: np.ufunc, general: _Call) -> _Call:
+    """A plain call goes straight to ours, and not by way of NumPy's search for overrides."""
+    count = ufunc.nin
+
+    def call(*args: object, **kwargs: object) -> Any:
+        if (
+            len(args) == count
+            and not kwargs
+            and (type(args[0]) is Tensor or type(args[-1]) is Tensor)
+        ):
             try:
-                return IMPLEMENTATIONS[self.__wrapped__](*args)
+                return IMPLEMENTATIONS[ufunc](*args)
             except DTypeError:
                 pass
-        return super().__call__(*args, **kwargs)
+        return general(*args, **kwargs)
+
+    return call
 
 
-class Composed(Original):
+def _by_numpy(function: _Call, general: _Call) -> _Call:
     """While nothing is watching, NumPy computes, on the tensors' own memory."""
+    before_out = _BEFORE_OUT.get(function.__name__, sys.maxsize)
 
-    def __init__(self, function: Callable[..., object], name: str) -> None:
-        super().__init__(function, name)
-        self._before_out = _BEFORE_OUT.get(function.__name__, sys.maxsize)
-
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        writes = len(args) > self._before_out or "out" in kwargs or "overwrite_input" in kwargs
+    def call(*args: object, **kwargs: object) -> Any:
+        writes = len(args) > before_out or "out" in kwargs or "overwrite_input" in kwargs
         if writes or not local.scope.is_idle or not (arrays := small_arrays(args)):
-            return super().__call__(*args, **kwargs)
-        return _as_result(self.__wrapped__(*arrays, **kwargs))
+            return general(*args, **kwargs)
+        return _as_result(function(*arrays, **kwargs))
+
+    return call
 
 
-def _as_result(x: object) -> Any:
+def _as_result(x: Any) -> Any:
     """As ours give it: a scalar too is a tensor."""
-    if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biufc":
+    if isinstance(x, _NUMPY_TYPES) and x.dtype.kind in "biufc":
         return from_array(np.array(x))
     return tuple(map(_as_result, x)) if type(x) is tuple else x
 
@@ -84,8 +105,7 @@ def small_arrays(items: Any) -> list[object] | None:
 
 
 for _name in COMPOSED:
-    _function = operator.attrgetter(_name)(np)
-    stands_in(_function)(Composed(_function, f"numpy.{_name}"))
+    _shorten(_name, _by_numpy)
 
 for _ufunc in {x for x in vars(np).values() if isinstance(x, np.ufunc) and x in IMPLEMENTATIONS}:
-    stands_in(_ufunc)(Ufunc(_ufunc, f"numpy.{_ufunc.__name__}"))
+    _shorten(_ufunc.__name__, _straight)

@@ -5,6 +5,7 @@ import warnings
 
 import numpy
 import pytest
+import scipy.stats
 
 import tape
 from tape import numpy as np
@@ -118,6 +119,15 @@ class TestNumpy(Table):
                 np.interp(0.5, [0, 1], [s, v[0]]), np.mean([v, v * s], axis=0), np.shape([s, s]),
             ),
         ),
+        row(
+            "others",
+            0.7,
+            call=lambda np, s: (
+                np.full_like(V, s), np.fft.rfftfreq(4, s), np.iterable(s) + s,
+                np.apply_along_axis(lambda line: line * s, 0, M),
+                [x * sum(index) for index, x in np.ndenumerate([[s, 1], [2, s]])],
+            ),
+        ),
         row("flat", M, V, call=with_flat),
         row("real", V, W, call=with_parts, batches=True),
         *[row(f"{name}.at", V, W, call=at(name), batches=True) for name in ("maximum", "fmin")],
@@ -167,6 +177,15 @@ def test_scalars_and_arrays_are_told_apart():
         pass
 
     assert type(Mine(2)) is Mine and not isinstance(x, Mine)
+
+
+def test_a_scalar_is_a_key_unless_a_gradient_is_lost():
+    assert dict.fromkeys(np.linspace(0, 1, 3), 0).keys() == {0, 0.5, 1}
+    assert {1: "one"}[np.arange(2)[1]] == "one"
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(np.ones(1))
+    with pytest.raises(tape.ConversionError, match="a key"):
+        tape.grad(lambda s: {0.5: 1.0}[s] * s)(0.5)
 
 
 def test_what_no_tensor_can_hold_stays_numpys():
@@ -254,3 +273,14 @@ def test_a_shortcut_gives_what_the_ops_do(call):
     with warnings.catch_warnings(action="ignore"):
         tensors = [*map(tape.asarray, arrays)]
         assert_close(mirrored(*tensors), function(*map(tape.asarray, arrays)), 64)
+
+
+@pytest.mark.parametrize("name", ["default_rng", "RandomState"])
+def test_a_generator_draws_tensors_for_us_and_arrays_for_a_library(name):
+    ours, theirs = (getattr(module.random, name)(3) for module in (np, numpy))
+    for draw in lambda rng: rng.normal(size=2), lambda rng: rng.choice(5, 3, replace=False):
+        assert isinstance(x := draw(ours), tape.Tensor) and numpy.array_equal(x, draw(theirs))
+    assert type(scipy.stats.norm.rvs(size=2, random_state=ours)) is numpy.ndarray
+    noisy = tape.function(lambda s: ours.random(2) * s)
+    with warnings.catch_warnings(action="ignore"):
+        assert len({noisy(1.0).tolist()[0] for _ in range(4)}) == 4

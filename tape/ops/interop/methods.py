@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from tape.core.definition import OPS
+from tape.core.errors import DTypeError
 from tape.core.execute import binary
 from tape.core.spec import Axes
 from tape.core.tensor import COMMON_OPERANDS, Tensor, TensorLike, Variable, is_operand
@@ -57,6 +58,13 @@ def _fill(x: Tensor, value: TensorLike) -> None:
 
 def _round(x: Tensor, ndigits: int | None = None) -> Tensor | int:
     return int(arithmetic.round(x)) if ndigits is None else arithmetic.round(x, ndigits)
+
+
+def _hash(x: Tensor) -> int:
+    """A 0-d tensor stands for a scalar, and so is a key by its value."""
+    if x.ndim:
+        raise DTypeError("unhashable type: a tensor that has axes")
+    return hash(x._convert("a key", "Use .item()").item())
 
 
 def _in_place(
@@ -115,6 +123,7 @@ TENSOR_METHODS: dict[str, object] = {
     "__abs__": elementwise.abs,
     "__invert__": elementwise.bitwise_invert,
     "__round__": _round,
+    "__hash__": _hash,
     "__contains__": lambda x, value: bool(np.any(x == value)),
     "__getitem__": getitem.getitem,
     "__setitem__": setitem.setitem,

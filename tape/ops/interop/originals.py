@@ -107,9 +107,15 @@ class Original:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name, self._ours = name, ours
+        owner = getattr(function, "__self__", function)
+        self._ufunc = owner if isinstance(owner, np.ufunc) else None
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if holds_tensor(args) or holds_tensor(kwargs):
+        if (
+            (args and type(args[0]) is Tensor)
+            or holds_tensor(args)
+            or (kwargs and holds_tensor(kwargs))
+        ):
             return self._with_tensors(args, kwargs)
         return as_tensors(self.__wrapped__(*args, **kwargs))
 
@@ -128,7 +134,7 @@ class Original:
 
     def _with_tensors(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         function = self.__wrapped__
-        is_ufunc = has_rules(getattr(function, "__self__", function))  # which finds ours by itself
+        is_ufunc = self._ufunc is not None and has_rules(self._ufunc)  # which finds ours by itself
         if not (ours := function if is_ufunc else self._ours or IMPLEMENTATIONS.get(function)):
             return call_original(function, self._name, args, kwargs)
         try:
@@ -158,7 +164,7 @@ def _without_lists(
     if is_ufunc:
         index = 1 if function.__name__ in ("at", "reduceat") else None
         return [asarray(x) if i != index and holds_tensor(x) else x for i, x in enumerate(args)]
-    if args and isinstance(args[0], list | tuple) and function not in _TAKE_SEQUENCES:
+    if args and isinstance(args[0], (list, tuple)) and function not in _TAKE_SEQUENCES:
         return asarray(args[0]), *args[1:]
     return args
 
@@ -192,9 +198,9 @@ _ALONE = _references(np.empty(0))  # as many as an argument has that nothing els
 def as_tensors(result: Any) -> Any:
     """A result with tensors for its arrays of numbers, so that tensors can be written to them."""
     if type(result) is np.ndarray and result.dtype.kind in "biufc":
-        is_fresh = result.base is None and sys.getrefcount(result) <= _ALONE
-        array = as_array(result)
-        return from_array(array if is_fresh else buffers.copy_of(array))
+        if result.base is None and sys.getrefcount(result) <= _ALONE and result.dtype.isnative:
+            return from_array(result)
+        return from_array(buffers.copy_of(as_array(result)))
     if type(result) in (tuple, list):
         return type(result)(map(as_tensors, result))
     return result

@@ -186,9 +186,9 @@ def holds_tensor(x: object) -> bool:
     if not isinstance(x, _CONTAINERS):
         return False
     items = x.values() if isinstance(x, dict) else x
-    if _PLAIN.issuperset(map(type, items)):
+    if len(items) > 8 and _PLAIN.issuperset(map(type, items)):
         return False
-    for item in items:  # noqa: SIM110  (a generator would double the cost)
-        if isinstance(item, Tensor) or holds_tensor(item):
+    for item in items:
+        if type(item) not in _PLAIN and (isinstance(item, Tensor) or holds_tensor(item)):
             return True
     return False

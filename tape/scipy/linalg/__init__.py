@@ -16,6 +16,7 @@ from tape.scipy.linalg._solvers import (
     cholesky,
     det,
     inv,
+    lstsq,
     lu_factor,
     lu_solve,
     pinv,
@@ -39,7 +40,7 @@ from tape.scipy.linalg._spectra import (
 __all__ = [
     "block_diag", "cho_factor", "cho_solve", "cholesky", "circulant", "det", "eig", "eigh",
     "eigh_tridiagonal", "eigvals", "eigvalsh", "eigvalsh_tridiagonal", "expm", "hankel", "inv",
-    "lu_factor", "lu_solve", "norm", "pinv", "qr", "solve", "solve_banded",
+    "lstsq", "lu_factor", "lu_solve", "norm", "pinv", "qr", "solve", "solve_banded",
     "solve_continuous_lyapunov", "solve_discrete_lyapunov", "solve_lyapunov", "solve_sylvester",
     "solve_triangular", "solveh_banded", "sqrtm", "svd", "svdvals", "toeplitz",
 ]  # fmt: skip

@@ -9,8 +9,9 @@ from tape import linalg
 from tape.core.execute import apply
 from tape.core.spec import Axes, broadcast_shapes
 from tape.core.tensor import Tensor, TensorLike
-from tape.ops.basic.casts import asarray, conj
+from tape.ops.basic.casts import asarray, astype, conj
 from tape.ops.basic.creation import zeros, zeros_like
+from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import isfinite
 from tape.ops.basic.shapes import broadcast_to, concat
 from tape.ops.basic.slicing import ASSEMBLE
@@ -49,7 +50,8 @@ def block_diag(*arrs: TensorLike) -> Tensor:
     rows, columns = ([0, *itertools.accumulate(x.shape[i] for x in blocks)] for i in (-2, -1))
     spans = zip(itertools.pairwise(rows), itertools.pairwise(columns))
     keys = tuple([(..., (*down, None), (*across, None)) for down, across in spans])
-    blocks = [broadcast_to(x, batch + x.shape[-2:]) for x in blocks]
+    dtype = result_type(*blocks)
+    blocks = [broadcast_to(astype(x, dtype, copy=False), batch + x.shape[-2:]) for x in blocks]
     return apply(ASSEMBLE, *blocks, shape=(*batch, rows[-1], columns[-1]), keys=keys)
 
 

@@ -6,7 +6,7 @@ from tape import linalg
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.tensor import Tensor, TensorLike
-from tape.ops.basic.casts import asarray, real, widened
+from tape.ops.basic.casts import asarray, astype, real, widened
 from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import concat
 from tape.ops.indexing.rearranging import tril, triu
@@ -207,6 +207,27 @@ def det(a: TensorLike, overwrite_a: bool = False, check_finite: bool = True) -> 
 def pinv(a: TensorLike, *, rtol: float | None = None, check_finite: bool = True) -> Tensor:
     """The pseudo-inverse."""
     return linalg.pinv(checked(a, check_finite, 0), rtol=rtol)
+
+
+@or_original("scipy.linalg.lstsq")
+def lstsq(
+    a: TensorLike,
+    b: TensorLike,
+    cond: float | None = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The shortest x that minimises |a @ x - b|; the squared residuals, if `a` is tall, whatever
+    its rank; the rank; and the singular values."""
+    a, b = checked(a, check_finite, 0), checked(b, check_finite, 1)
+    x, residuals, rank, s = linalg.lstsq(a, b, -1.0 if cond is None else cond)
+    return (
+        x,
+        residuals[..., 0] if b.ndim == 1 and residuals.size else residuals,
+        astype(rank, int),
+        s,
+    )
 
 
 @or_original("scipy.linalg.qr")

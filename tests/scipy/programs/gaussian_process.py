@@ -22,4 +22,4 @@ def loss(theta):
     K.flat[:: len(K) + 1] += noise**2
     factor = linalg.cho_factor(K, lower=True)
     alpha = linalg.cho_solve(factor, y)
-    return y @ alpha / 2 + np.sum(np.log(np.diag(factor[0]))) + len(y) / 2 * np.log(2 * np.pi)
+    return y.dot(alpha) / 2 + np.sum(np.log(np.diag(factor[0]))) + len(y) / 2 * np.log(2 * np.pi)

@@ -32,6 +32,7 @@ def full_like(
     *,
     device: Place = None,
 ) -> Tensor:
+    a = operand(a)
     dtype = a.dtype if dtype is None else dtype
     device = device or snapshot(a)._layout.device  # a trace knows no devices
     return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
