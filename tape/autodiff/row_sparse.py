@@ -1,6 +1,7 @@
 """`RowSparse`: the gradient of a table of which few rows were looked up."""
 
 import dataclasses
+import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike
 from tape.autodiff.arguments import announce
 from tape.core.errors import ShapeError
 from tape.core.execute import apply
-from tape.core.recording import Record
+from tape.core.recording import Record, RecordTemplate
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.gradients.registry import ForwardOp
@@ -130,10 +131,11 @@ def without_lookups(
 
     A walk that stops at the results of the look-ups never makes their table's gradient.
     """
-    lookups = [record for record in records if _is_lookup(record)]
-    if not lookups:
+    kinds = {*filter(_is_lookup, {*map(operator.itemgetter(0), records)})}
+    if not kinds:
         return records, {}
-    others = {id for record in records if not _is_lookup(record) for id in record[1]}
+    lookups = [record for record in records if record[0] in kinds]
+    others = {id for template, ids, _, _ in records if template not in kinds for id in ids}
     tables = {ids[0] for _, ids, _, _ in lookups if ids[0] < 0}.difference(others, targets)
     found: dict[int, list[Lookup]] = {}
     for record in lookups:
@@ -142,9 +144,9 @@ def without_lookups(
     return [record for record in records if record[1][0] not in tables], found
 
 
-def _is_lookup(record: Record) -> bool:
+def _is_lookup(template: RecordTemplate) -> bool:
     """Under `vmap`, one may have become a gather from a batch of tables."""
-    template, plan = record[0], record[0].plan
+    plan = template.plan
     is_plain = plan.op is LOOKUP and len(plan.inputs) == 2 and not plan.attrs["axis"]
     return is_plain and not template.rule
 
