@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tape.core.definition import Plan
 from tape.core.execute import apply
+from tape.core.sizes import estimate
 from tape.core.tensor import Tensor
 from tape.gradients.registry import (
     ForwardOp,
@@ -88,7 +89,7 @@ def scatter_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
 def _are_last(indices: Sequence[Tensor], common: Shape, sizes: Shape) -> Tensor:
     """For each write, whether no later one goes to the same place."""
     writes = reshape(arange(math.prod(common)), common)
-    if math.prod(sizes) <= _SPARSE * writes.size:
+    if estimate(math.prod(sizes)) <= _SPARSE * estimate(writes.size):
         return (
             apply(GATHER, apply(SCATTER, zeros(sizes, int), writes, *indices), *indices) == writes
         )

@@ -88,7 +88,7 @@ def _restore(grad: Any, x: Layout) -> Any:
         moved = gradient_to(grad.grad, x)
         return grad if moved is grad.grad else grad._replace(grad=moved)
     shape = grad._layout.shape
-    if shape != x.shape:
+    if shape is not x.shape and (len(shape) != x.ndim or shape != x.shape):
         extra = len(shape) - x.ndim
         axes = [a for a, n in enumerate(shape) if n != 1 and (a < extra or x.shape[a - extra] == 1)]
         grad = reshape(grad.sum(tuple(axes), keepdims=True) if axes else grad, x.shape)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple, TypeAlias
 
 from tape.core.execute import apply
+from tape.core.sizes import estimate
 from tape.core.tensor import Tensor, wrap
 from tape.kernels.runtime.layout import Layout, Shape
 from tape.ops.basic.creation import zeros
@@ -41,7 +42,7 @@ class SparseSum:
     _layout = None  # so that no compiled rule matches it
 
     def __init__(self, source: Layout, dense: Tensor | None) -> None:
-        self.shape, self.dtype, self.size = source.shape, source.dtype, source.size
+        self.shape, self.dtype, self.size = source.shape, source.dtype, estimate(source.size)
         self.base = dense
         self.pieces: list[Piece] = []
         self.rows: defaultdict[tuple[int, int], list[Rows]] = defaultdict(list)
@@ -55,7 +56,7 @@ class SparseSum:
             self.pieces.append(part)
         else:
             self.rows[part.axis, len(part.indices)].append(part)
-        self.waiting += part.grad.size
+        self.waiting += estimate(part.grad.size)
         if self.waiting > _BACKLOG * self.size:
             self.dense()
 
@@ -70,7 +71,7 @@ class SparseSum:
         for parts in self.rows.values():
             grad, indices, axis = parts[0] if len(parts) == 1 else _joined(parts, self.shape)
             total = wrap(total._data, total._layout, total._id)  # others may hold the old handle
-            reuse = _FEW * grad.size < self.size and is_reusable(total)
+            reuse = _FEW * estimate(grad.size) < self.size and is_reusable(total)
             total = apply(SCATTER_ADD, total, grad, *indices, axis=axis, reuse=reuse)
         self.base, self.pieces, self.waiting = total, [], 0
         self.rows.clear()

@@ -68,8 +68,10 @@ def layout(
     """The one layout with these properties. A stride that is never taken counts as 0."""
     if strides is not None:
         strides = tuple(0 if n == 1 or 0 in shape else s for n, s in zip(shape, strides))
-    key = (shape, dtype, strides, kind, device)
-    return _interned.get(key) or _interned.setdefault(key, Layout(*key))
+    rest = dtype, strides, kind, device
+    # In a trace a size may be a symbol, which is told from others as an object.
+    key = (*[n if issubclass(type(n), int | np.integer) else (id(n),) for n in shape], *rest)
+    return _interned.get(key) or _interned.setdefault(key, Layout(shape, *rest))
 
 
 @functools.lru_cache(maxsize=4096)

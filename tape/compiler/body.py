@@ -21,7 +21,7 @@ class Body:
     """The graph of a loop's turn, or of a branch."""
 
     def __init__(self, graph: Graph, is_simple: bool = False) -> None:
-        self.graph, self._is_simple = graph, is_simple
+        self.graph, self.is_simple = graph, is_simple
         self._schedules: dict[Layouts, tuple[Graph, Schedule]] = {}
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
@@ -39,18 +39,20 @@ class Body:
     def add_to(self, program: Program, ins: Sequence[Ref], donated: int = 0) -> list[Ref]:
         """Adds its launches, which may overwrite the first few inputs, and gives its outputs."""
         graph, schedule = self._scheduled([x.layout for x in ins])
-        lowering = Lowering(program, schedule, schedule.units)
+        lowering = Lowering(schedule, schedule.units)
         results = [schedule.places[x].root for x in graph.outputs]
         roots = dict(zip(graph.inputs, ins))
         for x in dict.fromkeys([*lowering.imports, *results]):
             if x.constant is not None:
                 roots[x] = program.constant(x.constant)
-        lowering.emit(roots, kept=roots.keys() - graph.inputs[:donated] | {*results})
+        lowering.emit(
+            program, schedule.places, roots, kept=roots.keys() - graph.inputs[:donated] | {*results}
+        )
         return [*map(lowering.ref, graph.outputs)]
 
     @functools.cached_property
     def _simple(self) -> Graph:
-        return self.graph if self._is_simple else simplify(self.graph)
+        return self.graph if self.is_simple else simplify(self.graph)
 
     @functools.cached_property
     def _function(self) -> Run:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from tape.compiler.body import Body
 from tape.compiler.graph import Graph, Nested
 from tape.compiler.portable import Portable
+from tape.compiler.resizing import resized
 from tape.core.definition import Attrs, Layouts
 from tape.core.scope import ROOT, entered
+from tape.core.sizes import Sizes
 from tape.core.spec import TensorSpec
 from tape.kernels.plan import loops, turns
 from tape.kernels.runtime.layout import Array
@@ -36,6 +38,9 @@ class Cond(Nested):
             return None
         yes, no = (Graph(g.inputs, g.nodes, [g.outputs[i] for i in given]) for g in self.graphs)
         return Cond(yes, no), range(1 + len(yes.inputs)), given
+
+    def resized(self, sizes: Sizes) -> Nested:
+        return Cond(*[resized(graph, sizes) for graph in self.graphs])
 
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         return all(branch.is_native(inputs[1:]) for branch in self._branches.values())
@@ -71,6 +76,13 @@ class Bounded(Nested):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Bounded, (self.graph_for.__wrapped__,)
+
+    def resized(self, sizes: Sizes) -> Nested:
+        def graph_for(capacity: int) -> Graph:
+            with sizes.assumed(set()):  # so no other sizes may have this graph
+                return resized(self.graph_for.__wrapped__(capacity), sizes)
+
+        return Bounded(graph_for)
 
     def _run(self, *arrays: Array) -> tuple[Array, ...]:
         capacity = max(1 << (int(arrays[0]) - 1).bit_length(), _LEAST_CAPACITY)

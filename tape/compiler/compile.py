@@ -4,25 +4,27 @@ A stage is a program, made of consecutive units that the backend supports, or el
 Python. A generated function calls the stages in turn. Most graphs have only one.
 """
 
+import copy
 import functools
 import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 from tape.compiler.backend import CPU_BACKEND, Backend
 from tape.compiler.fusion import Schedule, Unit
 from tape.compiler.graph import Graph, Node, Value, graph_of
 from tape.compiler.guards import GUARD, GuardFailure
 from tape.compiler.inplace import chains, versions
-from tape.compiler.lowering import as_program
-from tape.compiler.placement import place
+from tape.compiler.lowering import Lowering
+from tape.compiler.placement import Places, place
 from tape.compiler.simplify import simplify
 from tape.core.definition import Layouts, Run
-from tape.core.families import Reduction, View
+from tape.core.families import Elementwise, Reduction, View
 from tape.core.location import attributed_to
 from tape.core.scope import ROOT, entered, local
+from tape.core.sizes import NO_SIZES, Sizes
 from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.buffers import POOLED_FROM
 from tape.kernels.runtime.layout import Array
@@ -48,12 +50,12 @@ class Executable:
         timed: bool = False,
         backend: Backend = CPU_BACKEND,
         may_patch: Callable[[Graph, list[Node]], bool] = lambda graph, chain: False,
+        sizes: Sizes = NO_SIZES,
     ) -> None:
         self.graph, self.updates, self._timed = simplify(graph), updates, timed
-        work, self._places = place(self.graph, layouts, dense=updates)
+        work, self._places = place(self.graph, layouts, updates, sizes)
         self._schedule = schedule = Schedule(work, self._places, backend)
         self.units = schedule.units
-        self.layouts = self._places.layouts(work.outputs)
         stages: list[_Stage] = []
         for native, run in itertools.groupby(self.units, self._is_native):
             units = [*run]
@@ -73,16 +75,39 @@ class Executable:
 
         self._names: dict[Value, str] = {}
         self._lines: list[str] = []
-        self._globals: dict[str, Any] = {}
+        self._globals: dict[str, Callable[[Places], object]] = {}  # what makes each
         given = [work.outputs[index] for index in self.in_place]
         parameters = self._bind([*work.inputs, *given])
         self._names |= {x: self._names[old] for x, old in self._homes.items()}
         self._write_stages(stages, work.outputs, given)
         results = ", ".join(map(self._name, work.outputs))
         source = "\n ".join([f"def run({parameters}):", *self._lines, f"return ({results})"])
-        exec(compile(source, __file__, "exec"), self._globals)  # it holds no text of the user's
-        self.run: Run = self._globals["run"]
-        del self._names, self._lines, self._schedule, self._places
+        self._code = compile(source, __file__, "exec")  # it holds no text of the user's
+        self._outputs, self._stages = work.outputs, stages
+        self._link(self._places)
+        del self._names, self._lines
+        if not sizes.values:
+            del self._globals, self._schedule, self._places
+
+    def resized(self, layouts: Layouts, sizes: Sizes) -> "Executable | None":
+        """For other values of the graph's open sizes, if the same stages can serve them."""
+        if (places := self._places.resized(layouts, sizes)) is None:
+            return None
+        for native, units in self._stages:
+            alone = [
+                x.nodes[0] for x in units if not isinstance(x.nodes[0].op, Elementwise | Reduction)
+            ]
+            if native and not all(self._schedule.is_native(node, places) for node in alone):
+                return None
+        other = copy.copy(self)
+        other._link(places)
+        return other
+
+    def _link(self, places: Places) -> None:
+        names: dict[str, Any] = {name: make(places) for name, make in self._globals.items()}
+        exec(self._code, names)
+        self.run: Run = names["run"]
+        self.layouts = places.layouts(self._outputs)
 
     def _is_native(self, unit: Unit) -> bool:
         return unit.is_group or self._schedule.is_native(unit.nodes[0])
@@ -154,17 +179,17 @@ class Executable:
                 made = [x for unit in units for node in unit.nodes for x in node.outputs]
                 roots = [x for x in made if x in wanted and x not in self._names]
                 results = [self._exported(root, wanted[root]) for root in roots]
-                exports = {root: x.layout.shape for root, x in zip(roots, results)}
+                lowering = Lowering(self._schedule, units)
                 written = given if index == len(stages) - 1 else []
-                run, imports = as_program(self._schedule, units, exports, written, self._homes)
-                self._call(self._timing(run, units), [*imports, *written], results)
+                exports = dict(zip(roots, results))
+                make = functools.partial(
+                    lowering.as_program, exports=exports, given=written, homes=self._homes
+                )
+                self._call(make, units, [*lowering.imports, *written], results)
             else:
                 (node,) = units[0].nodes
-                self._call(
-                    self._timing(self._python_step(node), units),
-                    node.inputs,
-                    results := node.outputs,
-                )
+                results = node.outputs
+                self._call(functools.partial(self._python_step, node), units, node.inputs, results)
             for x in results:
                 dying[last_use.get(self._places[x].root, index)].append(x)
             if dead := [self._names[x] for x in dying[index]]:
@@ -175,9 +200,10 @@ class Executable:
         only = next(iter(forms))
         return only if len(forms) == 1 and self._places[only].is_whole else root
 
-    def _python_step(self, node: Node) -> Run:
-        inputs, outputs = self._places.layouts(node.inputs), self._places.layouts(node.outputs)
-        run, site = self._schedule.backend.fallback(node.op, inputs, outputs, node.attrs), node.site
+    def _python_step(self, node: Node, places: Places) -> Run:
+        inputs, outputs = places.layouts(node.inputs), places.layouts(node.outputs)
+        (op, attrs), site = places.op(node), node.site
+        run = self._schedule.backend.fallback(op, inputs, outputs, attrs)
 
         def step(*arrays: Array) -> object:
             with attributed_to(site):
@@ -204,8 +230,15 @@ class Executable:
 
         return timed
 
-    def _call(self, function: Run, inputs: Sequence[Value], results: Sequence[Value]) -> None:
-        call = f"{self._global(function)}({', '.join(map(self._name, inputs))})"
+    def _call(
+        self,
+        make: Callable[[Places], Run],
+        units: list[Unit],
+        inputs: Sequence[Value],
+        results: Sequence[Value],
+    ) -> None:
+        function = self._global(lambda places: self._timing(make(places), units))
+        call = f"{function}({', '.join(map(self._name, inputs))})"
         self._lines.append(f"{self._bind(results)} = {call}" if results else call)
 
     def _bind(self, values: Sequence[Value]) -> str:
@@ -213,8 +246,8 @@ class Executable:
             self._names[x] = f"v{len(self._names)}"
         return ", ".join(self._names[x] for x in values)
 
-    def _global(self, thing: object) -> str:
-        self._globals[name := f"g{len(self._globals)}"] = thing
+    def _global(self, make: Callable[[Places], object]) -> str:
+        self._globals[name := f"g{len(self._globals)}"] = make
         return name
 
     def _name(self, x: Value) -> str:
@@ -222,24 +255,25 @@ class Executable:
         if x in self._names:
             return self._names[x]
         if x.constant is not None:
-            self._names[x] = self._global(self._schedule.backend.constant(x.constant))
+            constant = self._schedule.backend.constant(x.constant)
+            self._names[x] = self._global(lambda _: constant)
             return self._names[x]
-        viewers = []
+        views = []
         while x not in self._names and x.node:
-            assert isinstance(x.node.op, View)
-            viewers.append(self._schedule.backend.viewer(x.node.op, x.node.attrs))
+            views.append(x.node)
             x = x.node.inputs[0]
-        view = viewers[0] if len(viewers) == 1 else _composed(viewers[::-1])
-        return f"{self._global(view)}({self._name(x)})"
+        return f"{self._global(functools.partial(self._viewer, views[::-1]))}({self._name(x)})"
 
+    def _viewer(self, nodes: list[Node], places: Places) -> Run:
+        viewer = self._schedule.backend.viewer
+        functions = [viewer(cast(View, node.op), places.sizes(node.attrs)) for node in nodes]
 
-def _composed(functions: list[Callable[[Array], Array]]) -> Callable[[Array], Array]:
-    def view(x: Array) -> Array:
-        for function in functions:
-            x = function(x)
-        return x
+        def view(x: Array) -> Array:
+            for function in functions:
+                x = function(x)
+            return x
 
-    return view
+        return functions[0] if len(functions) == 1 else view
 
 
 def explain(

@@ -103,10 +103,11 @@ class Schedule:
         is_fused = any(unit.nodes[1:] for unit in self._units.values())
         self.units = self._sorted(nodes) if is_fused else [*self._units.values()]
 
-    def is_native(self, node: Node) -> bool:
+    def is_native(self, node: Node, places: Places | None = None) -> bool:
         """Whether the backend can make a node part of a program."""
-        inputs, outputs = self.places.layouts(node.inputs), self.places.layouts(node.outputs)
-        return self.backend.supports(node.op, inputs, outputs, node.attrs)
+        places = self.places if places is None else places
+        (op, attrs), inputs = places.op(node), places.layouts(node.inputs)
+        return self.backend.supports(op, inputs, places.layouts(node.outputs), attrs)
 
     def reads(self, node: Node) -> Sequence[Value]:
         """A node's inputs, with those that it computes itself replaced by their own."""

@@ -14,6 +14,7 @@ from tape.core.errors import TraceError
 from tape.core.execute import apply_all
 from tape.core.location import Site, attributed_to, current_site
 from tape.core.scope import ROOT, Scope, entered, local
+from tape.core.sizes import Sizes
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.layout import Array, Kind, Layout, contents, layout, layout_of
@@ -121,6 +122,10 @@ class Nested(OpDef):
     def narrowed(self, used: Sequence[bool]) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
         """An op that gives at least the `used` outputs, and which inputs and outputs it keeps."""
         return None
+
+    def resized(self, sizes: Sizes) -> Nested:
+        """The op for these values of its open sizes."""
+        raise NotImplementedError
 
     def work(self) -> Hashable:
         """Equal for two ops that do the same, and differ only in which values they give."""

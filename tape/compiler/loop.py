@@ -9,8 +9,10 @@ import numpy as np
 from tape.compiler.body import Body
 from tape.compiler.graph import Graph, Nested, Node, Value
 from tape.compiler.portable import Portable
+from tape.compiler.resizing import resized
 from tape.compiler.simplify import REWRITES, Simplifier, simplify
 from tape.core.definition import Attrs, Layouts, Plan
+from tape.core.sizes import Sizes
 from tape.core.spec import TensorSpec
 from tape.core.user_ops import UserOp
 from tape.kernels.plan import loops, turns
@@ -44,13 +46,13 @@ class Loop(Nested):
     It gives the last carries, and the stack of each row. Rows that take no part are zeros.
     """
 
-    def __init__(self, body: Graph, form: Form, is_simple: bool = False) -> None:
+    def __init__(self, body: Graph, form: Form, turn: Body | None = None) -> None:
         carries, rows = body.inputs[: form.carries], body.outputs[form.carries :]
         specs = [TensorSpec(x.layout.shape, x.layout.dtype) for x in carries]
         specs += [TensorSpec((form.length, *x.layout.shape), x.layout.dtype) for x in rows]
         super().__init__("Loop", [body], specs)
-        self.body, self.form, self.is_simple = body, form, is_simple
-        self._turn = Body(body, is_simple)
+        self.body, self.form, self._turn = body, form, turn or Body(body)
+        self.is_simple = self._turn.is_simple
 
     def __reduce__(self) -> tuple[object, ...]:
         return _received, (Portable(self.body), self.form)
@@ -71,8 +73,14 @@ class Loop(Nested):
         taken = [i for i, x in enumerate(body.inputs) if i in carries or x in read]
         part.inputs = [body.inputs[i] for i in taken]
         scanned = sum(form.carries <= i < form.carries + form.scanned for i in taken)
-        narrow = Loop(part, form._replace(carries=len(carries), scanned=scanned), self.is_simple)
+        narrow = Loop(
+            part, form._replace(carries=len(carries), scanned=scanned), Body(part, self.is_simple)
+        )
         return narrow, taken + [len(body.inputs)] * form.is_limited, sorted(given)
+
+    def resized(self, sizes: Sizes) -> Nested:
+        body, form = resized(self.body, sizes), self.form._replace(length=sizes(self.form.length))
+        return Loop(body, form, self._turn if body is self.body else Body(body, self.is_simple))
 
     def work(self) -> Hashable:
         body = self.body
@@ -178,7 +186,7 @@ def _hoisted(graph: Simplifier, plan: Plan, *inputs: Value) -> Sequence[Value] |
     for x in used:
         x.node = None
     ins = [*inputs[:first], *[outside[x] for x in used], *limit]
-    return graph.emit(Loop(rest, op.form, is_simple=True), ins, {})
+    return graph.emit(Loop(rest, op.form, Body(rest, is_simple=True)), ins, {})
 
 
 def _is_movable(node: Node) -> bool:

@@ -4,39 +4,21 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tape.compiler.fusion import Schedule, Unit
 from tape.compiler.graph import Node, Value
+from tape.compiler.placement import Places
 from tape.core.definition import Run
 from tape.core.families import Elementwise, Reduction
-from tape.kernels.plan.formula import FormulaBuilder
-from tape.kernels.runtime.layout import Shape, contiguous
+from tape.kernels.plan.formula import Formula, FormulaBuilder
+from tape.kernels.runtime.layout import Shape
 from tape.kernels.runtime.program import Program, Ref
-
-
-def as_program(
-    schedule: Schedule,
-    units: Sequence[Unit],
-    exports: Mapping[Value, Shape],
-    given: list[Value],
-    homes: Mapping[Value, Value],
-) -> tuple[Run, list[Value]]:
-    """A function, and the roots that it takes. It then takes an array for each of `given`, which
-    are roots that it writes there. It returns the `exports`, in the shapes that they map to.
-    A root that has a home is written over that import."""
-    program = schedule.backend.program()
-    lowering = Lowering(program, schedule, units)
-    roots = {x: program.input(schedule.places[x].layout) for x in lowering.imports}
-    roots |= {x: program.input(contiguous(x.layout.shape, x.layout.dtype)) for x in given}
-    roots |= {x: program.output(shape, x.layout.dtype) for x, shape in exports.items()}
-    roots |= {x: roots[home] for x, home in homes.items() if home in roots and x not in roots}
-    lowering.emit(roots, kept=roots)
-    return program.finish(), lowering.imports
 
 
 class Lowering:
     """Some units, which read the roots that are their `imports`."""
 
-    def __init__(self, program: Program, schedule: Schedule, units: Sequence[Unit]) -> None:
-        self._program, self._schedule, self._units = program, schedule, units
+    def __init__(self, schedule: Schedule, units: Sequence[Unit]) -> None:
+        self._schedule, self._units = schedule, units
         self._places, self._backend = schedule.places, schedule.backend
+        self._formulas: dict[Unit, tuple[Formula, list[Value], list[Value]]] = {}
         self._stored: set[Value] = set()  # the roots that something outside their own unit reads
         self._last_reader: dict[Value, Unit] = {}
         for unit in units:
@@ -46,22 +28,42 @@ class Lowering:
         made = {x for unit in units for node in unit.nodes for x in node.outputs}
         self.imports = [root for root in self._last_reader if root not in made]
 
-    def emit(self, roots: Mapping[Value, Ref], kept: Collection[Value]) -> None:
+    def as_program(
+        self,
+        places: Places,
+        exports: Mapping[Value, Value],
+        given: Sequence[Value],
+        homes: Mapping[Value, Value],
+    ) -> Run:
+        """A function of the imports, and then of an array for each of `given`, which are roots
+        that it writes there. It returns the `exports`, in the shapes of the values they map to.
+        A root that has a home is written over that import."""
+        program = self._backend.program()
+        roots = {x: program.input(places[x].layout) for x in (*self.imports, *given)}
+        for root, x in exports.items():
+            roots[root] = program.output(places[x].layout.shape, x.layout.dtype)
+        roots |= {x: roots[home] for x, home in homes.items() if home in roots and x not in roots}
+        self.emit(program, places, roots, kept=roots)
+        return program.finish()
+
+    def emit(
+        self, program: Program, places: Places, roots: Mapping[Value, Ref], kept: Collection[Value]
+    ) -> None:
         """Adds the launches. `roots` says where the imports and any other roots lie. Those that
         are `kept` are still there afterwards, and the rest may have been overwritten."""
-        self._roots, self._kept = dict(roots), kept
+        self._program, self._places, self._roots, self._kept = program, places, dict(roots), kept
         self._stored.update(kept)
         for unit in self._units:
             self._program.label = unit.nodes[0]
             if unit.space is not None:
-                self._lower_group(unit.nodes, unit.space)
+                self._lower_group(unit, places.sizes(unit.space))
             else:
                 self._lower_node(unit)
 
     def ref(self, x: Value) -> Ref:
-        root, offset, layout = self._places[x]
+        root, offset, layout, _ = self._places[x]
         if root not in self._roots:
-            self._roots[root] = self._program.scratch(root.layout.shape, root.layout.dtype)
+            self._roots[root] = self._program.scratch(self._places[root].layout.shape, layout.dtype)
         buffer, start, _ = self._roots[root]
         return Ref(buffer, start + offset, layout)
 
@@ -76,7 +78,8 @@ class Lowering:
                 self._reuse_memory(other, unit)
                 node, extra = x.node, {"addend": self.ref(other)}
         ins, outs = [*map(self.ref, node.inputs)], [*map(self.ref, outputs)]
-        self._backend.lower_op(self._program, node.op, ins, outs, {**node.attrs, **extra})
+        op, attrs = self._places.op(node)
+        self._backend.lower_op(self._program, op, ins, outs, {**attrs, **extra})
 
     def _reuse_memory(self, old: Value, unit: Unit) -> None:
         """Lets a node's output use the memory of a value that dies here, and so skip a copy."""
@@ -88,7 +91,15 @@ class Lowering:
         if dies and fits and new not in self._roots:
             self._roots[new] = self.ref(old)
 
-    def _lower_group(self, nodes: list[Node], space: Shape) -> None:
+    def _lower_group(self, unit: Unit, space: Shape) -> None:
+        if unit not in self._formulas:
+            self._formulas[unit] = self._formula(unit.nodes)
+        formula, inputs, outputs = self._formulas[unit]
+        ins, outs = [*map(self.ref, inputs)], [*map(self.ref, outputs)]
+        self._backend.lower_loop(self._program, formula, space, ins, outs)
+
+    def _formula(self, nodes: list[Node]) -> tuple[Formula, list[Value], list[Value]]:
+        """With the values that it reads, and those that it writes."""
         builder = FormulaBuilder()
         terms: dict[Value, int] = {}
         inputs: list[Value] = []
@@ -111,7 +122,4 @@ class Lowering:
             return node.op.term(builder, args, dtypes)
 
         outputs = [node.outputs[0] for node in nodes if node.outputs[0] in self._stored]
-        formula = builder.finish(*map(term, outputs))
-        self._backend.lower_loop(
-            self._program, formula, space, [*map(self.ref, inputs)], [*map(self.ref, outputs)]
-        )
+        return builder.finish(*map(term, outputs)), inputs, outputs

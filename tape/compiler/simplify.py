@@ -9,6 +9,7 @@ from tape.compiler.widening import WIDEN
 from tape.core.definition import Attrs, OpDef, Plan, Table
 from tape.core.families import View
 from tape.core.location import Site, current_site
+from tape.core.sizes import is_open
 from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime.layout import Array, contiguous, layout_of
 
@@ -127,6 +128,8 @@ class Simplifier(Builder):
     def _folded(self, plan: Plan, inputs: Sequence[Value]) -> list[Value] | None:
         arrays = [x.constant for x in inputs if x.constant is not None]
         if len(arrays) < len(inputs) or plan.op.can_fail or isinstance(plan.op, Nested):
+            return None
+        if is_open([plan.attrs, *plan.outputs]):
             return None
         largest = inputs[0].layout.size if isinstance(plan.op, View) else _FOLDED_SIZE
         if any(x.size > min(largest, _FOLDED_SIZE) for x in plan.outputs):  # a broadcast is free

@@ -15,6 +15,7 @@ from tape.core.arrays import Placeholder
 from tape.core.bfloat16 import widened_layout, widening
 from tape.core.errors import ArgumentError, DTypeError, RegistryError
 from tape.core.location import Location
+from tape.core.sizes import is_open
 from tape.core.spec import TensorSpec, require_possible
 from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime import buffers
@@ -196,7 +197,7 @@ class OpDef(metaclass=_Frozen):
             plan: Plan = device._plan(self, attrs, inputs)
             return plan
         specs = self.specs(inputs, attrs)
-        if any(x.strides is None for x in inputs):
+        if any(x.strides is None for x in inputs) or (not inputs and is_open(attrs)):
             outputs = tuple(layout(spec.shape, spec.dtype, None) for spec in specs)
             return Plan(self, attrs, inputs, outputs, _refuse)
         if self.widens(inputs):

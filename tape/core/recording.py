@@ -92,7 +92,7 @@ class Keyed(Sequence[Any]):
 
     __slots__ = ("_length", "key")
 
-    def __init__(self, key: object, length: int) -> None:
+    def __init__(self, key: Any, length: int) -> None:
         self.key, self._length = key, length
 
     def __len__(self) -> int:

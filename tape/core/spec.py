@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from tape.core import bfloat16
 from tape.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tape.core.location import INTERNAL
+from tape.core.sizes import Size
 from tape.kernels.runtime.layout import DType, Kind, Layout, Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -138,7 +139,7 @@ def as_shape(shape: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     )
     sizes: Any = shape if is_several else (shape,)
     try:
-        return tuple([n if type(n) in (int, Unknown) else operator.index(n) for n in sizes])
+        return tuple([n if type(n) in (int, Size, Unknown) else operator.index(n) for n in sizes])
     except TypeError:
         raise ArgumentError(f"expected integers, not {shape!r}") from None
 

@@ -19,6 +19,7 @@ from tape.core.arrays import Placeholder, as_array
 from tape.core.errors import ConversionError, DTypeError, ShapeError
 from tape.core.recording import VARIABLES, next_id
 from tape.core.scope import local
+from tape.core.sizes import Size
 from tape.core.spec import Unknown
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout, Shape, layout_of
@@ -277,7 +278,9 @@ def outwards(tensor: Tensor) -> Iterator[Tensor]:
         yield from outwards(tensor._data.beneath)
 
 
-COMMON_OPERANDS = frozenset({Tensor, Variable, Unknown, bool, int, float, complex, np.ndarray})
+COMMON_OPERANDS = frozenset(
+    {Tensor, Variable, Size, Unknown, bool, int, float, complex, np.ndarray}
+)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
 
@@ -303,6 +306,8 @@ def operand(x: Any) -> Tensor:
         return _cached_scalar(x) if x else _scalar(x)  # the cache takes -0.0 for 0.0
     if kind is complex:
         return _scalar(x)
+    if kind is Size:
+        return x.symbols.as_tensor(x)  # type: ignore[no-any-return]
     if kind is Unknown:
         return _scalar(1)
     if isinstance(x, list | tuple):

@@ -9,10 +9,12 @@ from collections.abc import Callable, Hashable, Iterable
 from tape.core.definition import replacements
 from tape.core.location import Site, current_site, locate
 from tape.core.updates import fork_safe_lock
+from tape.jit.generic import OpenTraces, signature
 from tape.jit.keys import Call
 from tape.jit.trace import Trace
 
 MAX_KEYS = 64  # kinds of call
+MAX_SIZES = 512  # kinds of call, where traces serve many sizes
 MAX_PATHS = 16  # ways through the branches, for one kind of call and one captured state
 _MAX_TRACES = 32  # for one kind of call
 _QUIET_TRACES = 7
@@ -49,6 +51,7 @@ class TraceCache:
 
     def __init__(self, function: Callable[..., object], name: str) -> None:
         self.entries: dict[Hashable, Entry] = {}
+        self.generic: dict[Hashable, OpenTraces] = {}  # by signature
         self.captured: frozenset[int] = frozenset()  # see `Call`
         self.revision = len(replacements)
         self.updating = fork_safe_lock()  # calls that trace or assign take turns
@@ -59,22 +62,36 @@ class TraceCache:
 
     def entry(self, call: Call, wants_numpy: Callable[[], bool]) -> Entry:
         if self.revision != len(replacements):
-            self.entries, self.revision = {}, len(replacements)
+            self.entries, self.generic, self.revision = {}, {}, len(replacements)
         if (entry := self.entries.get(call.key)) is None:
             entry = Entry(call.by_argument(self._function), wants_numpy())
             with self.updating:
                 entries = sorted(self.entries.items(), key=lambda item: -item[1].used)
-                self.entries = dict(entries[: MAX_KEYS - 1])
+                self.entries = dict(entries[: (MAX_SIZES if self._is_generic else MAX_KEYS) - 1])
                 entry = self.entries.setdefault(call.key, entry)
         entry.used = tick()
         return entry
+
+    def renew(self, entry: Entry, call: Call) -> bool:
+        """Gives an entry any traces with open sizes that it lacks, and says whether it did."""
+        generic, known = self.generic.get(signature(call)), {x.open_graph for x in entry.traces}
+        new = [x for x in generic.instances(call) if x.open_graph not in known] if generic else []
+        entry.traces = (*new, *entry.traces)[:_MAX_TRACES]
+        return bool(new)
+
+    @property
+    def _is_generic(self) -> bool:
+        return any(generic.traces for generic in self.generic.values())
 
     def keep_whole(self, things: Iterable[object]) -> None:
         """From now on these containers, or those of these classes, are passed as they are."""
         self._whole.update({id(x): x for x in things})
         self.captured |= self._whole.keys()
 
-    def keep(self, entry: Entry, trace: Trace) -> None:
+    def keep(self, entry: Entry, trace: Trace, call: Call) -> None:
+        if (kind := signature(call)) not in self.generic:
+            self.generic = dict([*self.generic.items()][1 - MAX_KEYS :])
+            self.generic[kind] = OpenTraces([x.shape for x in call.inputs])
         paths = sum(other.fits() for other in entry.traces)
         if paths >= MAX_PATHS:
             causes = "its branches, data-dependent shapes or conversions to Python"
@@ -84,6 +101,7 @@ class TraceCache:
             self.count_trace(entry)
         entry.traces = (trace, *entry.traces[: _MAX_TRACES - 1])
         kept = [each for known in self.entries.values() for each in known.traces]
+        kept += [each for generic in self.generic.values() for each, _ in generic.traces]
         self.captured = frozenset(id(x) for each in kept for x in each.reached).union(self._whole)
 
     def give_up(self, entry: Entry, reason: str, site: Site | None = None) -> None:

@@ -11,6 +11,7 @@ from tape.compiler.compile import fuse
 from tape.compiler.composite import Composite
 from tape.compiler.graph import Graph, Node, Value
 from tape.compiler.portable import Portable
+from tape.compiler.resizing import resized
 from tape.compiler.simplify import simplify
 from tape.core.definition import Attrs, Layouts, Plan
 from tape.core.execute import apply_all
@@ -52,12 +53,11 @@ class CallOp(GraphOp):
     def __init__(self, trace: Trace, name: str, compile: Callable[..., Any]) -> None:
         super().__init__(trace.graph)
         self.trace, self._name = trace, name
-        self.results = Graph(
-            self.graph.inputs, self.graph.nodes, self.graph.outputs[: trace.differentiable]
-        )
-        self.pull_back = compile(self._pull_back)
-        self.push_forward = compile(self._push_forward)
-        self._connected, self._stops = _connected(self.results), _stops(self.results)
+        if not trace.derivatives:
+            trace.derivatives += compile(self._pull_back), compile(self._push_forward)
+        self.pull_back, self.push_forward = trace.derivatives
+        results = self._results(self.graph)
+        self._connected, self._stops = _connected(results), _stops(results)
 
     def label(self, attrs: Attrs) -> str:
         return self._name
@@ -98,11 +98,18 @@ class CallOp(GraphOp):
     def _varying(self, inputs: list[Tensor], places: tuple[int, ...]) -> Callable[..., Any]:
         """The results, as a function of some of the inputs."""
 
+        sizes = self.trace.sizes_for(inputs)
+        assert sizes
+        results = self._results(resized(self.trace.open_graph, sizes))
+
         def forward(*sources: Tensor) -> list[Tensor]:
             chosen = dict(zip(places, sources))
-            return self.results.evaluate([chosen.get(i, x) for i, x in enumerate(inputs)])
+            return results.evaluate([chosen.get(i, x) for i, x in enumerate(inputs)])
 
         return forward
+
+    def _results(self, graph: Graph) -> Graph:
+        return Graph(graph.inputs, graph.nodes, graph.outputs[: self.trace.differentiable])
 
 
 def _connected(graph: Graph) -> list[bool]:

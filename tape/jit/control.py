@@ -6,7 +6,6 @@ gives the examples different ways to go, it becomes one op instead.
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
@@ -21,6 +20,7 @@ from tape.core.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tape.core.execute import apply
 from tape.core.location import warn
 from tape.core.scope import local
+from tape.core.spec import as_shape
 from tape.core.tensor import Tensor, TensorLike, Tensors, from_array, operand, snapshot
 from tape.jit.cache import TraceWarning
 from tape.jit.captures.search import Untraceable
@@ -241,7 +241,7 @@ def _predicate(name: str, value: TensorLike) -> Tensor:
 
 def _bound(x: SupportsIndex) -> int | Tensor:
     if isinstance(x, int | np.integer):
-        return int(x)
+        return as_shape([x])[0]
     tensor = x if isinstance(x, Tensor) and is_weak(x) else asarray(x)
     if tensor.ndim or tensor.dtype.kind not in "iu":
         raise DTypeError(f"a bound of fori_loop must be one integer, not {tensor._layout}")
@@ -249,7 +249,7 @@ def _bound(x: SupportsIndex) -> int | Tensor:
 
 
 def _length(scanned: Tensors, structure: trees.Structure, length: int | None) -> int:
-    lengths = {} if length is None else {operator.index(length): "length"}
+    lengths = {} if length is None else {as_shape([length])[0]: "length"}
     for index, x in enumerate(scanned):
         name = trees.leaf_name("xs", structure, index)
         if not x.ndim:

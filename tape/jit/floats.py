@@ -9,6 +9,7 @@ from tape.core.definition import Attrs, Layouts, Plan
 from tape.core.execute import apply
 from tape.core.families import View
 from tape.core.recording import GRADIENTS, NOT_DIFFERENTIABLE
+from tape.core.sizes import Size
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, recast
 from tape.kernels.runtime.layout import Kind, layout
@@ -92,7 +93,7 @@ def _weak_operator(name: str) -> Callable[..., Any]:
     return operate
 
 
-_NUMBERS = {WeakScalar, TracedFloat, complex, float, int, bool}
+_NUMBERS = {Size, WeakScalar, TracedFloat, complex, float, int, bool}
 
 
 def _operator(name: str, finish: Callable[[Tensor], object]) -> Callable[..., Any]:
@@ -100,7 +101,7 @@ def _operator(name: str, finish: Callable[[Tensor], object]) -> Callable[..., An
     method, can_raise = getattr(Tensor, name), name.endswith(("div__", "mod__", "pow__"))
 
     def operate(x: TracedFloat, *others: Any) -> Any:
-        if all(type(other) in (TracedFloat, float, int, bool) for other in others):
+        if all(type(other) in (TracedFloat, Size, float, int, bool) for other in others):
             result = method(x, *others)
             if can_raise and not _is_safe(name, others[0]) and not isfinite(result):
                 return getattr(float(x), name)(*map(float, others))  # an error, or a complex
@@ -121,7 +122,7 @@ def _is_safe(name: str, other: object) -> bool:
     )
 
 
-def _weakened(x: Tensor) -> TracedFloat:
+def weakened(x: Tensor) -> TracedFloat:
     return TracedFloat.of(apply(WEAKEN, x))
 
 
@@ -130,14 +131,14 @@ def _fixing(name: str) -> Callable[..., Any]:
 
 
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
-    setattr(TracedFloat, f"__{_name}__", _operator(f"__{_name}__", _weakened))
-    setattr(TracedFloat, f"__r{_name}__", _operator(f"__r{_name}__", _weakened))
+    setattr(TracedFloat, f"__{_name}__", _operator(f"__{_name}__", weakened))
+    setattr(TracedFloat, f"__r{_name}__", _operator(f"__r{_name}__", weakened))
     setattr(WeakScalar, f"__{_name}__", _weak_operator(f"__{_name}__"))
     setattr(WeakScalar, f"__r{_name}__", _weak_operator(f"__r{_name}__"))
     for _kind in TracedFloat, WeakScalar:
         setattr(_kind, f"__i{_name}__", getattr(_kind, f"__{_name}__"))
 for _name in "__neg__", "__pos__", "__abs__":
-    setattr(TracedFloat, _name, _operator(_name, _weakened))
+    setattr(TracedFloat, _name, _operator(_name, weakened))
     setattr(WeakScalar, _name, _weak_operator(_name))
 for _name in "__lt__", "__le__", "__eq__", "__ne__", "__ge__", "__gt__":
     setattr(TracedFloat, _name, _operator(_name, bool))

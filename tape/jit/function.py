@@ -14,6 +14,7 @@ from tape.compiler.guards import GuardFailure
 from tape.core.definition import replacements
 from tape.core.errors import ArgumentError, RegistryError, TraceError
 from tape.core.scope import local
+from tape.core.sizes import Guard, Sizes
 from tape.core.user_ops import claim
 from tape.jit.cache import Entry, TraceCache, counts, tick
 from tape.jit.calls import CallOp
@@ -21,10 +22,12 @@ from tape.jit.captures.search import Untraceable
 from tape.jit.checking import check_against_eager
 from tape.jit.containers import METHODS, is_record
 from tape.jit.eager import run_eagerly
+from tape.jit.generic import OpenTraces, signature
 from tape.jit.inspection import Graph, describe
 from tape.jit.keys import Call
 from tape.jit.trace import Trace, objection
 from tape.jit.tracer import Tracer
+from tape.kernels.runtime.layout import Shape
 from tape.ops.basic import aliases
 
 _P = ParamSpec("_P")
@@ -111,7 +114,7 @@ class Function(Generic[_P, _R]):
         for known in names:
             claim(known, replace=True)
 
-    def _call(self, call: Call) -> object:
+    def _call(self, call: Call, is_renewed: bool = False) -> object:
         scope = local.scope
         # Inside another trace or a vmap, its ops simply join those around it.
         if scope.interpreter or scope.rules is not None or scope.on_exit or self._mode == "off":
@@ -135,12 +138,17 @@ class Function(Generic[_P, _R]):
             if trace is not entry.traces[0]:  # the next call is likely to go the same way
                 entry.traces = (trace, *[x for x in entry.traces if x is not trace])
             return result
+        if not is_renewed and self._cache.renew(entry, call):
+            return self._call(call, is_renewed=True)
         entry.misses += is_miss
         if not entry.is_worth_tracing():
             return self._eagerly(entry, call)
         with self._cache.updating:
             if {*entry.traces} <= {*known}:
                 with collector_paused():
+                    generic = self._cache.generic.get(signature(call))
+                    if generic and (opened := generic.opened(call)):
+                        return self._trace_open(entry, call, generic, *opened)
                     return self._trace(entry, call)
         return self._call(call)  # another thread has traced it meanwhile
 
@@ -163,7 +171,7 @@ class Function(Generic[_P, _R]):
             or (is_recorded and not trace.self_contained)
             or (is_recorded and scope.may_differentiate_twice() and trace.passes_magnitude(inputs))
             or (not is_here and trace.decisions)  # a device may answer a guard too late
-            or (not trace.graph.outputs and (is_recorded or not is_here))
+            or (not trace.open_graph.outputs and (is_recorded or not is_here))
         ):
             return self._eagerly(entry, call)
         if self._mode == "check" and is_here:
@@ -188,6 +196,39 @@ class Function(Generic[_P, _R]):
         if trace.as_op is None:
             trace.as_op = CallOp(trace, self.__name__, Function)
         return cast(CallOp, trace.as_op)
+
+    def _trace_open(
+        self, entry: Entry, call: Call, generic: OpenTraces, sizes: Sizes, shapes: list[Shape]
+    ) -> object:
+        """Traces with some sizes left open. If that fails, the usual trace raises or objects."""
+        cache, tracer, guards = self._cache, Tracer(sizes), set[Guard]()
+        tracer.observer.search.must_rewind = True
+        try:
+            with sizes.assumed(guards):
+                trace = Trace(self.__wrapped__, call, tracer, shapes)
+                shares = tracer.shared or {*map(id, trace.reached)} & {*map(id, call.containers)}
+                is_good = not (objection(trace, tracer) or tracer.spoiled or shares)
+        except (Exception, Untraceable):
+            is_good = False
+        if not is_good:
+            with sizes.assumed(guards):
+                tracer.roll_back()
+            result = self._trace(entry, call)
+            generic.give_up(shapes)
+            return result
+        counts["traces"] += 1
+        trace.replay.turn, entry.assigns = cache.updating, bool(trace.assigned)
+        tracer.known.clear()
+        trace.undo_logs()
+        instance = trace.resized(call, sizes)
+        try:
+            with sizes.assumed(guards):  # so that any size which a kernel holds is fixed
+                return self._replay(entry, instance, call)
+        except GuardFailure:
+            return self._eagerly(entry, call)
+        finally:
+            generic.keep(trace, guards)
+            cache.keep(entry, instance, call)
 
     def _trace(self, entry: Entry, call: Call) -> object:
         cache, tracer = self._cache, Tracer()
@@ -239,7 +280,7 @@ class Function(Generic[_P, _R]):
         except GuardFailure:  # the compiled value rounds to the other side of a comparison
             return self._eagerly(entry, call)
         finally:
-            cache.keep(entry, trace)
+            cache.keep(entry, trace, call)
 
     def _finish(self, entry: Entry, trace: Trace, tracer: Tracer, call: Call) -> object:
         """Completes a call whose trace is good for no other."""

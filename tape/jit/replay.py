@@ -1,15 +1,18 @@
 """Runs a traced graph natively, and commits what it assigns."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tape.compiler.compile import Executable, explain, explained
-from tape.compiler.graph import Graph
+from tape.compiler.graph import Graph, collector_paused
+from tape.compiler.resizing import resized
 from tape.core import updates
 from tape.core.definition import Layouts
 from tape.core.scope import local
+from tape.core.sizes import NO_SIZES, Guard, Sizes
 from tape.core.tensor import Tensor, Variable, wrap
 from tape.core.user_ops import UserOp
 from tape.jit.undo import Undo, can_undo
@@ -19,6 +22,9 @@ from tape.kernels.runtime.program import KernelFailure
 
 Results: TypeAlias = Array | tuple[Array, ...]  # a lone output is not in a tuple
 
+_MAX_COMPILED = 16  # schedules of a graph with open sizes
+
+_resizing = updates.fork_safe_lock()
 _data = operator.attrgetter("_data")
 
 
@@ -31,13 +37,39 @@ class Replay:
 
     def __init__(self, graph: Graph, layouts: Layouts, assigned: Sequence[int]) -> None:
         self.turn = updates.fork_safe_lock()
-        self._graph, self._layouts = graph, layouts
+        self._graph, self._layouts, self._sizes = graph, layouts, NO_SIZES
+        self._compiled: list[tuple[Executable, set[Guard]]] = []  # for any sizes that pass those
         self._updates = dict(enumerate(assigned, len(graph.outputs) - len(assigned)))
+
+    def resized(self, layouts: Layouts, sizes: Sizes) -> "Replay":
+        """For these values of the graph's open sizes."""
+        other = Replay(self._graph, layouts, [*self._updates.values()])
+        other._sizes, other._compiled = sizes, self._compiled
+        return other
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        return resized(self._graph, self._sizes)
 
     @functools.cached_property
     def executable(self) -> Executable:
-        layouts = [contiguous(x.shape, x.dtype) if x.device else x for x in self._layouts]
-        return Executable(self._graph, tuple(layouts), self._updates, may_patch=can_undo)
+        layouts = tuple([contiguous(x.shape, x.dtype) if x.device else x for x in self._layouts])
+        compile = functools.partial(
+            Executable, layouts=layouts, updates=self._updates, may_patch=can_undo
+        )
+        sizes, guards = self._sizes, set[Guard]()
+        if not sizes.values:
+            return compile(self._graph)
+        # What the compiler cannot do with open sizes, it does below, and any error is raised there.
+        with _resizing, collector_paused(), contextlib.suppress(Exception):
+            for executable, assumed in self._compiled:
+                if sizes.satisfy(assumed) and (found := executable.resized(layouts, sizes)):
+                    return found
+            with sizes.assumed(guards):
+                executable = compile(self._graph, sizes=sizes)
+            self._compiled[:] = (executable, guards), *self._compiled[: _MAX_COMPILED - 1]
+            return executable
+        return compile(self.graph)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Computes and commits. It gives all the graph's outputs."""
@@ -62,7 +94,7 @@ class Replay:
         try:
             return self.executable.run(*self._with_copies(arrays, set()), *given)  # type: ignore[no-any-return]
         except KernelFailure as failure:
-            explain(failure, self._graph, self._layouts, arrays)
+            explain(failure, self.graph, self._layouts, arrays)
 
     def outputs(self, results: Results) -> list[Tensor]:
         layouts = self.executable.layouts
@@ -98,7 +130,7 @@ class Replay:
         except BaseException as error:
             self._undo.restore(operands, saved)
             if isinstance(error, KernelFailure):
-                explain(error, self._graph, self._layouts, inputs)
+                explain(error, self.graph, self._layouts, inputs)
             raise
 
     def _with_copies(self, arrays: Sequence[Array], writable: set[int]) -> list[Array]:
@@ -111,7 +143,8 @@ class Replay:
 
     @functools.cached_property
     def _undo(self) -> Undo:
-        return Undo(self.executable, self._layouts)
+        with self._sizes.assumed(set()):
+            return Undo(self.executable, self._layouts, self._sizes)
 
     def _changes(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[updates.Change]:
         changes: list[updates.Change] = []
@@ -124,13 +157,16 @@ class Replay:
 
     @functools.cached_property
     def _run(self) -> Callable[..., Results]:
-        return explained(self.executable.run, self._graph, self._layouts)
+        run = self.executable.run
+        return explained(
+            run, self._graph, self._layouts, lambda inputs: self.graph.evaluate(inputs)
+        )
 
     @functools.cached_property
     def _run_timed(self) -> Callable[..., Results]:
         """The same kernels, each in a program of its own."""
-        timed = Executable(self._graph, self._layouts, self._updates, timed=True)
-        return explained(timed.run, self._graph, self._layouts)
+        timed = Executable(self.graph, self._layouts, self._updates, timed=True)
+        return explained(timed.run, self.graph, self._layouts)
 
     @functools.cached_property
     def _destinations(self) -> list[tuple[int, Callable[[], Array]]]:

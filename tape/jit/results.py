@@ -9,6 +9,7 @@ import numpy as np
 
 from tape.compiler.graph import Value
 from tape.core import trees
+from tape.core.sizes import Size, is_open
 from tape.core.tensor import Tensor, Variable
 from tape.jit import containers
 from tape.jit.captures.search import ATOMS
@@ -112,6 +113,8 @@ class Results:
     def _recipe(self, x: object, in_argument: bool) -> _Recipe:
         if isinstance(x, Tensor):
             return self._tensor(x, in_argument)
+        if type(x) is Size:
+            x = int(x)
         if (number := self._containers.get(id(x))) is not None:
             return lambda replayed: replayed.call.containers[number]
         if isinstance(x, np.ndarray):
@@ -172,6 +175,8 @@ class Results:
 def _repicked(step: aliases.Step, replace: Callable[[Any], object]) -> aliases.Step:
     """The indices that a view was picked by are outputs too, and the step holds their numbers."""
     op, attrs = step
+    if is_open(attrs):
+        attrs = trees.map_leaves(lambda x: int(x) if type(x) is Size else x, attrs)
     if "picks" not in attrs:
-        return step
+        return op, attrs
     return op, {**attrs, "picks": {place: replace(x) for place, x in attrs["picks"].items()}}

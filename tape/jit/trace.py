@@ -1,15 +1,17 @@
 """One way through a function: its graph, what that depends on, and what it gives back."""
 
+import copy
 import gc
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tape.autodiff.arguments import is_array
 from tape.compiler.graph import Graph, Value, evaluate
 from tape.core.location import Site
+from tape.core.sizes import Size, Sizes
 from tape.core.tensor import Tensor, Variable, recast, snapshot, wrap
 from tape.jit.captures.watches import ABSENT, Binding, Items, Watch, Watches
 from tape.jit.eager import overlap
@@ -18,7 +20,7 @@ from tape.jit.keys import Call
 from tape.jit.replay import Replay
 from tape.jit.results import Results
 from tape.jit.tracer import Tracer
-from tape.kernels.runtime.layout import Kind
+from tape.kernels.runtime.layout import Kind, Shape, layout
 from tape.ops.basic import aliases
 from tape.ops.basic.casts import asarray
 
@@ -34,8 +36,16 @@ class Trace:
     of the `results`, and then a new value for each input that was `assigned`, variables last.
     """
 
-    def __init__(self, function: Callable[..., object], call: Call, tracer: Tracer) -> None:
-        proxies = [_proxy(tracer, x) for x in call.inputs]
+    def __init__(
+        self,
+        function: Callable[..., object],
+        call: Call,
+        tracer: Tracer,
+        shapes: Sequence[Shape] = (),
+    ) -> None:
+        """With `shapes`, which may have open sizes, the inputs are traced as having those."""
+        self.shapes: Sequence[tuple[Any, ...]] = shapes or [x.shape for x in call.inputs]
+        proxies = [_proxy(tracer, x, shape) for x, shape in zip(call.inputs, self.shapes)]
         tracer.proxies.update(zip(map(id, call.inputs), proxies))
         given, starts = call.substitute(proxies), [x._data for x in proxies]
         arrays = {place for place, x in enumerate(call.sources) if is_array(x)}
@@ -58,7 +68,7 @@ class Trace:
         written.update({places[handle]: value._data for handle, value in tracer.writes.items()})
         self.assigned = sorted(written.keys() - arrays, key=lambda i: (handles[i]._is_variable, i))
         outputs = [*self.results.values, *[written[place] for place in self.assigned]]
-        self.graph = Graph(tracer.inputs, tracer.nodes, outputs).pruned()
+        self.open_graph = Graph(tracer.inputs, tracer.nodes, outputs).pruned()
         # No gradient flows through an assignment to a variable.
         self.differentiable = len(outputs) - sum(handles[i]._is_variable for i in self.assigned)
         # `assign` leaves a variable's views as they are, and any other write reaches them.
@@ -70,8 +80,10 @@ class Trace:
         self.layouts = tuple([x._layout for x in (*call.inputs, *self.captured)])
         self._captured_layouts = self.layouts[len(proxies) :]
         self.is_on_device = any(x.device for x in self.layouts)
-        self.replay = Replay(self.graph, self.layouts, self.assigned)
+        self.replay = Replay(self.open_graph, self.layouts, self.assigned)
         self.as_op: object = None  # see `calls.CallOp`
+        self.derivatives: list[Callable[..., Any]] = []  # those of that op, which all sizes share
+        self.sizes = tracer.sizes
         self.watches = Watches(x for x in search.watches.values() if x.is_read)
         logs = [x for x in search.watches.values() if isinstance(x, Items) and _is_log(x)]
         self.logs = [(x.container, [*x.values()][len(x.expected[0]) :]) for x in logs]
@@ -89,6 +101,27 @@ class Trace:
             self.catches,
         )
         self.is_plain = not any(checks) and not self.is_on_device
+
+    @property
+    def graph(self) -> Graph:
+        return self.replay.graph
+
+    def sizes_for(self, inputs: Sequence[Tensor]) -> Sizes | None:
+        """The values that its open sizes have in some inputs, if those have its other sizes."""
+        symbols, values = self.sizes.symbols, dict[Size, int]()
+        for shape, x in zip(self.shapes, inputs) if symbols else ():
+            for own, size in zip(shape, x.shape):
+                if (values.setdefault(own, size) if type(own) is Size else own) != size:
+                    return None
+        return Sizes(symbols, [values[x] for x in symbols.all]) if symbols else self.sizes
+
+    def resized(self, call: Call, sizes: Sizes) -> "Trace":
+        """The trace for a call that gives its open sizes these values."""
+        other = copy.copy(self)
+        other.layouts = (*map(_layout, call.inputs), *self._captured_layouts)
+        other.replay, other.as_op = self.replay.resized(other.layouts, sizes), None
+        other.replay.turn = self.replay.turn
+        return other
 
     def fits(self) -> bool:
         """Whether what the function captured is still as the trace assumed."""
@@ -177,9 +210,10 @@ def _is_log(watch: Watch) -> bool:
     return all(type(x) in _LOGGED for x in [*watch.values()][len(watch.expected[0]) :])
 
 
-def _proxy(tracer: Tracer, tensor: Tensor) -> Tensor:
+def _proxy(tracer: Tracer, tensor: Tensor, shape: Shape) -> Tensor:
     """A handle of the function's own, so that a captured tensor is never mistaken for it."""
-    proxy = tracer.argument(tensor._layout, wrap(tensor._data, tensor._layout)).tensor(tensor._id)
+    like = layout(shape, tensor.dtype, None, tensor._layout.kind)
+    proxy = tracer.argument(like, wrap(tensor._data, tensor._layout)).tensor(tensor._id)
     if tensor._layout.kind is Kind.WEAK:
         return TracedFloat.of(proxy)
     if not isinstance(tensor, Variable):

@@ -5,6 +5,8 @@ answer becomes a guard.
 """
 
 import contextlib
+import copy
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +15,7 @@ from typing import Any, NoReturn
 
 from tape.compiler.graph import Builder, Node, Value, evaluate
 from tape.compiler.guards import GUARD, ShapeGuard
+from tape.compiler.resizing import resized_op
 from tape.core.arrays import Placeholder
 from tape.core.definition import OpDef, Plan
 from tape.core.device import OnDevice
@@ -21,6 +24,7 @@ from tape.core.execute import apply_all
 from tape.core.location import INTERNAL, Site, Visit, attributed_to, attribution, current_site
 from tape.core.recording import gradient_of, next_id
 from tape.core.scope import ROOT, entered, local
+from tape.core.sizes import NO_SIZES, Sizes
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, Variable, wrap
 from tape.core.user_ops import UserOp
@@ -34,15 +38,16 @@ MAX_NODES = 1 << 20
 class Tracer(Builder):
     """The tracer of one call."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sizes = NO_SIZES) -> None:
         super().__init__()
+        self.sizes = sizes  # this call's values for the sizes that it leaves open
         self.inputs: list[Value] = []  # the arguments, then the captured values
         self.captured: list[Tensor] = []  # tensors and arrays from outside, which are read live
         self.proxies: dict[int, Tensor] = {}  # the function's own handle for each argument's
         self.shared: dict[int, Tensor] = {}  # the arguments that it also reached by other ways
         self.writes: dict[int, Tensor] = {}  # the new values of captured tensors, by handle
         self.decisions: list[object] = []  # what each guard expects
-        self.observer = Observer(self)
+        self.observer = Observer(self, has_open_sizes=bool(sizes.values))
         self.spoiled = ""  # why the trace is good for this call only, if it is
         self.self_contained = True  # whether the graph alone says how to differentiate the call
         self.known: dict[Value, Tensor] = {}
@@ -120,6 +125,8 @@ class Tracer(Builder):
             array = self.compute(value)._read()
         if value.constant is None and value not in self._guarded:
             self._guarded.add(value)
+            for size in value.layout.shape:
+                operator.index(size)  # which fixes an open size
             expected, attrs = self.constant(array.copy()), {"number": len(self.decisions)}
             self.decisions.append(contents(array))
             plan = GUARD.plan((value.layout, expected.layout), attrs)
@@ -137,7 +144,7 @@ class Tracer(Builder):
                 elif missing := [x for x in node.inputs if x.node and x not in self.known]:
                     pending += missing
                 else:
-                    evaluate([node], self.known)
+                    self._evaluate(node)
         return self.known[value] if value in self.known else value.constant_tensor()
 
     def assign(self, tensor: Tensor, value: Tensor) -> bool:
@@ -218,6 +225,11 @@ class Tracer(Builder):
         is_older = tensor._id < self._first_id and tensor._layout.kind is not Kind.WEAK
         return is_older or isinstance(tensor, Variable)
 
+    def _evaluate(self, node: Node) -> None:
+        here = copy.copy(node)
+        here.op, here.attrs = resized_op(node.op, self.sizes), self.sizes(node.attrs)
+        evaluate([here], self.known)
+
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:
         try:
@@ -241,7 +253,7 @@ class Tracer(Builder):
 
     def _run_to_learn_shapes(self, plan: Plan, values: list[Value]) -> Node:
         with self._computing():
-            results = apply_all(plan.op, [self.compute(value) for value in values], plan.attrs)
+            results = apply_all(plan.op, [*map(self.compute, values)], self.sizes(plan.attrs))
         specs = [TensorSpec(x.shape, x.dtype) for x in results]
         op = ShapeGuard(plan.op, specs, len(self.decisions))
         self.decisions.append(specs)

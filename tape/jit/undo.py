@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from tape.compiler.compile import Executable
 from tape.compiler.graph import Builder, Graph, Nested, Node, Value, needed_for
+from tape.compiler.resizing import resized
 from tape.core.definition import Layouts
+from tape.core.sizes import Sizes
 from tape.core.user_ops import UserOp
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import COPY
@@ -27,7 +29,7 @@ class Undo:
     """For an executable's patches. The parts are all read from the inputs as they first are, so
     to put them back is right however far the program got."""
 
-    def __init__(self, executable: Executable, layouts: Layouts) -> None:
+    def __init__(self, executable: Executable, layouts: Layouts, sizes: Sizes) -> None:
         graph, builder = executable.graph, Builder()
         self._patches = [
             (executable.updates[output], node)
@@ -47,14 +49,15 @@ class Undo:
                     *indices,
                 )
         nodes = needed_for(saved, graph.nodes + builder.nodes)
-        self.save = Executable(Graph(graph.inputs, nodes, saved), layouts).run
+        self.save = Executable(resized(Graph(graph.inputs, nodes, saved), sizes), layouts).run
+        self._sizes = sizes
 
     def restore(self, arrays: Sequence[Array], saved: Array | tuple[Array, ...]) -> None:
         rest = iter(saved if isinstance(saved, tuple) else [saved])
         for source, node in self._patches:
             part, indices = next(rest), [next(rest) for _ in node.inputs[2:]]
             if node.op is SET_SLICE:
-                arrays[source][index_of(node.attrs["key"])] = part
+                arrays[source][index_of(self._sizes(node.attrs["key"]))] = part
             else:
                 whole = arrays[source]
                 whole[checked_key(whole.shape, indices, node.attrs["axis"])] = part

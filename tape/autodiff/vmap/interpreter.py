@@ -200,7 +200,7 @@ class _MappedComposite(Composite):
 def _mapped_gradient(op: ForwardOp, *grads: Tensor) -> Gradients:
     inner, tensors = op._plan.op, op.inputs + op.outputs
     assert isinstance(inner, _MappedComposite)
-    return Batch(len(grads[0])).gradients(
+    return Batch(grads[0].shape[0]).gradients(
         inner.op, op.attrs, tensors, inner.mapped, op._needs, grads
     )
 

@@ -35,7 +35,7 @@ def _to_shape(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensor
     """The shape is taken from one example's plan, since an empty batch cannot resolve a -1."""
     (x,) = inputs
     shape = op.plan((example_layout(x._layout),), attrs).output.shape
-    return [apply(op, x if op is RESHAPE else padded(x, len(shape)), shape=(len(x), *shape))]
+    return [apply(op, x if op is RESHAPE else padded(x, len(shape)), shape=(x.shape[0], *shape))]
 
 
 @BATCHING.register(TRANSPOSE)
@@ -61,7 +61,7 @@ def _arg_extreme(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Ten
     if attrs["axis"] is not None:
         return along_axis(op, inputs, mapped, attrs)
     (x,) = inputs
-    positions = apply(op, reshape(x, (len(x), example_layout(x._layout).size)), axis=1)
+    positions = apply(op, reshape(x, (x.shape[0], example_layout(x._layout).size)), axis=1)
     return [reshape(positions, reduced_shape(x.shape, (*range(1, x.ndim),), attrs["keepdims"]))]
 
 
@@ -76,7 +76,7 @@ def _gather(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     if True not in mapped[1:]:
         return [apply(op, *inputs, axis=axis + 1)]
     if mapped[0]:
-        x, indices = moveaxis(x, 0, axis), _with_example_numbers(len(x), indices, mapped[1:])
+        x, indices = moveaxis(x, 0, axis), _with_example_numbers(x.shape[0], indices, mapped[1:])
     else:
         indices = aligned(indices, mapped[1:])
     return [moveaxis(apply(op, x, *indices, axis=axis), axis, 0)]
@@ -87,7 +87,7 @@ def _scatter(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors
     (base, updates), indices, axis = all_mapped(inputs, mapped)[:2], inputs[2:], attrs["axis"]
     if True not in mapped[2:]:
         return [apply(op, base, updates, *indices, axis=axis + 1)]
-    indices = _with_example_numbers(len(base), indices, mapped[2:])
+    indices = _with_example_numbers(base.shape[0], indices, mapped[2:])
     base, updates = moveaxis(base, 0, axis), moveaxis(updates, 0, axis)
     return [moveaxis(apply(op, base, updates, *indices, axis=axis), axis, 0)]
 
@@ -102,7 +102,7 @@ def _product(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors
     a = reshape(a, with_row(a.shape)) if left.ndim == 1 else a
     b = reshape(b, with_column(b.shape)) if right.ndim == 1 else b
     (product,) = broadcasting(op, [a, b], mapped, attrs)
-    return [reshape(product, (len(product), *op.plan((left, right), attrs).output.shape))]
+    return [reshape(product, (product.shape[0], *op.plan((left, right), attrs).output.shape))]
 
 
 BATCHING.add(broadcasting, Elementwise)

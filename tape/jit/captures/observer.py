@@ -43,12 +43,12 @@ class Observer:
     another observed function. If that never happens, NumPy has read the array.
     """
 
-    def __init__(self, tracer: object) -> None:
+    def __init__(self, tracer: object, has_open_sizes: bool = False) -> None:
         self.search = Search()
         self.catches = False  # whether any of the code may catch an exception
         self.tested_types: set[type] = set()  # those that it may tell from a tensor's
         self.was_displaced = False  # whether a breakpoint, say, took the hook
-        self._tracer = tracer
+        self._tracer, self._has_open_sizes = tracer, has_open_sizes
         self._previous: Any = None  # the hook that there was
         self._listings: dict[int, tuple[CodeType, Listing]] = {}
         self._reflections: dict[int, dict[object, Callable[[], None]]] = {}  # by code and name
@@ -105,10 +105,13 @@ class Observer:
             author is Author.PACKAGE and home not in self.search.packages
         ):
             return theirs  # type: ignore[no-any-return]
-        accesses, done = self._enter(frame).accesses, range(0)
+        accesses, done, has_lent = self._enter(frame).accesses, range(0), False
 
         def on_event(frame: FrameType, event: str, argument: Any) -> _Hook:
-            nonlocal theirs, done
+            nonlocal theirs, done, has_lent
+            if has_lent:
+                frame.f_globals.pop("len", None)
+                has_lent = False
             if event != "opcode" or is_nested:
                 theirs = theirs and (theirs(frame, event, argument) or theirs)
             if (
@@ -117,6 +120,7 @@ class Observer:
                 and frame.f_lasti not in done
             ):
                 done = range(frame.f_lasti + 1, self._on_access(frame, access) + 1)
+                has_lent = self._has_open_sizes and _lend_len(frame, access)
                 for search_again in self._reflections.get(id(frame.f_code), {}).values():
                     search_again()
             return on_event
@@ -257,6 +261,17 @@ class Observer:
             value = self.search.attribute(holder, name)
             if value is not UNKNOWN and id(holder) in self.search.reached:
                 self.search.reach(value, name)
+
+
+def _lend_len(frame: FrameType, access: Access) -> bool:
+    """Python's `len` must give a real int, and so would fix an open size. An instruction that is
+    about to load it finds ours among its globals instead, which are as before by the next."""
+    is_len = access.scope == "global" and access.names[-1:] == ("len",) and not access.steps
+    return is_len and frame.f_globals.setdefault("len", _len) is _len
+
+
+def _len(x: Any, /) -> int:
+    return x.__len__() if isinstance(x, Tensor) else len(x)
 
 
 def _is_generated(frame: FrameType) -> bool:

@@ -7,15 +7,18 @@ views, and `indexing/writes.py` uses both to rebind the handles.
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tape.core import trees
 from tape.core.definition import Attrs, OpDef
 from tape.core.execute import apply_unary
 from tape.core.families import View
+from tape.core.scope import local
+from tape.core.sizes import Size, estimate, is_open
 from tape.core.spec import Unknown
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array, Shape, contiguous, layout
@@ -70,7 +73,11 @@ class Origin:
         return _phantom(self.place())
 
     def known_place(self) -> _Place:
-        return None if self.is_picked else self.place()
+        return (
+            known_place(self.root, self.steps())
+            if local.scope.tracer or self.is_picked
+            else self.place()
+        )
 
 
 class Family:
@@ -82,7 +89,7 @@ class Family:
         self._views: list[weakref.ref[Tensor]] = []  # those that are not filed
         self._filed: Grid[weakref.ref[Tensor]] | None = None
         self._limit, self.was_written = _PRUNED_FROM, False
-        self.attached: Sequence[weakref.ref[Tensor]] = ()  # see `writes._refresh`
+        self.attached: list[weakref.ref[Tensor]] = []  # see `writes._refresh`
         self.smooth_square: Callable[[], Tensor] | None = None  # see `elementwise.as_magnitude`
 
     def add(self, view: Tensor) -> None:
@@ -98,14 +105,14 @@ class Family:
 
     def has_views(self) -> bool:
         cells = self._filed.near(None) if self._filed else ()
-        return any(map(_living, [self._views, *cells]))
+        return any(map(living, [self._views, *cells]))
 
     def overlapping(self, root: Tensor, steps: Steps) -> list[Tensor]:
         """The living views that may share an element with the one that some steps lead to."""
-        views = _living(self._views)
+        views = living(self._views)
         if not views and not self._filed:
             return views
-        if _whole(root._layout.shape) is _ANYWHERE:
+        if _whole(root._layout.shape) is _ANYWHERE or is_open(root._layout):
             return views
         place = known_place(root, steps)
         if len(views) >= _FILED_FROM:
@@ -114,11 +121,11 @@ class Family:
                 self._filed.add(x._aliases.known_place(), ref)
             views, self._views = [], []
         for refs in self._filed.near(place) if self._filed else ():
-            views += _living(refs)
+            views += living(refs)
         return [x for x in views if _may_overlap(place, x._aliases.known_place())]
 
 
-def _living(refs: list[weakref.ref[Tensor]]) -> list[Tensor]:
+def living(refs: list[weakref.ref[Tensor]]) -> list[Tensor]:
     """The views that some references lead to. It removes the others."""
     views = [x for ref in refs if (x := ref()) is not None and type(x._aliases) is Origin]
     refs[:] = map(weakref.ref, views)
@@ -195,6 +202,8 @@ def known_place(root: Tensor, steps: Steps) -> _Place:
     place = _whole(root._layout.shape)
     if place is _ANYWHERE or any("picks" in attrs for _, attrs in steps):
         return None
+    if local.scope.tracer and is_open([root._layout, *[attrs for _, attrs in steps]]):
+        return None
     for op, attrs in steps:
         place = _after(place, op, attrs)
     return place
@@ -202,7 +211,18 @@ def known_place(root: Tensor, steps: Steps) -> _Place:
 
 def phantom(root: Tensor, steps: Steps) -> Array:
     """Where some steps lead, as an array whose memory is never touched. None of them may copy."""
-    return _phantom(known_place(root, [*map(resolved, steps)]) or _ANYWHERE)
+    place = _whole(_as_now(root._layout.shape, fix=True))
+    for op, attrs in map(resolved, steps):
+        place = _after(place, op, _as_now(attrs, fix=True))
+    return _phantom(place)
+
+
+def _as_now(x: Any, fix: bool = False) -> Any:
+    """A shape or attrs, with each open size as it is in this call. To `fix` them adds guards."""
+    if not local.scope.tracer or not is_open(x):
+        return x
+    value = int if fix else estimate
+    return trees.map_leaves(lambda n: value(n) if type(n) is Size else n, x)
 
 
 def resolved(step: Step) -> Step:
@@ -214,16 +234,16 @@ def resolved(step: Step) -> Step:
     return op, {"key": tuple(key)}
 
 
-@functools.lru_cache(maxsize=1024)
 def _whole(shape: Shape) -> _Place:
     is_known = not any(isinstance(size, Unknown) for size in shape)
-    return (contiguous(shape, _MEMORY.dtype), 0) if is_known else _ANYWHERE
+    return (contiguous(_as_now(shape), _MEMORY.dtype), 0) if is_known else _ANYWHERE
 
 
 def _after(place: _Place, op: OpDef, attrs: Attrs) -> _Place:
     if not place or place is _ANYWHERE or not isinstance(op, View):
         return place
-    if not (found := op.restride(place[0], {"key": attrs["key"]} if "picks" in attrs else attrs)):
+    attrs = _as_now({"key": attrs["key"]} if "picks" in attrs else attrs)
+    if not (found := op.restride(place[0], attrs)):
         return None
     shape, strides, offset = found
     return layout(shape, _MEMORY.dtype, strides), place[1] + offset

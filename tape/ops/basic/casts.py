@@ -10,6 +10,7 @@ from tape.core.errors import ArgumentError, DTypeError
 from tape.core.execute import apply
 from tape.core.families import Elementwise, View
 from tape.core.scope import local
+from tape.core.sizes import Size
 from tape.core.spec import TensorSpec, as_dtype, inexact
 from tape.core.tensor import Tensor, TensorLike, from_array, operand, snapshot
 from tape.kernels.runtime import buffers
@@ -62,8 +63,8 @@ def asarray(
             raise ArgumentError(f"copy=False cannot turn {obj.dtype} into {as_dtype(dtype)}")
         return astype(obj, obj.dtype if dtype is None else dtype, copy=bool(copy))
     dtype = None if dtype is None else as_dtype(dtype)
-    if local.scope.tracer and hasattr(obj, "__array__"):  # an op, so that replay reads it afresh
-        return asarray(operand(obj), dtype)
+    if local.scope.tracer and (hasattr(obj, "__array__") or type(obj) is Size):
+        return asarray(operand(obj), dtype)  # an op, so that replay reads it afresh
     array = as_array(obj, dtype)
     if copy is False and not np.may_share_memory(array, obj) and array.size:
         raise ArgumentError(f"copy=False cannot share this {type(obj).__name__}'s memory")

@@ -1,5 +1,6 @@
 """New tensors. One that holds a single value is a broadcast of it, and takes no memory."""
 
+import math
 import operator
 from collections.abc import Sequence
 
@@ -7,10 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.core.arrays import as_array
+from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
-from tape.core.spec import as_dtype, as_shape, broadcast_shapes, inexact
+from tape.core.sizes import Size, is_open
+from tape.core.spec import TensorSpec, as_dtype, as_shape, broadcast_shapes, inexact
 from tape.core.tensor import Tensor, TensorLike, from_array, operand, snapshot
+from tape.kernels.plan import loops
+from tape.kernels.runtime.layout import Array, DType, Shape
 from tape.ops.basic.casts import asarray, astype
 from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import floor, where
@@ -21,6 +26,20 @@ __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
     "zeros", "zeros_like",
 ]  # fmt: skip
+
+
+def _range(*, start: int, step: int, shape: Shape, dtype: DType) -> Array:
+    return (start + step * np.arange(math.prod(shape))).astype(dtype).reshape(shape)
+
+
+# Integers that depend on a size which a trace has left open. Others are constants.
+RANGE = OpDef(
+    "Range",
+    lambda *, start, step, shape, dtype: TensorSpec(shape, dtype),
+    _range,
+    lambda program, out, **attrs: loops.copy(program, program.constant(_range(**attrs)), out),
+    register=False,
+)
 
 
 def full(
@@ -86,6 +105,9 @@ def arange(
 ) -> Tensor:
     """Evenly spaced values, as `range` gives them."""
     start, stop = (0, start) if stop is None else (start, stop)
+    if is_open((start, stop)) and all(type(x) in (int, Size) for x in (start, stop, step)) and step:
+        count = max(-((start - stop) // step), 0)
+        return apply(RANGE, start=start, step=step, shape=(count,), dtype=as_dtype(dtype or int))
     bounds = [as_array(x)[()] if isinstance(x, Tensor) else x for x in (start, stop, step)]
     if bounds[2] == 0:
         raise ArgumentError("arange needs a step other than 0")
@@ -105,6 +127,8 @@ def eye(
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     if rows < 0 or columns < 0:
         raise ShapeError(f"eye cannot have the shape {rows, columns}")
+    if is_open((rows, columns)):
+        return astype(arange(rows)[:, None] + k == arange(columns), as_dtype(dtype))
     return to_device(from_array(np.eye(rows, columns, operator.index(k), as_dtype(dtype))), device)
 
 

@@ -42,7 +42,7 @@ def averaged(name: str) -> Any:
 def _mean(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
     axes, dtype = normalize_axes("Mean", axis, x.ndim), inexact(x.dtype)
     total = sum(x, axes, np.promote_types(dtype, np.float32), keepdims=True)
-    result = astype(total / float(math.prod(x.shape[axis] for axis in axes)), dtype)
+    result = astype(total / (1.0 * math.prod(x.shape[axis] for axis in axes)), dtype)
     return reshape(result, reduced_shape(x.shape, axes, keepdims))
 
 

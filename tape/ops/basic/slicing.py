@@ -12,6 +12,7 @@ from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.errors import ArgumentError, IndexingError, ShapeError
 from tape.core.families import View, phantom_of
 from tape.core.scope import local
+from tape.core.sizes import Size, is_open
 from tape.core.spec import TensorSpec, Unknown, promoted, shapes_differ
 from tape.core.tensor import Tensor, is_unshared
 from tape.kernels.plan import loops
@@ -49,7 +50,7 @@ def sliced_shape(shape: Shape, key: Key) -> Shape:
         axis, size = next(axes)
         if isinstance(item, tuple):
             result.append(_length(item, size))
-        elif type(item) is not int:
+        elif type(item) not in (int, Size) or item is ...:
             raise IndexingError(f"{item!r} is no basic index")
         elif item >= size or -item > size:
             raise IndexingError(f"index {item} is out of range for axis {axis} of size {size}")
@@ -59,10 +60,25 @@ def sliced_shape(shape: Shape, key: Key) -> Shape:
 def _length(bounds: Bounds, size: int) -> int:
     if isinstance(size, Unknown):
         return size if bounds[:2] == (None, None) and bounds[2] in (None, 1, -1) else size + 0
+    if is_open((bounds, size)):
+        return _open_length(
+            *bounds[:2], operator.index(1 if bounds[2] is None else bounds[2]), size
+        )
     try:
         return len(range(size)[slice(*bounds)])
     except (TypeError, ValueError) as error:
         raise IndexingError(f"{slice(*bounds)} is no valid index: {error}") from None
+
+
+def _open_length(start: int | None, stop: int | None, step: int, size: int) -> int:
+    """What `range` would say, if it could take a `Size`."""
+    first, last = (0, size) if step > 0 else (size - 1, -1)
+    low, high = (first, last) if step > 0 else (last, first)
+    first, last = (
+        default if x is None else max(x + size, low) if x < 0 else min(x, high)
+        for x, default in ((start, first), (stop, last))
+    )
+    return max(-((first - last) // step), 0)
 
 
 def _sliced(x: Layout, *, key: Key) -> TensorSpec:

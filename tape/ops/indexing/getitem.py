@@ -9,6 +9,7 @@ from tape.core.definition import Attrs
 from tape.core.errors import DTypeError, IndexingError
 from tape.core.execute import apply, apply_all, apply_unary
 from tape.core.scope import local
+from tape.core.sizes import Size
 from tape.core.spec import shapes_differ
 from tape.core.tensor import Tensor, from_array, operand, snapshot
 from tape.kernels.runtime import buffers
@@ -20,7 +21,7 @@ from tape.ops.basic.slicing import EVERYTHING, SLICE, Key, sliced_shape
 from tape.ops.indexing import direct
 from tape.ops.indexing.gathering import GATHER, NONZERO, selected_shape
 
-_PLAIN_BOUND = frozenset((int, type(None)))
+_PLAIN_BOUND = frozenset((int, Size, type(None)))
 
 
 def getitem(x: Tensor, key: object) -> Tensor:
@@ -86,7 +87,7 @@ def basic_key(items: tuple[object, ...]) -> Key | None:
         elif type(item) is slice:
             bounds = item.start, item.stop, item.step
             key.append(bounds if _PLAIN_BOUND.issuperset(map(type, bounds)) else _bounds(bounds))
-        elif item is None or item is ...:
+        elif item is None or item is ... or type(item) is Size:
             key.append(item)
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
             key.append(int(item))
@@ -103,7 +104,7 @@ def _is_known_integer(x: Tensor) -> bool:
 
 def _bounds(bounds: tuple[Any, ...]) -> tuple[int | None, ...]:
     try:
-        return tuple([None if bound is None else operator.index(bound) for bound in bounds])
+        return tuple([x if type(x) in _PLAIN_BOUND else operator.index(x) for x in bounds])
     except TypeError:
         raise IndexingError(f"the bounds of a slice must be integers, not {bounds}") from None
 

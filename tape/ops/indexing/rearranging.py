@@ -9,7 +9,7 @@ import numpy as np
 from tape.core import spec
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.spec import Axes, as_shape, normalize_axes, normalize_axis
-from tape.core.tensor import Tensor, TensorLike, from_array, operand
+from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic.casts import asarray, identity
 from tape.ops.basic.creation import arange
 from tape.ops.basic.elementwise import where
@@ -126,4 +126,4 @@ def _diagonals(name: str, x: Tensor) -> Tensor:
     """For each place in a matrix, which diagonal it is on. A vector counts as every row."""
     if not x.ndim:
         raise ShapeError(f"{name} needs a matrix, not a scalar")
-    return arange(x.shape[-1]) - from_array(np.arange(x.shape[-2:][0])[:, None])
+    return arange(x.shape[-1]) - arange(x.shape[-2:][0])[:, None]

@@ -16,12 +16,14 @@ from tape.core import updates
 from tape.core.errors import ArgumentError, GradientError
 from tape.core.execute import apply
 from tape.core.scope import local
+from tape.core.sizes import estimate
 from tape.core.tensor import Tensor, Variable, from_array, operand, wrap
 from tape.kernels.runtime.buffers import POOLED_FROM
 from tape.kernels.runtime.layout import Array, Shape
 from tape.ops.basic import aliases
 from tape.ops.basic.aliases import Origin, Step, Steps
 from tape.ops.basic.assignment import assign
+from tape.ops.basic.creation import arange
 from tape.ops.basic.shapes import RESHAPE, TRANSPOSE
 from tape.ops.basic.slicing import (
     EVERYTHING,
@@ -29,7 +31,6 @@ from tape.ops.basic.slicing import (
     SLICE,
     Key,
     Update,
-    index_of,
     is_reusable,
     spelt_out,
 )
@@ -55,7 +56,7 @@ def write(x: Tensor, more: Steps, new: _New, within: Key = ()) -> None:
 
     family = aliases.family(root)
     views = family.overlapping(root, [*steps, (SLICE, {"key": within})] if within else steps)
-    attached = [x for ref in family.attached if (x := ref()) is not None and aliases.origin(x)]
+    attached = aliases.living(family.attached) if family.attached else []
     try:
         for view in attached if local.scope.plain else ():
             view._data = None
@@ -86,7 +87,7 @@ def scattered(x: Tensor, selection: Selection, values: Tensor) -> Tensor:
     key, order, indices, axis = selection
     steps: Steps = [(SLICE, {"key": key})] if any(item is not EVERYTHING for item in key) else []
     steps += [(TRANSPOSE, {"axes": order})] if order else []
-    if steps and None not in key and _is_sparse(values.size, x.size):
+    if steps and None not in key and _is_sparse(estimate(values.size), estimate(x.size)):
         return _updated(SCATTER, x, values, *_coordinates(x.shape, selection, values.shape))
     return _replaced(x, steps, lambda old: _updated(SCATTER, old(), values, *indices, axis=axis))
 
@@ -102,8 +103,8 @@ def _coordinates(shape: Shape, selection: Selection, result: Shape) -> list[Tens
             found[axis] = apply(RESHAPE, index, shape=index.shape + (1,) * after)
         else:
             later = len(result) - place if place < first else len(shape) - place
-            positions = np.array(range(shape[axis])[index_of(key)[axis]], np.int64)
-            found[axis] = from_array(positions.reshape(-1, *[1] * (later - 1)))
+            positions = apply(SLICE, arange(shape[axis]), key=(key[axis],))
+            found[axis] = apply(RESHAPE, positions, shape=(*positions.shape, *[1] * (later - 1)))
     return [found[axis] for axis in range(len(shape))]
 
 
@@ -187,7 +188,7 @@ def _refresh(root: Tensor, views: Sequence[Tensor], written: Steps) -> None:
             known[origin] = _followed(known[origin.parent], (origin.op, origin.attrs))
         fresh = known[view._aliases]
         # A record may keep the view, and the next write must then copy the whole root.
-        is_cheap = _SPARSE * view.size > root.size or not is_watched(root)
+        is_cheap = _SPARSE * estimate(view.size) > estimate(root.size) or not is_watched(root)
         if may_attach and is_cheap and (view._data is None or _is_sparse(size, view.size)):
             attached.append(weakref.ref(view))
             rebind(view, fresh)
