@@ -18,7 +18,7 @@ from tape.kernels.cuda.language import (
     unravel,
     when,
 )
-from tape.kernels.cuda.matmul import multiply
+from tape.kernels.cuda.matmul import multiply, transposed
 from tape.kernels.cuda.program import GpuProgram
 from tape.kernels.cuda.windows import Image, image_params
 from tape.kernels.plan import convolution, loops
@@ -87,15 +87,12 @@ def _parts(
     image_bytes = math.prod(windows) * _taps(slides) * x.layout.shape[-1] * x.layout.dtype.itemsize
     step = max(_WINDOW_BYTES // max(image_bytes, 1), 1)
     for start in range(0, max(batch, 1), step):
-        some_x, some_y = (
-            z.view(
-                (min(step, batch - start), *z.layout.shape[1:]),
-                z.layout.strides,
-                start * z.layout.strides[0],
-            )
-            for z in (x, y)
-        )
-        yield _Part(program, some_x, some_y, slides, groups)
+        count = min(step, batch - start)
+        yield _Part(program, _images(x, start, count), _images(y, start, count), slides, groups)
+
+
+def _images(x: Ref, start: int, count: int) -> Ref:
+    return x.view((count, *x.layout.shape[1:]), x.layout.strides, start * x.layout.strides[0])
 
 
 def _taps(slides: Sequence[Slide]) -> int:
@@ -107,10 +104,6 @@ def _by_groups(x: Ref, groups: int) -> Ref:
     (*rows, columns), size = x.layout.shape, x.layout.dtype.itemsize
     width = columns // groups
     return x.view((groups, math.prod(rows), width), (width * size, columns * size, size))
-
-
-def _transposed(stack: Ref) -> Ref:
-    return stack.view(*[(n, c, r) for n, r, c in (stack.layout.shape, stack.layout.strides)])
 
 
 def _dense(program: GpuProgram, dtype: DType, *arrays: Ref) -> list[Ref]:
@@ -134,9 +127,7 @@ def _correlate(
     (x, y), total = _dense(program, w.layout.dtype, x, y), _by_groups(w, groups)
     for number, part in enumerate(_parts(program, x, y, slides, groups)):
         part.unfold()
-        multiply(
-            program, _transposed(part.windows), part.features, total, total if number else None
-        )
+        multiply(program, transposed(part.windows), part.features, total, total if number else None)
 
 
 @convolution.convolve_transposed.register(GpuProgram)
@@ -145,5 +136,5 @@ def _convolve_transposed(
 ) -> None:
     y, w = _dense(program, x.layout.dtype, y, w)
     for part in _parts(program, x, y, slides, groups):
-        multiply(program, part.features, _transposed(_by_groups(w, groups)), part.windows)
+        multiply(program, part.features, transposed(_by_groups(w, groups)), part.windows)
         part.fold()

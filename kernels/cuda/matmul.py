@@ -42,8 +42,8 @@ def _launch(program: GpuProgram, a: Ref, b: Ref, out: Ref, adds: bool) -> None:
         if tall_a and tall_c:
             a, c = tall_a, tall_c
     sizes = *c.layout.shape, a.layout.shape[1 if a_is_flipped else 2]
-    matrices = map(_described, (a, b, c), (a_is_flipped, b_is_flipped, False))
-    launch = program.gpu.product(c.layout.dtype, sizes, *matrices, adds)
+    left, right = _described(a, a_is_flipped), _described(b, b_is_flipped)
+    launch = program.gpu.product(c.layout.dtype, sizes, left, right, _described(c, False), adds)
     program.add(lambda entries, addresses: launch(*addresses), [a, b, c])
 
 
@@ -54,7 +54,7 @@ def _factor(program: GpuProgram, x: Ref, batch: Shape) -> tuple[Ref, bool]:
         loops.dense(program, x, (*batch, *x.layout.shape[-2:]), dtype), batch
     )
     assert stack
-    flipped = stack.view(*[(n, c, r) for n, r, c in (stack.layout.shape, stack.layout.strides)])
+    flipped = transposed(stack)
     if is_flipped := not _is_by_rows(stack) and _is_by_rows(flipped):
         stack = flipped
     if _is_by_rows(stack) and not program.moves(stack):
@@ -64,6 +64,11 @@ def _factor(program: GpuProgram, x: Ref, batch: Shape) -> tuple[Ref, bool]:
         if program.is_input(stack):  # which no launch changes
             program.staged[stack] = copy
     return copy, is_flipped
+
+
+def transposed(stack: Ref) -> Ref:
+    (count, rows, columns), (step, down, across) = stack.layout.shape, stack.layout.strides
+    return stack.view((count, columns, rows), (step, across, down))
 
 
 def _stride_of_all(sizes: Shape, strides: Shape) -> int | None:
@@ -95,6 +100,6 @@ def _is_by_rows(stack: Ref) -> bool:
     return (columns == 1 or across == size) and (rows == 1 or down >= columns * size) and step >= 0
 
 
-def _described(stack: Ref, transposed: bool) -> Matrices:
+def _described(stack: Ref, is_flipped: bool) -> Matrices:
     step, down, _ = (stride // stack.layout.dtype.itemsize for stride in stack.layout.strides)
-    return Matrices(transposed, down or stack.layout.shape[2], step)
+    return Matrices(is_flipped, down or stack.layout.shape[2], step)

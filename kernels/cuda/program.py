@@ -72,11 +72,8 @@ class GpuProgram(Program):
         """Adds a kernel that has work for so many threads, and shares it among those it gets."""
         if not threads:
             return
-        gpu, function = (
-            self.gpu,
-            self.gpu.kernel(write(kernel, len(operands), len(params), *settings)),
-        )
-        grid, block = (-(-min(threads, gpu.capacity) // gpu.block),), (gpu.block,)
+        function = self.gpu.kernel(write(kernel, len(operands), len(params), *settings))
+        grid, block = (-(-min(threads, self.gpu.capacity) // self.gpu.block),), (self.gpu.block,)
         numbers = tuple(map(int, params))
         self.add(
             lambda entries, offsets: function(grid, block, entries + offsets + numbers), operands

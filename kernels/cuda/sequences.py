@@ -80,7 +80,8 @@ def _arg_extreme(program: GpuProgram, x: Ref, axis: int | None, largest: bool, o
     if axis is None:
         x = loops.dense(program, x, shape, dtype).reshape((x.layout.size,))
     else:
-        x = x.view(*[(*each[:axis], *each[axis + 1 :], each[axis]) for each in (shape, strides)])
+        order = [*range(axis), *range(axis + 1, len(shape)), axis]
+        x = x.view(tuple([shape[i] for i in order]), tuple([strides[i] for i in order]))
     builder = FormulaBuilder()
 
     def term(body: str, dtype: DType, *args: int) -> int:

@@ -25,12 +25,14 @@ class Backend(Protocol):
     def lower_op(
         self, program: Program, op: OpDef, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
     ) -> None:
-        """Adds a supported op."""
+        """Adds a supported op. The planners that it calls dispatch on the program's class."""
+        op.add_to(program, ins, outs, attrs)
 
     def lower_loop(
         self, program: Program, formula: Formula, space: Shape, ins: list[Ref], outs: list[Ref]
     ) -> None:
         """Adds a fused group of elementwise ops and reductions."""
+        loops.run_formula(program, formula, space, ins, outs)
 
     def fallback(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
         """A Python function for an op that is not supported, which is called between programs."""
@@ -52,16 +54,6 @@ class CpuBackend(Backend):
 
     def program(self) -> Program:
         return Program()
-
-    def lower_op(
-        self, program: Program, op: OpDef, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
-    ) -> None:
-        op.add_to(program, ins, outs, attrs)
-
-    def lower_loop(
-        self, program: Program, formula: Formula, space: Shape, ins: list[Ref], outs: list[Ref]
-    ) -> None:
-        loops.run_formula(program, formula, space, ins, outs)
 
     def fallback(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
         return op.with_numpy(inputs, outputs, attrs)

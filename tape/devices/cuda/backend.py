@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tape.compiler.backend import CpuBackend
+from tape.compiler.backend import Backend
 from tape.compiler.compile import Executable
 from tape.compiler.graph import graph_of
 from tape.compiler.widening import WIDEN
@@ -18,18 +18,11 @@ from tape.core.spec import TensorSpec
 from tape.core.tensor import wrap
 from tape.devices.cuda import library
 from tape.jit.calls import GraphOp
-from tape.kernels.cuda import convolution, gather, matmul, nests, philox, pooling  # noqa: F401
+from tape.kernels.cuda import convolution, gather, nests, philox, pooling  # noqa: F401 (planners)
 from tape.kernels.cuda.arrays import GpuArray, stays_on_host
 from tape.kernels.cuda.gpu import Gpu
 from tape.kernels.cuda.program import GpuProgram
-from tape.kernels.runtime.layout import (
-    Array,
-    Kind,
-    Layout,
-    contiguous,
-    layout,
-    layout_of,
-)
+from tape.kernels.runtime.layout import Array, Kind, Layout, contiguous, layout, layout_of
 from tape.kernels.runtime.program import KernelFailure
 from tape.ops.basic.reductions import ARGMAX, ARGMIN
 from tape.ops.basic.shapes import CONCAT
@@ -54,8 +47,8 @@ _LOWERED = {
 _MAX_STRIDINGS = 32  # of one plan's inputs
 
 
-class CudaBackend(CpuBackend):
-    """Ops are lowered as for the CPU, since the planners dispatch on the kind of program."""
+class CudaBackend(Backend):
+    """If it `replays`, its programs capture CUDA graphs."""
 
     fused_from = 1  # a launch costs microseconds, however small
 
@@ -67,9 +60,9 @@ class CudaBackend(CpuBackend):
             return False
         if op.widens(inputs) or not op.is_native(inputs, outputs, attrs):
             return False
-        return not isinstance(op, Elementwise) or nests.has_body(
-            op.body, (*op.typing(*inputs, **attrs),)
-        )
+        if isinstance(op, Elementwise):
+            return nests.has_body(op.body, (*op.typing(*inputs, **attrs),))
+        return True
 
     def program(self) -> GpuProgram:
         return GpuProgram(self.gpu, self._replays)
@@ -90,7 +83,7 @@ class CudaBackend(CpuBackend):
 
         return run
 
-    def constant(self, array: Array) -> GpuArray:  # type: ignore[override]
+    def constant(self, array: Array) -> GpuArray:
         return self.gpu.upload(array, keep_strides=True)
 
     def viewer(self, op: View, attrs: Attrs) -> Run:
@@ -118,10 +111,10 @@ class CudaBackend(CpuBackend):
             return self._compile(op, attrs, tuple(layouts), fresh)
 
         def compute(buffers: Sequence[GpuArray]) -> Sequence[GpuArray]:
+            if view and (result := view(*buffers)):
+                return (result,)
             try:
-                results = (view and view(*buffers)) or compiled(*[x.layout for x in buffers])(
-                    *buffers
-                )
+                results = compiled(*[x.layout for x in buffers])(*buffers)
             except KernelFailure:  # the CPU says what is wrong
                 results = self._on_cpu(op, inputs, attrs)(*buffers)
             return results if type(results) is tuple else (results,)
@@ -136,10 +129,8 @@ class CudaBackend(CpuBackend):
         if not self.supports(op, inputs, outputs, attrs):
             return self.fallback(op, inputs, outputs, attrs)
         program = self.program()
-        ins, outs = (
-            [*map(program.input, inputs)],
-            [program.output(x.shape, x.dtype) for x in outputs],
-        )
+        ins = [*map(program.input, inputs)]
+        outs = [program.output(x.shape, x.dtype) for x in outputs]
         self.lower_op(program, op, ins, outs, attrs)
         return program.finish()
 

@@ -130,7 +130,8 @@ class Cuda(Device):
     def _prepare(
         self, op: OpDef, attrs: Attrs, inputs: Layouts, outputs: Sequence[TensorSpec] | None
     ) -> Compute:
-        return functools.partial(self._within, self._backend.prepare(op, attrs, inputs, outputs))
+        compute = self._backend.prepare(op, attrs, inputs, outputs)
+        return lambda buffers: self._within(compute, buffers)
 
     def _put_operand(self, array: Array, x: Layout) -> GpuArray:
         if x.shape or x.dtype.kind not in "biufc":
@@ -155,14 +156,19 @@ class Cuda(Device):
 
 def _backend_for(index: int) -> CudaBackend:
     try:
-        import cupy
-
+        _require_gpu(index)
         from tape.devices.cuda.backend import CudaBackend
         from tape.kernels.cuda.gpu import Gpu
     except ImportError as error:
         problem = f"the device cuda:{index} needs CuPy and numba-cuda: {str(error).strip()}"
         advice = 'Install the extra: pip install "numba-tape[cuda]".'
         raise MissingExtraError(problem, advice) from error
+    return CudaBackend(Gpu(index), f"cuda:{index}")
+
+
+def _require_gpu(index: int) -> None:
+    import cupy
+
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
@@ -170,7 +176,6 @@ def _backend_for(index: int) -> CudaBackend:
         raise DeviceError(f"there is no device cuda:{index}: {error}", advice) from error
     if index >= count:
         raise DeviceError(f"there is no device cuda:{index}, since CUDA sees only {count}")
-    return CudaBackend(Gpu(index), f"cuda:{index}")
 
 
 NUMBERED["cuda"] = Cuda
