@@ -5,10 +5,11 @@ import numpy as np
 from tape.core.errors import ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.spec import Axes, normalize_axis
-from tape.core.tensor import Tensor, TensorLike, from_array, operand
+from tape.core.tensor import Tensor, TensorLike, from_array, operand, snapshot
 from tape.ops.basic.casts import astype
 from tape.ops.basic.reductions import sum
 from tape.ops.basic.shapes import reshape
+from tape.ops.basic.transfers import to_device
 from tape.ops.indexing.gathering import GATHER, NONZERO
 
 __all__ = ["count_nonzero", "nonzero", "take", "take_along_axis"]
@@ -45,7 +46,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1
     indices = operand(indices)
     if indices.ndim != x.ndim:
         raise ShapeError(f"take_along_axis cannot index {x.shape} by an array of {indices.shape}")
-    grid = [*map(from_array, np.indices(x.shape, sparse=True))]
+    device = snapshot(x)._layout.device  # a trace knows no devices
+    grid = [to_device(from_array(line), device) for line in np.indices(x.shape, sparse=True)]
     return apply(GATHER, x, *grid[:axis], indices, *grid[axis + 1 :], axis=0)
 
 

@@ -73,6 +73,13 @@ def test_scatters_give_the_cpus_bits(gpu):
     assert_as_on_cpu(gpu, f, *arrays, exact=True)
 
 
+def test_sorting_needs_nothing_from_the_cpu(gpu):
+    def f(x):
+        return tape.sort(x, 0), tape.grad(lambda x: tape.sort(x)[:, 0].sum())(x)
+
+    assert_as_on_cpu(gpu, f, RNG.normal(size=(3, 4)))
+
+
 def test_first_occurrences(gpu):
     keys = np.array([3, -1, 3, 0, -1, 7, 7, 3, 2**62, 0, -1])
     assert_as_on_cpu(gpu, lambda x: [tape.execute("FirstOccurrence", x)], keys)
