@@ -18,7 +18,7 @@ import timeit
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from libraries import Tape
+from libraries import Tape, TapeRolled
 from workloads import WORKLOADS
 
 
@@ -27,14 +27,14 @@ def in_new_process(function, *args):
         return pool.submit(function, *args).result()
 
 
-def first_call(workload, cache):
+def first_call(workload, cache, rolled):
     """Seconds, and how many kernels were compiled."""
     os.environ["TAPE_CACHE_DIR"] = cache  # before the import, which reads it
     from tape.kernels.runtime.cache import counts
 
     params, data, loss = workload(np.random.default_rng(0))
     start = time.perf_counter()
-    Tape(compiled=True).step(loss, params, data)()
+    (TapeRolled if rolled else Tape)(compiled=True).step(loss, params, data)()
     return time.perf_counter() - start, counts["compiled"]
 
 
@@ -65,14 +65,15 @@ def main():
     parser.add_argument("--only", nargs="+", choices=workloads, default=workloads, metavar="NAME")
     parser.add_argument("--cold", type=float, default=6, help="the limit with an empty cache")
     parser.add_argument("--warm", type=float, default=1.5, help="the limit with a warm cache")
+    parser.add_argument("--scan", action="store_true", help="write the loops with fori_loop")
     options = parser.parse_args()
 
     failed = []
     print(f"{'first call, s':16}{'empty cache':>12}{'warm cache':>12}{'kernels':>10}")
     for name in options.only:
         with tempfile.TemporaryDirectory() as cache:
-            cold, kernels = in_new_process(first_call, workloads[name], cache)
-            warm, _ = in_new_process(first_call, workloads[name], cache)
+            cold, kernels = in_new_process(first_call, workloads[name], cache, options.scan)
+            warm, _ = in_new_process(first_call, workloads[name], cache, options.scan)
         print(f"{name:16}{cold:12.2f}{warm:12.2f}{kernels:10}", flush=True)
         if cold > options.cold or warm > options.warm:
             failed.append(name)

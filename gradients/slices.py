@@ -41,8 +41,9 @@ def push_forward(record: Record, tangents: Sequence[Tensor | None]) -> Tensor:
 
 
 def can_pull_back(record: Record) -> bool:
-    whole = record[0].plan.inputs[0]
-    return whole.dtype.kind in "fc" and whole.strides is not None and is_built_in(record)
+    plan = record[0].plan
+    is_here = not plan.output.device and not plan.inputs[0].device and not plan.inputs[-1].device
+    return is_here and plan.output.dtype.kind in "fc" and is_built_in(record)
 
 
 def pull_back(record: Record, pending: Pending) -> None:

@@ -90,6 +90,8 @@ def fill(program: Program, value: float, destination: Ref) -> None:
 
 def add_into(program: Program, source: Ref, destination: Ref) -> None:
     """destination += source"""
+    if source.layout.dtype != destination.layout.dtype:
+        source = dense(program, source, source.layout.shape, destination.layout.dtype)
     formula = _folding("add", destination.layout.dtype, 2, destination.layout.dtype)
     run_formula(program, formula, destination.layout.shape, [destination, source], [destination])
 

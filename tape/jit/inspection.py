@@ -1,11 +1,14 @@
 """A compiled graph, as users see it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tape.compiler import graph as compiler
 from tape.compiler.compile import Executable
 from tape.compiler.graph import Value
+from tape.compiler.loop import Loop
 from tape.core import dot
 from tape.core.families import View
 from tape.core.location import Location, locate
@@ -27,9 +30,15 @@ class Node:
 
     def __repr__(self) -> str:
         arguments = [f"%{x.index}" for x in self.inputs]
-        arguments += [f"{name}={value!r}" for name, value in self.attrs.items()]
+        arguments += [f"{name}={_brief(value)}" for name, value in self.attrs.items()]
         text = f"%{self.index}: {self.dtype}{list(self.shape)} = {self.op}({', '.join(arguments)})"
         return f"{text}  # {self.location}" if self.location else text
+
+
+def _brief(attr: object) -> str:
+    if isinstance(attr, list):
+        return f"[{', '.join(map(_brief, attr))}]"
+    return f"<{len(attr)} nodes>" if isinstance(attr, Graph) else repr(attr)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -71,14 +80,28 @@ def describe(executable: Executable) -> Graph:
         for maker in filter(None, (x.node for x in user.inputs)):
             if user in kernels and not isinstance(maker.op, View):
                 kernels.setdefault(maker, kernels[user])
+    return _described(graph, kernels)
+
+
+def _attrs(node: compiler.Node) -> dict[str, Any]:
+    """Those of a loop or a branch include the graphs within it."""
+    op = node.op
+    graphs = [_described(x, {}) for x in op.graphs] if isinstance(op, compiler.Nested) else []
+    if isinstance(op, Loop):
+        return {"length": op.form.length, "reverse": op.form.reverse, "body": graphs[0]}
+    return {"graphs": graphs} if graphs else dict(node.attrs)
+
+
+def _described(graph: compiler.Graph, kernels: Mapping[compiler.Node, int]) -> Graph:
     shown: dict[Value, Node] = {}
+    attrs_of = functools.cache(_attrs)
 
     def show(x: Value) -> Node:
         if x not in shown:
             shape, dtype, node = x.layout.shape, x.layout.dtype, x.node
             if node:
                 inputs, line = tuple(map(show, node.inputs)), locate(node.site)
-                op, attrs, kernel = node.op.name, dict(node.attrs), kernels.get(node)
+                op, attrs, kernel = node.op.name, attrs_of(node), kernels.get(node)
                 shown[x] = Node(len(shown), op, inputs, attrs, shape, dtype, line, kernel)
             else:
                 op = "Input" if x.constant is None else "Constant"

@@ -6,23 +6,25 @@ from tape.compiler.compile import Executable
 from tape.compiler.graph import Builder, Graph, Nested, Node, Value, needed_for
 from tape.compiler.resizing import resized
 from tape.core.definition import Layouts
-from tape.core.sizes import Sizes
+from tape.core.sizes import Sizes, estimate
 from tape.core.user_ops import UserOp
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import COPY
 from tape.ops.basic.slicing import SET_SLICE, SLICE, index_of
 from tape.ops.indexing.gathering import GATHER, SCATTER, SCATTER_ADD, checked_key
 
-_MAX_NODES = 64  # that compute the indices, and so run twice
+_BYTES_PER_NODE = 256  # that could be copied in the time of a launch
 
 
 def can_undo(graph: Graph, chain: list[Node]) -> bool:
-    """Whether it is cheap and safe to find beforehand which parts some nodes will write."""
+    """Whether it is safe, and cheaper than a copy, to find first which parts some nodes write."""
     if any(node.op not in (SET_SLICE, SCATTER, SCATTER_ADD) for node in chain):
         return False
     nodes = needed_for([x for node in chain for x in node.inputs[2:]], graph.nodes)
     is_pure = all(x.op.cacheable and not isinstance(x.op, UserOp | Nested) for x in nodes)
-    return is_pure and len(nodes) <= _MAX_NODES and {*chain}.isdisjoint(nodes)
+    work = sum(_BYTES_PER_NODE + sum(x.layout.nbytes for x in node.outputs) for node in nodes)
+    is_cheap = estimate(work) <= estimate(chain[0].outputs[0].layout.nbytes)
+    return is_pure and is_cheap and {*chain}.isdisjoint(nodes)
 
 
 class Undo:

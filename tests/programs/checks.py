@@ -2,6 +2,7 @@
 
 The program is held to NumPy. Each transform in turn is held to its definition, in terms of the
 function below it, which has passed already. Then the whole is compiled, and held to eager mode.
+So is its gradient, on inputs of changing sizes.
 
 Results must agree to rounding. Where they do not, the reference is run again with its last bits
 disturbed, and the difference is excused only at elements that this moves about as far.
@@ -10,6 +11,7 @@ disturbed, and the difference is excused only at elements that this moves about 
 import re
 import warnings
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -45,13 +47,16 @@ class Trial:
         self.starts = [program.state.draw(self.rng) for _ in "wu" if program.state]
         self.eps = max(float(np.finfo(x.dtype).eps) for x in self.xs if is_inexact(x))
 
-    def function(self, depth, library=ON_TAPE, wide=False, compiled=False, **jitter):
+    def function(
+        self, depth, library=ON_TAPE, wide=False, compiled=False, with_gradient=False, **jitter
+    ):
         """The program under its first few transforms. It gives its results, then its variables."""
         on_tape = library is ON_TAPE
         variables = [*map(tape.Variable if on_tape else ArrayVariable, self.starts)]
         names = library | (WIDER if wide else {}) | dict(zip("wu", variables))
         f = self.program.define(names, **jitter)
         f = transforms.stacked(self.program.transforms[:depth], f, variables, self.directions)
+        f = transforms.grad(f, transforms.plain_loss) if with_gradient else f
         f = tape.function(f) if compiled else f
         # A compiled function borrows arrays that are passed as they are.
         wraps = on_tape and not (compiled and self.program.seed % 2)
@@ -82,6 +87,22 @@ class Trial:
         self.compare("compiled", traced, partial(self.run, depth, xs), results)
         self.compare("replayed", replayed, partial(self.run, depth, others, -1.5))
         assert [x.tobytes() for x in xs] == originals, "an input changed"
+        self.check_sizes()
+
+    def check_sizes(self):
+        """One compiled function meets inputs that grow along the axes of some size."""
+        size = self.rng.choice(self.program.inputs[0].shape or [0])
+        compiled = self.function(0, compiled=True, with_gradient=True)
+        for more in range(4):
+            shapes = [[n + more * (n == size) for n in x.shape] for x in self.program.inputs]
+            inputs = [replace(x, shape=(*n,)) for x, n in zip(self.program.inputs, shapes)]
+            xs = [x.draw(self.rng) for x in inputs]
+            reference = partial(self.run, 0, xs, with_gradient=True)
+            try:
+                expected = reference()
+            except (tape.ShapeError, tape.IndexingError, tape.linalg.LinAlgError):
+                return  # the program has its sizes written in it
+            self.compare("resized", compiled(xs), reference, expected)
 
     def check_transform(self, name, depth, below, results):
         count = len(below) - len(self.starts)

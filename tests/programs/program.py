@@ -112,6 +112,24 @@ def _vmap(f, axis):
     return lambda x: np.stack([f(example) for example in np.moveaxis(x, axis, 0)])
 
 
+def _scan(f, carry, xs, reverse=False, checkpoint=False):
+    ys, order = [], -1 if reverse else 1
+    for x in xs[::order]:
+        carry, y = f(carry, x)
+        ys.append(y)
+    return carry, np.stack(ys[::order])
+
+
+def _fori_loop(lower, upper, body, carry):
+    return functools.reduce(lambda carry, i: body(i, carry), range(lower, upper), carry)
+
+
+def _while_loop(test, body, carry):
+    while test(carry):
+        carry = body(carry)
+    return carry
+
+
 def _softmax(x, axis):
     """By its definition. SciPy's own makes a whole row NaN if one element is infinite."""
     wide = x.astype(np.longdouble)
@@ -136,6 +154,10 @@ ON_NUMPY = COMMON | {
     "jacobian": _jacobian,
     "jvp": _jvp,
     "vmap": _vmap,
+    "scan": _scan,
+    "fori_loop": _fori_loop,
+    "while_loop": _while_loop,
+    "cond": lambda test, yes, no, x: (yes if test else no)(x),
     "checkpoint": lambda f: f,
     "function": lambda f: f,
     "stop_gradient": lambda x: x,
@@ -149,6 +171,10 @@ ON_TAPE = COMMON | {
     "jacobian": tape.jacobian,
     "jvp": tape.jvp,
     "vmap": tape.vmap,
+    "scan": tape.scan,
+    "fori_loop": tape.fori_loop,
+    "while_loop": tape.while_loop,
+    "cond": tape.cond,
     "checkpoint": tape.checkpoint,
     "function": tape.function,
     "stop_gradient": tape.stop_gradient,

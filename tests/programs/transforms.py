@@ -22,6 +22,11 @@ def loss(results):
     ).real
 
 
+def plain_loss(results):
+    """One that does not look at the sizes."""
+    return sum(np.sin(np.where(np.isfinite(y), y, 0)).sum() for y in results if is_inexact(y)).real
+
+
 def direction(x):
     """It leaves special values where they are, all of which are whole numbers or not finite."""
     moves = np.isfinite(x) & (x != np.round(x))
@@ -36,7 +41,7 @@ def _of_inexact(f, s, xs):
     return g, [*filter(is_inexact, xs)]
 
 
-def grad(f):
+def grad(f, loss=loss):
     def gradients(s, *xs):
         g, args = _of_inexact(f, s, xs)
 

@@ -28,6 +28,13 @@ DTYPES = {
     ("c8", "f4", "c8"): 0.5,
 }
 NUMBERS = ["0", "1", "2", "-1", "0.5", "1.0", "-1.5", "0.0", "3"]
+CONTROL = [
+    "scan(lambda c, r: ({f}(c) + r, c), {x}, np.stack([{x}, -{x}]), reverse={option})[1].mean(0)",
+    "scan(lambda c, r: ({f}(c * r), r), {x}, weights(5, {x}.dtype), checkpoint={option})[0]",
+    "fori_loop(1, 4, lambda i, c: {f}(c) / i, {x})",
+    "while_loop(lambda c: c[0] < 2 + ({test}), lambda c: (c[0] + 1, {f}(c[1])), (0, {x}))[1]",
+    "cond({test}, {f}, np.cos, {x})",
+]
 LARGEST = 100  # values stay moderate, so that a fault is not lost beside a huge element
 REFUSALS = (ValueError, TypeError, IndexError, AttributeError, OverflowError, ZeroDivisionError)
 
@@ -96,6 +103,7 @@ class Writer:
         blocks = 0.6 / (1 + self.depth) if self.depth < 2 else 0
         kinds = {self.expression: 14, self.assignment: 2, self.update: 3 * self.may_update}
         kinds |= {self.loop: blocks, self.branch: blocks, self.nested: 1.5 * blocks}
+        kinds |= {self.control: 3 * blocks}
         for _ in range(10 * count):
             try:
                 self.draw.choices([*kinds], kinds.values())[0]()
@@ -196,6 +204,22 @@ class Writer:
         x = self.define(self.fill(["{x} * 0.5"]), self.is_complex)
         lines, result = self.block(x)
         self.run(f"if {test}:", *indented([*lines, f"{x} = {result}{ROUNDS}"]))
+
+    def control(self):
+        """A loop or a branch as an op. Its function closes over the variables so far."""
+        x, number = self.define(self.fill(["{x} * 0.5"]), self.is_complex), next(self.numbers)
+        f, a, call = f"f{number}_", f"x{number + 3}", self.draw.choice(CONTROL)
+        test = self.fill(["{x}.real.sum() > 0.123"])
+        self.scope[a] = self.scope[x]
+        alone = {"writable": [], "may_update": False} if self.is_mapped else {}
+        lines, result = self.block(a, **alone)
+        definition = [f"def {f}({a}):", *indented([*lines, f"return {result}"])]
+        trial = {name: copy.copy(value) for name, value in self.scope.items()}
+        exec("\n".join(definition), trial)
+        if trial[f](trial[x]).dtype != trial[x].dtype:
+            raise TypeError("a carry keeps its dtype")
+        call = call.format(f=f, x=x, test=test, option=self.draw.random() < 0.5)
+        self.run(*definition, f"{x} = {call}{ROUNDS}")
 
     def nested(self):
         """A transform of an inner function, which closes over the variables so far."""

@@ -83,6 +83,16 @@ def write(x: Tensor, items: tuple[object, ...], key: Key, piece: Tensor) -> bool
     return True
 
 
+def replace(x: Tensor, value: Tensor) -> bool:
+    """Does `x[...] = value`, for a value of its layout, if `x` is no view and has none."""
+    family = x._aliases or aliases.family(x)
+    if type(family) is not aliases.Family or family.may_have_views() or not local.scope.plain:
+        return False
+    family.was_written = True
+    x._take(value)
+    return True
+
+
 @functools.lru_cache(maxsize=4096)
 def _template(op: OpDef, tracked: Flags, *layouts: Layout) -> RecordTemplate:
     plan = Plan(op, op.defaults, layouts[:-1], layouts[-1:], op.kernel)

@@ -54,6 +54,8 @@ def in_place(
         result = operator(x, other)
         if not x.ndim and not aliases.origin(x):  # NumPy would have a scalar, which never changes
             return result
+        if result._layout is x._layout and direct.replace(x, result):
+            return x
         if shapes_differ(result.shape, x.shape):
             raise ShapeError(f"a result of shape {result.shape} does not fit in place of {x.shape}")
         if not np.can_cast(result.dtype, x.dtype, "same_kind"):

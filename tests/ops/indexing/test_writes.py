@@ -135,3 +135,9 @@ def test_a_compiled_call_that_fails_after_a_write_in_place_makes_it_just_once():
         return v.numpy(), w.numpy()
 
     assert_array_equal(run(tape.function), run(lambda f: f))
+
+
+def test_pieces_of_different_dtypes_are_assembled():
+    keys = ((0, 1, None),), ((1, 3, None),)
+    total = tape.execute("Assemble", np.array([0.5]), np.array([1, 2]), shape=(4,), keys=keys)
+    assert_array_equal(total, [0.5, 1, 2, 0])
