@@ -16,6 +16,7 @@ from tape.gradients import (  # noqa: F401
     shapes,
     softmax,
     solvers,
+    sparse,
     special,
     structured,
     windows,

@@ -12,12 +12,12 @@ from tape.autodiff.vmap.interpreter import Batch
 from tape.core import trees
 from tape.core.errors import DTypeError, GradientError, SizeError
 from tape.core.recording import Record
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, from_array
 from tape.gradients.sums import Pending, accumulate
 from tape.gradients.transpose import forward
 from tape.gradients.walk import backward
 from tape.kernels.runtime import buffers
-from tape.kernels.runtime.layout import Shape
+from tape.kernels.runtime.layout import Array, Shape
 from tape.ops.basic.casts import astype
 from tape.ops.basic.creation import arange
 from tape.ops.basic.shapes import broadcast_to, concat, moveaxis, reshape
@@ -59,6 +59,21 @@ def batch_block(records: list[Record], target: Tensor, source: Tensor) -> Tensor
     return moveaxis(block, target.ndim - 1, 0)
 
 
+def compressed(
+    records: list[Record],
+    starts: Tensors,
+    ends: Tensors,
+    backwards: bool,
+    colours: Array,
+    weights: Array | None = None,
+) -> Tensor:
+    """A row for each colour: what reaches the elements of the ends from all those of the starts
+    that have the colour. Each of those is given its weight, or 1. A negative colour is none."""
+    sweep = _Sweep(records, starts, ends, backwards, colours=colours, weights=weights)
+    parts = [reshape(x, (len(x), end.size)) for x, end in zip(sweep.along(1.0), ends)]
+    return parts[0] if len(parts) == 1 else concat(parts, 1)
+
+
 def _require_room(rows: int, sources: Tensors) -> None:
     """Refuses at once what would otherwise fill the memory, after a long time."""
     nbytes = rows * sum(x._layout.nbytes for x in sources)
@@ -83,6 +98,7 @@ class _Sweep:
     """Walks from each element of the `starts` to the `ends`.
 
     The first `shared_axes` of a start are not swept: a walk sets out from all along them at once.
+    Nor are elements swept one by one if they have the same of the `colours`.
     """
 
     def __init__(
@@ -92,20 +108,25 @@ class _Sweep:
         ends: Tensors,
         backwards: bool,
         shared_axes: int = 0,
+        colours: Array | None = None,
+        weights: Array | None = None,
     ) -> None:
         self.records, self.starts, self.ends, self.backwards = records, starts, ends, backwards
         self.shapes: list[Shape] = [x.shape[shared_axes:] for x in starts]
         edges = [*itertools.accumulate(map(math.prod, self.shapes), initial=0)]
         self.spans, self.count = [*itertools.pairwise(edges)], edges[-1]
+        self.colours, self.weights = colours, weights
+        if colours is not None:
+            self.count = int(colours.max(initial=-1)) + 1
 
     def blocks(self) -> list[list[Tensor]]:
         """For each start and each end, the derivatives, shaped as the one and then the other."""
-        real = self._split(self._along(1.0))
+        real = self._split(self.along(1.0))
         if not any(x.dtype.kind == "c" for x in self.starts):
             return real
         return [
             [a + 1j * b for a, b in zip(*rows)] if start.dtype.kind == "c" else rows[0]
-            for start, *rows in zip(self.starts, real, self._split(self._along(1j)))
+            for start, *rows in zip(self.starts, real, self._split(self.along(1j)))
         ]
 
     def _split(self, wholes: Tensors) -> list[list[Tensor]]:
@@ -114,7 +135,7 @@ class _Sweep:
             for span, shape in zip(self.spans, self.shapes)
         ]
 
-    def _along(self, unit: complex) -> list[Tensor]:
+    def along(self, unit: complex) -> list[Tensor]:
         """For each end, what arrives from a `unit` at each element, along a first axis."""
         step = max(1, _CHUNK_BYTES // self._widest())
         chunks = [
@@ -126,7 +147,10 @@ class _Sweep:
     def _chunk(self, first: int, last: int, unit: complex) -> list[Tensor]:
         numbers, seeds = reshape(arange(first, last), (last - first, 1)), []
         for x, span, shape in zip(self.starts, self.spans, self.shapes):
-            basis = astype(numbers == arange(*span), x.dtype)
+            own = arange(*span) if self.colours is None else from_array(self.colours[slice(*span)])
+            basis = astype(numbers == own, x.dtype)
+            if self.weights is not None:
+                basis = basis * self.weights[slice(*span)].astype(x.dtype)
             basis = basis * unit if unit != 1 and x.dtype.kind == "c" else basis
             seeds.append(reshape(basis, (last - first, *shape)))
         if last - first == 1:
