@@ -1,18 +1,20 @@
 """Recurrent layers. Each direction of each layer is one large product, and then a `scan`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tape.core.arrays import Placeholder
 from tape.core.definition import OpDef
 from tape.core.errors import DTypeError, ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.spec import promoted, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, Variable, operand
 from tape.jit.control import scan
+from tape.jit.function import function
 from tape.nn.layers import linear
 from tape.nn.module import Module
 from tape.nn.noise import as_generator, checked_rate, dropout as drop
@@ -92,9 +94,11 @@ class _Recurrent(Module):
         entering, recurring, bias, *rest = [getattr(self, name) for name in names]
         driven = linear(x, entering, bias)
         dtype = promoted(driven._layout, recurring._layout, *[part._layout for part in start])
-        turn = functools.partial(_turn, self._cell, recurring.T.copy(), rest)
         start = [astype(part, dtype, copy=False) for part in start]
-        return scan(turn, start, (driven, is_live), reverse=bool(is_reverse))
+        kind = self._cell, is_reverse, recurring._layout, dtype, x.ndim, is_live is None
+        is_eager = not isinstance(driven._data, Placeholder)  # traced, mapped or on a device
+        sweep = _compiled_sweep(*kind) if is_eager else _sweep_over_time
+        return sweep(self._cell, bool(is_reverse), recurring, rest, start, driven, is_live)
 
     def _starts(self, x: Tensor, state: Sequence[TensorLike] | None) -> list[State]:
         """The first state of each direction of each layer."""
@@ -169,18 +173,31 @@ class GRU(_Recurrent):
         return outputs, output
 
 
-def _turn(
+def _sweep_over_time(
     cell: OpDef,
+    is_reverse: bool,
     weight: Tensor,
     biases: Sequence[Tensor],
-    state: State,
-    inputs: tuple[Tensor, Tensor | None],
+    start: State,
+    driven: Tensor,
+    is_live: Tensor | None,
 ) -> tuple[State, Tensor]:
-    driven, is_live = inputs
-    new = [*apply_all(cell, [driven, sum(biases, state[0] @ weight), state[-1]], {})]
-    if is_live is not None:
-        new = [where(is_live, *pair) for pair in zip(new, state)]
-    return new, new[0]
+    matrix = weight.T.copy()  # whose rows each turn's product reads where they lie
+
+    def turn(state: State, inputs: tuple[Tensor, Tensor | None]) -> tuple[State, Tensor]:
+        new = [*apply_all(cell, [inputs[0], sum(biases, state[0] @ matrix), state[-1]], {})]
+        if inputs[1] is not None:
+            new = [where(inputs[1], *pair) for pair in zip(new, state)]
+        return new, new[0]
+
+    return scan(turn, start, (driven, is_live), reverse=is_reverse)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_sweep(*kind: Hashable) -> Callable[..., tuple[State, Tensor]]:
+    """Op by op, a turn's Python costs more than its arithmetic. Each kind of layer has a function
+    of its own, since one that is traced many times warns."""
+    return function(_sweep_over_time)
 
 
 def _named(stem: str, layer: int, is_reverse: int) -> str:
