@@ -12,9 +12,9 @@ from tests.table import LARGE, SMALL
 
 IS_WHOLE = "TAPE_TEST_GPU" in os.environ
 # An op for each family of kernels and each kind of call of CuPy, and one that goes through the CPU.
-SLICE = """Add FloorDivide Power Sigmoid Where AsType Sum Prod Max Require Reshape Slice Concat Gather
-ScatterAdd Scatter CumSum ArgMax MatMul Softmax CrossEntropy MaxPool Philox Permutation ArgSort
-IRFFT SolveTriangular Eigh NonZero Expm"""
+SLICE = """Add FloorDivide Power Sigmoid Where AsType Sum Prod Max Require Reshape Slice Concat
+Gather ScatterAdd Scatter CumSum ArgMax MatMul Softmax CrossEntropy MaxPool Philox Permutation
+ArgSort IRFFT SolveTriangular Eigh NonZero Expm"""
 
 
 def up_to_signs(row):
