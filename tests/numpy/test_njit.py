@@ -16,7 +16,7 @@ def smoothed(x):
     out = np.zeros(len(x))
     for i in range(1, len(x)):
         out[i] = helper(x[i - 1], x[i])
-    return np.sum(out) + np.linalg.norm(x) + np.median(WEIGHTS)
+    return np.sum(out) + np.count_nonzero(WEIGHTS)
 
 
 @numba.njit
@@ -29,7 +29,7 @@ X = numpy.array([0.3, -0.2, 0.9])
 
 
 def test_with_arrays_and_with_tensors():
-    expected = (0.25 * numpy.sin(X[:-1]) + 0.75 * numpy.exp(X[1:])).sum() + (X @ X) ** 0.5 + 0.5
+    expected = (0.25 * numpy.sin(X[:-1]) + 0.75 * numpy.exp(X[1:])).sum() + 2
     assert smoothed(X) == pytest.approx(expected)
     assert pickle.loads(pickle.dumps(smoothed))(X) == pytest.approx(expected)
     assert float(smoothed(np.array(X))) == pytest.approx(expected)

@@ -14,7 +14,7 @@ X = np.random.default_rng(0).normal(size=(3, 4))
 class TestFft(Table):
     module = "scipy.fft"
     rows = tuple(
-        row(name, 4, 0.5) if "freq" in name else row(name, X, order=1, compiles=name[-1] != "n")
+        row(name, 4, 0.5) if "freq" in name else row(name, X, order=1, compiles=name[0] != "i")
         for name in OWN_NAMES[fft.__name__]
     )
 

@@ -22,7 +22,7 @@ def of_order(name):
 
 def plain(name):
     args = OTHERS.get(name) or [X[::-1] + 1, X + 2, X][-getattr(scipy.special, name).nin :]
-    return row(name, *args, order=1)
+    return row(name, *args, order=1, compiles=name in OTHERS)  # the op table compiles the rest
 
 
 class TestSpecial(Table):

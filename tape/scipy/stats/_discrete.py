@@ -29,11 +29,11 @@ def _trials(ways: Tensor, successes: Tensor, failures: Tensor, p: Tensor) -> Ten
 
 def _binomial(k: Tensor, n: Tensor, p: Tensor) -> tuple[Tensor, ...]:
     n = floor(n)  # it has no derivative
-    return -log1p(n) - betaln(k + 1, n - k + 1), k, n - k, p
+    return where((k == 0) | (k == n), 0.0, -log1p(n) - betaln(k + 1, n - k + 1)), k, n - k, p
 
 
 def _negative_binomial(k: Tensor, n: Tensor, p: Tensor) -> tuple[Tensor, ...]:
-    return -log(n + k) - betaln(n, k + 1), n, k, p
+    return where(k == 0, 0.0, -log(n + k) - betaln(n, k + 1)), n, k, p
 
 
 def _log_poisson(k: Tensor, mu: Tensor) -> Tensor:
