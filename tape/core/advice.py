@@ -6,31 +6,13 @@ from types import FrameType
 
 from tape.core.location import INTERNAL
 
-_IMPLICIT = (
-    "Solve with tape.stop_gradient of the parameters, then take one Newton step on tensors, "
-    "whose gradient is that of the solution"
-)
-# What to write in place of a SciPy function, by its name or else by its package's.
-_INSTEAD_OF_SCIPY = {
-    "scipy.fft": "Use np.fft or tape.fft",
-    "scipy.integrate": "Write the steps or the weighted sum with tensors, as np.trapezoid does",
-    "scipy.interpolate": "Use np.interp or np.polyval",
-    "scipy.linalg": "Use np.linalg or tape.linalg",
-    "scipy.ndimage": "Use tape.nn.conv",
-    "scipy.optimize": _IMPLICIT,
-    "scipy.signal": "Use np.convolve or tape.nn.conv",
-    "scipy.sparse": "Use a dense array, or index the tensor with the matrix's coordinates",
-    "scipy.special": "Build it from the functions of tape.special",
-    "scipy.stats": "Write the density with NumPy's functions and tape.special",
-}
 _OWN_RULE = "give the call a rule with tape.custom_gradient"
 
 
 def scipy_advice(package: str) -> str:
     """What to do about a call into a package of SciPy. Leaving the tape is never offered: the
     result would then have part of its gradient, which is worse than none."""
-    instead = _INSTEAD_OF_SCIPY.get(package)
-    return f"{instead}, or {_OWN_RULE}." if instead else f"{_OWN_RULE.capitalize()}."
+    return f"Import it from tape.{package}. If that has no differentiable version, {_OWN_RULE}."
 
 
 def blocked_call() -> tuple[str, str] | None:
@@ -43,7 +25,7 @@ def blocked_call() -> tuple[str, str] | None:
             if not found or not name.startswith("_") or name == "__init__":
                 found = f"{package}.{_public_name(frame)}", scipy_advice(package)
         elif frame.f_code.co_qualname == "AxisConcatenator.__getitem__":
-            found = "np.r_ or np.c_", "Use np.hstack or np.column_stack, which take tensors."
+            found = "np.r_ or np.c_", "Use those of tape.numpy, or np.hstack or np.column_stack."
     return found
 
 

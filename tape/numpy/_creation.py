@@ -36,11 +36,8 @@ class Maker(Original):
             return self._with_tensors(args, kwargs)
         if not holds_tensor(args):
             return as_tensors(self.__wrapped__(*args, **kwargs))
-        if (
-            self.__wrapped__ is np.array
-            and type(args[0]) is list
-            and (arrays := small_arrays(args))
-        ):  # NumPy joins them sooner
+        joins = self._ours is not None and type(args[0]) is list  # which NumPy does sooner
+        if joins and (arrays := small_arrays(args)):
             return as_tensors(self.__wrapped__(*arrays, **kwargs))
         return self._with_tensors(args, kwargs)
 
@@ -128,7 +125,7 @@ def _arange(
     return casts.astype(values, result_type(start, stop, step, int) if dtype is None else dtype)
 
 
-stands_in(np.arange)(Original(np.arange, "numpy.arange", _arange))
+stands_in(np.arange)(Maker(np.arange, "numpy.arange", _arange))
 stands_in(np.fft.fftfreq)(Original(np.fft.fftfreq, "numpy.fft.fftfreq", fft.fftfreq))
 stands_in(np.fft.rfftfreq)(Original(np.fft.rfftfreq, "numpy.fft.rfftfreq", fft.rfftfreq))
 

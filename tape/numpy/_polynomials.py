@@ -96,7 +96,8 @@ class _Series:
     def __init__(self, coef: Any, *args: object, **kwargs: object) -> None:
         has_tensor = isinstance(coef, Tensor) or holds_tensor(coef)
         kept = _floats(coef) if has_tensor and is_followed(asarray(coef)) else None
-        super().__init__(coef if kept is None else np.ones(kept.shape), *args, **kwargs)
+        numpys: Any = super()
+        numpys.__init__(coef if kept is None else np.ones(kept.shape), *args, **kwargs)
         if kept is not None:
             self.coef = identity(kept)
 
@@ -104,7 +105,8 @@ class _Series:
         offset, scale = polyutils.mapparms(self.domain, self.window)
         if isinstance(arg, Tensor) or holds_tensor(arg) or isinstance(self.coef, Tensor):
             return self._val(offset + scale * asarray(arg), self.coef)
-        return super().__call__(arg)  # type: ignore[misc]
+        numpys: Any = super()
+        return numpys.__call__(arg)
 
 
 def _register(kind: Any, recurrence: Recurrence) -> None:

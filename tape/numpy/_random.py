@@ -36,7 +36,7 @@ RandomState = stands_in(np.random.RandomState)(_with_tensors(np.random.RandomSta
 
 
 @stands_in(np.random.default_rng)
-def default_rng(seed: Any = None) -> np.random.Generator:
+def default_rng(seed: Any = None) -> Any:
     """NumPy's default generator, from a seed."""
     made: np.random.Generator = call_original(np.random.default_rng, "default_rng", [seed], {})
     return made if made is seed else Generator(made.bit_generator)

@@ -18,10 +18,16 @@ def fill(t):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda t: scipy.optimize.brentq(lambda x: x * x - t, 0, 3), "optimize.brentq.*Newton"),
-        (lambda t: scipy.integrate.quad(lambda x: x * t, 0, 1)[0], "integrate.quad.*trapezoid"),
-        (lambda t: scipy.linalg.expm(t * np.eye(2)), "linalg.expm.*tape.linalg"),
-        (lambda t: scipy.stats.norm.logpdf(t), "stats.norm.logpdf.*tape.special"),
+        (
+            lambda t: scipy.optimize.brentq(lambda x: x * x - t, 0, 3),
+            "optimize.brentq.*tape.scipy.optimize",
+        ),
+        (
+            lambda t: scipy.integrate.quad(lambda x: x * t, 0, 1)[0],
+            "integrate.quad.*tape.scipy.integrate",
+        ),
+        (lambda t: scipy.linalg.expm(t * np.eye(2)), "linalg.expm.*tape.scipy.linalg"),
+        (lambda t: scipy.stats.norm.logpdf(t), "stats.norm.logpdf.*tape.scipy.stats"),
         (lambda t: scipy.special.struve(1, t), "special.struve.*custom_gradient"),
         (fill, r"element of an ndarray.*tape\.asarray"),
         (lambda t: np.r_[0.0, t], r"np\.r_.*np\.hstack"),

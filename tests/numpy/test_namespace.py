@@ -284,3 +284,16 @@ def test_a_generator_draws_tensors_for_us_and_arrays_for_a_library(name):
     noisy = tape.function(lambda s: ours.random(2) * s)
     with warnings.catch_warnings(action="ignore"):
         assert len({noisy(1.0).tolist()[0] for _ in range(4)}) == 4
+
+
+def test_a_compiled_function_sees_an_array_and_serves_many_sizes():
+    def weighted(x):
+        n = x.shape[0]
+        return (np.arange(n) + np.ones(n)) @ x if isinstance(x, np.ndarray) else None
+
+    compiled, traces = tape.function(weighted), []
+    with warnings.catch_warnings(action="error"):
+        for n in range(5, 10):
+            assert compiled(numpy.ones(n)) == n * (n + 1) / 2
+            traces.append(tape.metrics()["traces"])
+    assert traces[1] == traces[-1]

@@ -74,3 +74,17 @@ def test_an_option_that_we_lack_goes_to_the_original():
             tape.grad(norm)(x, **options)
     with pytest.raises(TypeError, match="axsi"):
         norm(x, axsi=0)
+
+
+def test_an_original_takes_and_gives_sparse_arrays():
+    from tape.scipy import sparse
+    from tape.scipy.sparse import csgraph
+
+    def graph(weights):
+        return sparse.csr_array((weights, ([0, 1], [1, 2])), shape=(3, 3))
+
+    assert csgraph.shortest_path(graph(tape.asarray([1.0, 2.0])))[0, 2] == 3
+    tree = csgraph.minimum_spanning_tree(graph(tape.asarray([1.0, 2.0])))
+    assert tape.grad(lambda x: (tree @ x).sum())(np.ones(3)).tolist() == [0, 1, 2]
+    with pytest.raises(tape.ConversionError, match=r"csgraph\.shortest_path"):
+        tape.grad(lambda w: csgraph.shortest_path(graph(w))[0, 2])(np.ones(2))

@@ -24,6 +24,7 @@ from tape.jit.captures.bytecode import Access, Listing, Span, Step, listing
 from tape.jit.captures.search import ATOMS, UNKNOWN, Search
 from tape.jit.captures.watches import ABSENT
 from tape.kernels.runtime.layout import Array
+from tape.ops.interop.originals import original_of
 
 _Hook: TypeAlias = Callable[[FrameType, str, Any], Any]  # as `sys.settrace` takes
 
@@ -140,7 +141,7 @@ class Observer:
             self._listings[id(code)] = code, listing(code, code.co_filename)
             self._nested.update(id(x) for x in code.co_consts if inspect.iscode(x))
             for kind, test in (np.ndarray, "isinstance"), (np.ndarray, "type"), (float, "type"):
-                if {kind.__name__, test} <= {*code.co_names}:
+                if {kind.__name__, test} <= {*code.co_names} and not _takes_tensors(test, frame):
                     self.tested_types.add(kind)
             self.catches |= self._listings[id(code)][1].catches
         search.ran(code, id(code) in self._nested)
@@ -272,6 +273,13 @@ def _lend_len(frame: FrameType, access: Access) -> bool:
 
 def _len(x: Any, /) -> int:
     return x.__len__() if isinstance(x, Tensor) else len(x)
+
+
+def _takes_tensors(test: str, frame: FrameType) -> bool:
+    """Whether the test is `isinstance` with the `ndarray` of `tape.numpy`."""
+    named = map(frame.f_globals.get, frame.f_code.co_names)
+    originals = [original for x in named if (original := original_of(x)) is not x]
+    return test == "isinstance" and any(x is np or x is np.ndarray for x in originals)
 
 
 def _is_generated(frame: FrameType) -> bool:

@@ -32,6 +32,8 @@ from tape.ops.interop.protocols import (
     holds_tensor,
     replace_tensors,
 )
+from tape.ops.sparse.arrays import SparseArray, as_sparse
+from tape.ops.sparse.patterns import FORMATS
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -137,6 +139,8 @@ class Original:
         is_ufunc = self._ufunc is not None and has_rules(self._ufunc)  # which finds ours by itself
         if not (ours := function if is_ufunc else self._ours or IMPLEMENTATIONS.get(function)):
             return call_original(function, self._name, args, kwargs)
+        if args and isinstance(args[0], SparseArray):  # NumPy calls its methods, such as `sum`
+            return function(*args, **kwargs)
         try:
             return ours(*_without_lists(function, is_ufunc, args), **kwargs)
         except (Unsupported, DTypeError) as refusal:  # of an option, or of dates or objects, say
@@ -175,7 +179,9 @@ def call_original(
     """Calls a function of arrays. `name` is for the error, if a gradient would be lost."""
     lent: list[tuple[Tensor, Array, Array]] = []
 
-    def lend(x: Tensor) -> Array:
+    def lend(x: Tensor | SparseArray) -> object:
+        if isinstance(x, SparseArray):
+            return x._for_scipy(f"an argument of {name}", _NO_VERSION)
         value = x._convert(f"an argument of {name}", _NO_VERSION)
         lent.append((x, value, array := buffers.copy_of(value)))
         return array
@@ -203,6 +209,11 @@ def as_tensors(result: Any) -> Any:
         return from_array(buffers.copy_of(as_array(result)))
     if type(result) in (tuple, list):
         return type(result)(map(as_tensors, result))
+    if (
+        type(result).__module__.startswith("scipy.sparse.")
+        and getattr(result, "format", "") in FORMATS
+    ):
+        return as_sparse(result)
     return result
 
 

@@ -17,10 +17,10 @@ from tape.core.errors import ArgumentError, DTypeError, ShapeError
 from tape.core.spec import Casting, as_dtype, shapes_differ
 from tape.core.tensor import Tensor, TensorLike
 from tape.kernels.runtime import buffers
-from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import astype
 from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import where as choose
+from tape.ops.sparse.arrays import SparseArray
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -29,6 +29,7 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}  # each takes the ufunc first
 # By name, because SciPy is not imported until the user's own code does that.
 SCIPY_UFUNCS: dict[str, Callable[..., Any]] = {}
 
+_OURS = Tensor, SparseArray
 _CONTAINERS = list, tuple, dict
 _PLAIN = frozenset((bool, int, float, complex, str, np.float64, np.int64, np.ndarray))
 _INSTEAD_OF_WRITING = (
@@ -160,7 +161,9 @@ def with_numpy(
         into = f"an argument of scipy.special.{ufunc.__name__}"
         advice = scipy_advice("scipy.special")
 
-    def convert(x: Tensor) -> Array:
+    def convert(x: Tensor | SparseArray) -> object:
+        if isinstance(x, SparseArray):
+            return x._for_scipy(into, advice)
         array = buffers.copy_of(x._convert(into, advice))
         array.flags.writeable = False  # a write would be lost
         return array
@@ -169,9 +172,9 @@ def with_numpy(
     return function(*args, **kwargs)
 
 
-def replace_tensors(replace: Callable[[Tensor], object], x: Any) -> Any:
-    """Arguments, with each tensor in their lists, tuples and dicts replaced."""
-    if isinstance(x, Tensor):
+def replace_tensors(replace: Callable[[Tensor | SparseArray], object], x: Any) -> Any:
+    """Arguments, with each tensor or sparse array in their lists, tuples and dicts replaced."""
+    if isinstance(x, _OURS):
         return replace(x)
     if not holds_tensor(x):
         return x
@@ -182,13 +185,13 @@ def replace_tensors(replace: Callable[[Tensor], object], x: Any) -> Any:
 
 
 def holds_tensor(x: object) -> bool:
-    """Whether it is a list, a tuple or a dict with a tensor at some depth."""
+    """Whether it is a list, a tuple or a dict with a tensor, dense or sparse, at some depth."""
     if not isinstance(x, _CONTAINERS):
         return False
     items = x.values() if isinstance(x, dict) else x
     if len(items) > 8 and _PLAIN.issuperset(map(type, items)):
         return False
     for item in items:
-        if type(item) not in _PLAIN and (isinstance(item, Tensor) or holds_tensor(item)):
+        if type(item) not in _PLAIN and (isinstance(item, _OURS) or holds_tensor(item)):
             return True
     return False
