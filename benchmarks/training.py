@@ -16,6 +16,7 @@ import torch.nn.functional as F
 
 import tape
 from tape import nn
+from tape.scipy import sparse
 
 TOLERANCE = 1e-3
 
@@ -90,12 +91,11 @@ def graph_network(nodes=20_000, edges=200_000, sizes=(64, 64, 16)):
         hidden = relu(x @ weights[0] + mean(x @ weights[1]))
         return hidden @ weights[2] + mean(hidden @ weights[3])
 
-    def ours():
-        weights, (begin, end) = [*map(tape.Variable, starts)], map(tape.asarray, (sources, targets))
+    def ours(mean):
+        weights = [*map(tape.Variable, starts)]
 
         def loss(x, labels):
-            logits = network(x, weights, lambda h: nn.segment_mean(h[begin], end, nodes), nn.relu)
-            return nn.cross_entropy(logits, labels)
+            return nn.cross_entropy(network(x, weights, mean, nn.relu), labels)
 
         return stepper(loss, weights, tape.optim.Adam(weights, lr=0.01))
 
@@ -113,11 +113,18 @@ def graph_network(nodes=20_000, edges=200_000, sizes=(64, 64, 16)):
         entries = torch.stack([end, begin]), 1 / degrees[end, 0], (nodes, nodes)
         matrix = torch.sparse_coo_tensor(*entries).to_sparse_csr()
 
+    edge_list = tape.asarray(sources), tape.asarray(targets)
+    our_matrix = sparse.csr_array((entries[1].numpy(), (targets, sources)), (nodes, nodes))
+
+    def by_segments(h):
+        return nn.segment_mean(h[edge_list[0]], edge_list[1], nodes)
+
     def by_edges(h):
         return h.new_zeros(h.shape).index_add_(0, end, h.index_select(0, begin)) / degrees
 
     return [(x, labels)] * 5, {
-        **both_modes(ours),
+        **both_modes(lambda: ours(by_segments)),
+        "tape, compiled, CSR": lambda: tape.function(ours(lambda h: our_matrix @ h)),
         "PyTorch, index_add": lambda: theirs(by_edges),
         "PyTorch, CSR": lambda: theirs(lambda h: matrix @ h),
     }

@@ -51,7 +51,8 @@ def scaled_dot_product_attention(
     if causal:
         check_mask(allowed._layout, scores.shape)
         queries, keys = scores.shape[-2:]
-        past = arange(keys - queries, keys)[:, None] >= arange(keys)
+        home = scores._layout.device
+        past = arange(keys - queries, keys, device=home)[:, None] >= arange(keys, device=home)
         allowed = allowed & past if allowed.dtype.kind == "b" else where(past, allowed, -math.inf)
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
     weights = apply(MASKED_SOFTMAX, scores, allowed, scale=scale)

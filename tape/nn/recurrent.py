@@ -122,7 +122,8 @@ class _Recurrent(Module):
             raise ShapeError(problem)
         problem = f"{self._name} needs lengths from 0 to the size of the time axis"
         apply(CHECK_PARAMETERS, (lengths < 0) | (lengths > x.shape[-2]), problem=problem)
-        return (arange(x.shape[-2]).reshape(-1, *[1] * lengths.ndim) < lengths)[..., None]
+        times = arange(x.shape[-2], device=x._layout.device)
+        return (times.reshape(-1, *[1] * lengths.ndim) < lengths)[..., None]
 
 
 class LSTM(_Recurrent):

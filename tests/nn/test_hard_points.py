@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 from tape import nn
+from tape.jit.function import counts
 
 
 def test_ties_share_a_maximum_s_gradient_and_nan_stays_in_its_segment():
@@ -35,3 +36,10 @@ def test_the_convolution_layers_by_hand():
     assert layer(x[None], output_size=(1, 7)).ravel().tolist() == [
         value + 0.5 for value in (1, 10, 2, 20, 4, 40, 0)
     ]
+
+
+def test_a_loss_s_own_plans_are_not_taken_for_the_caller_s_state():
+    loss, before = tape.function(lambda x: nn.kl_div(x, tape.maximum(x, 0.5))), counts["traces"]
+    for rows in range(101, 106):
+        assert loss(np.ones((rows, 3))) == -3
+    assert counts["traces"] - before == 2

@@ -294,7 +294,9 @@ class Search:
     def _closure(self, function: types.FunctionType) -> Iterable[object]:
         code, cells = function.__code__, function.__closure__ or ()
         if not _is_users(function):
-            return [*map(_contents, cells), getattr(function, "__wrapped__", None)]
+            held = [*map(_contents, cells), getattr(function, "__wrapped__", None)]
+            is_ours = AUTHORS[code.co_filename] is Author.TAPE  # whose dicts are caches of plans
+            return [x for x in held if not (is_ours and type(x) is dict)]
         self._add_holder(function)
         self._functions[id(code)].append(function)
         for name, cell in zip(code.co_freevars, cells):

@@ -23,7 +23,7 @@ def drawn_by_weight(weights: Tensor, uniform: Tensor) -> Tensor:
     """For each uniform draw, a position along the last axis of the weights, found by bisection."""
     *rows, classes = weights.shape
     totals = cumulative_sum(weights, axis=-1)
-    first = classes * arange(math.prod(rows)).reshape(rows)
+    first = classes * arange(math.prod(rows), device=weights._layout.device).reshape(rows)
     flat, target, last = totals.reshape(-1), uniform * totals[..., -1], first + (classes - 1)
     place = broadcast_to(first, uniform.shape)
     for level in reversed(range((classes - 1).bit_length())):
