@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tape.adjoint.outside import constants, is_numbas as is_numbas, on_numpy
 from tape.core.definition import replacements
-from tape.core.errors import ArgumentError, ConversionError
+from tape.core.errors import ArgumentError
 from tape.core.scope import local
 from tape.core.tensor import Tensor
 
@@ -36,8 +36,8 @@ class Dispatcher:
         self._signature = inspect.signature(compiled.py_func)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if not local.scope.is_idle:
-            self._check_constants()
+        for name, x in () if local.scope.is_idle else self._constants.items():
+            x._convert(f"the constant {name!r} of {self.__name__}", "Pass it as an argument.")
         if not _has_tensor((*args, *kwargs.values())) and not local.scope.tracer:
             return self._compiled(*args, **kwargs)
         return self._specializations.call(self._named(args, kwargs))
@@ -82,14 +82,6 @@ class Dispatcher:
     @functools.cached_property
     def _constants(self) -> dict[str, Tensor]:
         return constants(self, set())
-
-    def _check_constants(self) -> None:
-        for name, x in self._constants.items():
-            if any(tape.tracks(x) for tape in local.scope.all_tapes()):
-                problem = (
-                    f"{self.__name__} takes {name!r} for a constant, and a tape is watching it"
-                )
-                raise ConversionError(problem, "Pass it as an argument.")
 
     def _named(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         if not kwargs and len(args) == self._compiled.py_func.__code__.co_argcount == len(

@@ -59,7 +59,8 @@ class vectorize:
         turns = zip(*[_parts(x, shape, core) for x, core in zip(arrays.values(), cores)])
         results = [call(self.pyfunc, parts) for parts in turns]
         columns = [*zip(*results)] if isinstance(results[0], tuple) else [results]
-        dtypes: Any = self.otypes or [None] * len(columns)
+        unset: list[DTypeLike | None] = [None] * len(columns)
+        dtypes = unset if self.otypes is None else self.otypes
         if len(dtypes) != len(columns):
             raise ArgumentError(f"vectorize has {len(dtypes)} otypes for {len(columns)} results")
         outputs = tuple([_joined(x, dtype, shape) for x, dtype in zip(columns, dtypes)])

@@ -37,10 +37,11 @@ def test_with_arrays_and_with_tensors():
 
 
 def test_a_constant_that_a_tape_watches_is_refused():
-    smoothed(np.array(X))
-    with tape.GradientTape() as t, pytest.raises(tape.ConversionError, match="'WEIGHTS'"):
-        t.watch(WEIGHTS)
-        smoothed(np.array(X))
+    for function in smoothed, tape.function(lambda x: smoothed(x)):
+        function(np.array(X))
+        with tape.GradientTape() as t, pytest.raises(tape.ConversionError, match="'WEIGHTS'"):
+            t.watch(WEIGHTS)
+            function(np.array(X))
 
 
 def test_a_closure_and_a_function_as_an_argument():

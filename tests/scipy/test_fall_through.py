@@ -60,6 +60,15 @@ def test_an_original_under_tape_function_follows_its_arguments():
         assert np.array_equal(compiled(c), scipy.linalg.hankel(c) * 2)
 
 
+def test_a_trace_that_was_made_without_a_tape_loses_no_gradient_under_one():
+    from tape.scipy.linalg import schur
+
+    compiled = tape.function(lambda a: (schur(a)[0] * a).sum())
+    compiled(tape.eye(2))
+    with pytest.raises(tape.ConversionError, match="schur"):
+        tape.grad(compiled)(tape.eye(2))
+
+
 def test_an_option_that_we_lack_goes_to_the_original():
     @or_original("scipy.linalg.norm")
     def norm(a, ord=None):
