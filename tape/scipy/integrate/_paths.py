@@ -1,0 +1,41 @@
+"""A solution as a polynomial for each step, whose coefficients are tensors."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from tape.core.tensor import Tensor, TensorLike
+from tape.kernels.runtime.layout import Array
+from tape.ops.basic.casts import asarray
+from tape.ops.basic.shapes import moveaxis
+from tape.ops.indexing.sorting import searchsorted
+
+Slope: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # from t and y to dy/dt
+
+
+def horner(coefficients: Tensor, x: Tensor) -> Tensor:
+    """The coefficients of the powers from 0 up lie along the first axis."""
+    result = coefficients[-1]
+    for power in reversed(range(len(coefficients) - 1)):
+        result = result * x + coefficients[power]
+    return result
+
+
+class Path:
+    """The state at any times. The whole `mesh` moves by `shift`, which is zero, with the start.
+
+    `coefficients[i]` has the powers, from 0 up, of the part of step i that has passed.
+    """
+
+    def __init__(self, mesh: Array, shift: Tensor, coefficients: Tensor) -> None:
+        self.ts, self.t_min, self.t_max = mesh, mesh.min(), mesh.max()
+        self._shift, self._coefficients = shift, coefficients
+
+    def __call__(self, t: TensorLike) -> Tensor:
+        t, sign = asarray(t), 1 if self.ts[-1] >= self.ts[0] else -1
+        steps, lengths = searchsorted(sign * self.ts[1:-1], sign * t), np.diff(self.ts)
+        lengths = asarray(np.where(lengths == 0, 1, lengths))
+        passed = (t - self._shift - asarray(self.ts)[steps]) / lengths[steps]
+        coefficients = moveaxis(self._coefficients[steps], -2, 0)
+        return moveaxis(horner(coefficients, passed[..., None]), -1, 0)
