@@ -20,6 +20,7 @@ from tape.core.families import Elementwise, View
 from tape.core.location import attributed_to
 from tape.core.recording import Record, Recorder, next_id
 from tape.core.scope import Scope, entered
+from tape.core.sizes import estimate
 from tape.core.tensor import Tensor, Tensors
 from tape.core.user_ops import UserOp
 from tape.gradients.registry import ForwardOp, Gradients, built_in
@@ -51,6 +52,11 @@ class _Extension(Subgraph):
     def like(self, x: Value) -> Value:
         """A new input, for a derivative of `x`."""
         return Value(layout(x.layout.shape, x.layout.dtype, None), self)
+
+    def is_early(self, node: Node) -> bool:
+        """Whether a new node is a composite of the graph's own values, and no larger than they."""
+        is_known = node.op.expand is not None and all(x in self._ids for x in node.inputs)
+        return is_known and _size(node.outputs) <= _size(node.inputs)
 
     def between(self, sources: Iterable[Value], targets: Iterable[Value]) -> set[Value]:
         """The values on the ways by which gradients pass from the targets to the sources."""
@@ -91,6 +97,10 @@ class _Extension(Subgraph):
             with attributed_to(node.site):
                 record(scope, plan, ins, outs)
         return tape.records, tape.tracked
+
+
+def _size(values: Iterable[Value]) -> int:
+    return sum(estimate(x.layout.size) for x in values)
 
 
 def _or_zeros(x: Tensor | None, like: Value) -> Tensor:
@@ -210,8 +220,12 @@ class _Sweeps:
         outputs = [*results[:carried], *results[first_sum:], *results[carried:first_sum]]
 
         nodes = needed_for(outputs, extension.nodes, lambda node: node.op.can_fail)
+        if not form.recomputes:  # what a rule shares with its op's expansion is then computed once
+            early = [*filter(extension.is_early, nodes)]
+            body = Graph(body.inputs, body.nodes + early, body.outputs)
+            nodes = [node for node in nodes if node not in early]
         read = [*itertools.chain(outputs, *[node.inputs for node in nodes])]
-        kept = carries if form.recomputes else _residuals(loop, {*read})
+        kept = carries if form.recomputes else _residuals(body, form, {*read})
         known = set(kept)
         again = needed_for(read, [node for node in body.nodes if known.isdisjoint(node.outputs)])
         inputs = [*seeds[:carried], *sums.values(), *kept, *rows, *seeds[carried:], *shared]
@@ -242,14 +256,14 @@ class _Sweeps:
         return [*found[:carried], *found[back.carries :], *found[carried : back.carries]]
 
 
-def _residuals(loop: Loop, read: set[Value]) -> list[Value]:
+def _residuals(body: Graph, form: Form, read: set[Value]) -> list[Value]:
     """What to keep of each turn, so that the values that are `read` are known or cheap to get."""
-    body, (carries, rows, shared) = loop.body, loop.form.split(loop.body.inputs)
+    carries, rows, shared = form.split(body.inputs)
     read, varying = set(read), body.reached_from([*carries, *rows])
     for node in reversed(body.nodes):  # several views of one array are kept as that array
         (source, *_), (view, *_) = node.inputs or node.outputs, node.outputs
         is_view = isinstance(node.op, View) and view in read
-        if is_view and source.layout.size <= _WIDER * view.layout.size:
+        if is_view and _size([source]) <= _WIDER * _size([view]):
             read.add(source)
     kept = [x for x in carries if x in read]
     known = {*kept, *rows, *shared}

@@ -42,8 +42,9 @@ def push_forward(record: Record, tangents: Sequence[Tensor | None]) -> Tensor:
 
 def can_pull_back(record: Record) -> bool:
     plan = record[0].plan
-    is_here = not plan.output.device and not plan.inputs[0].device and not plan.inputs[-1].device
-    return is_here and plan.output.dtype.kind in "fc" and is_built_in(record)
+    if not is_built_in(record) or plan.output.dtype.kind not in "fc":
+        return False
+    return not (plan.output.device or plan.inputs[0].device or plan.inputs[-1].device)
 
 
 def pull_back(record: Record, pending: Pending) -> None:

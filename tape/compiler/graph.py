@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
+import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NoReturn, Protocol, Self, TypeVar
 
@@ -86,6 +88,10 @@ class Graph:
         known = dict(zip(self.inputs, inputs))
         evaluate(self.nodes, known)
         return [known[x] if x in known else x.constant_tensor() for x in self.outputs]
+
+    def reads(self) -> Counter[Value]:
+        """How often each value is used, by a node or as an output."""
+        return Counter(itertools.chain(self.outputs, *[node.inputs for node in self.nodes]))
 
     def ops(self) -> Iterator[OpDef]:
         """Those of its nodes, and of the graphs within them."""

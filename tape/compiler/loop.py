@@ -7,14 +7,12 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from tape.compiler.body import Body
-from tape.compiler.graph import Graph, Nested, Node, Value
+from tape.compiler.graph import Graph, Nested
 from tape.compiler.portable import Portable
 from tape.compiler.resizing import resized
-from tape.compiler.simplify import REWRITES, Simplifier, simplify
-from tape.core.definition import Attrs, Layouts, Plan
+from tape.core.definition import Attrs, Layouts
 from tape.core.sizes import Sizes
 from tape.core.spec import TensorSpec
-from tape.core.user_ops import UserOp
 from tape.kernels.plan import loops, turns
 from tape.kernels.runtime.layout import Array, Layout, contiguous, layout
 from tape.kernels.runtime.program import MAX_OPERANDS, Program, Ref
@@ -63,7 +61,7 @@ class Loop(Nested):
         given |= {GOES_ON} if form.length is None else set()
         while True:
             part = Graph(body.inputs, body.nodes, [body.outputs[i] for i in sorted(given)]).pruned()
-            read = _reads(part)
+            read = part.reads()
             carries = {i for i in range(form.carries) if i in given or body.inputs[i] in read}
             if carries <= given:
                 break
@@ -84,12 +82,13 @@ class Loop(Nested):
 
     def work(self) -> Hashable:
         body = self.body
-        return self.form, id(body.nodes), *body.inputs, *body.outputs[: self.form.carries]
+        return self.form, *body.inputs, *body.outputs[: self.form.carries]
 
     def joined(self, other: Self) -> tuple[Nested, int]:
         body, carries = self.body, self.form.carries
+        nodes = [*dict.fromkeys(body.nodes + other.body.nodes)]
         outputs = body.outputs + other.body.outputs[carries:]
-        return Loop(Graph(body.inputs, body.nodes, outputs), self.form), carries
+        return Loop(Graph(body.inputs, nodes, outputs), self.form), carries
 
     def is_native(self, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> bool:
         carries, scanned, shared = self.form.split(inputs[: len(self.body.inputs)])
@@ -155,40 +154,3 @@ def _row(x: Layout) -> Layout:
 def _with_plain_rows(program: Program, x: Ref) -> Ref:
     like = x.layout
     return x if _has_plain_rows(like) else loops.dense(program, x, like.shape, like.dtype)
-
-
-def _reads(graph: Graph) -> set[Value]:
-    return {*itertools.chain(graph.outputs, *[node.inputs for node in graph.nodes])}
-
-
-@REWRITES.register(Loop)
-def _hoisted(graph: Simplifier, plan: Plan, *inputs: Value) -> Sequence[Value] | None:
-    """Simplifies the body, and moves out of it what is the same in every turn."""
-    op = plan.op
-    assert isinstance(op, Loop)
-    if op.is_simple:
-        return None
-    first = op.form.carries + op.form.scanned
-    shared, limit = inputs[first : len(op.body.inputs)], inputs[len(op.body.inputs) :]
-    pairs = zip(op.body.inputs[first:], shared)
-    body = simplify(op.body, {own: x.constant for own, x in pairs if x.constant is not None})
-    outside, nodes = dict(zip(body.inputs[first:], shared)), []
-    for node in body.nodes:
-        if _is_movable(node) and all(x in outside or x.constant is not None for x in node.inputs):
-            ins = [outside.get(x) or graph.copied(x) for x in node.inputs]
-            if all(x.layout is y.layout for x, y in zip(ins, node.inputs)):
-                outside.update(zip(node.outputs, graph.emit(node.op, ins, node.attrs)))
-                continue
-        nodes.append(node)
-    rest = Graph(body.inputs[:first], nodes, body.outputs)
-    used = [*filter(_reads(rest).__contains__, outside)]
-    rest.inputs += used
-    for x in used:
-        x.node = None
-    ins = [*inputs[:first], *[outside[x] for x in used], *limit]
-    return graph.emit(Loop(rest, op.form, Body(rest, is_simple=True)), ins, {})
-
-
-def _is_movable(node: Node) -> bool:
-    """A loop may have no turn, in which nothing fails. A user's kernel may draw in each."""
-    return node.op.cacheable and not node.op.can_fail and not isinstance(node.op, UserOp | Nested)

@@ -89,7 +89,9 @@ def fori_loop(
     if isinstance(start, Tensor) or isinstance(stop, Tensor):
         results = _while("fori_loop", lambda carries: carries[0] < stop, turn, [body], carries)
     elif stop > start:
-        results = _scan("fori_loop", turn, [body], carries, [], Form(0, 0, stop - start), False)
+        results = _scan(
+            "fori_loop", turn, [body], carries, [], Form(0, 0, stop - start), start=start
+        )
     else:
         results = carries
     return state.result(results[1:])
@@ -173,7 +175,8 @@ def _scan(
     carries: Tensors,
     scanned: Tensors,
     form: Form,
-    in_blocks: bool,
+    in_blocks: bool = False,
+    start: int | None = None,
 ) -> Tensors:
     def block(rows: range, carries: Tensors) -> tuple[Tensors, list[Tensors]]:
         outputs = []
@@ -196,7 +199,7 @@ def _scan(
             outputs += more
         return [*state, *map(stack, zip(*outputs[::order]))]
 
-    stage = functools.partial(stage_loop, turn, functions, carries, scanned, form, in_blocks)
+    stage = functools.partial(stage_loop, turn, functions, carries, scanned, form, in_blocks, start)
     return _run(
         name, stage, in_python, is_needed=form.length == 0
     )  # only a trace knows shapes then

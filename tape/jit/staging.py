@@ -3,22 +3,28 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
 
 from tape.compiler.choice import Cond
-from tape.compiler.graph import Graph, Value, graph_of
+from tape.compiler.graph import Graph, Node, Value, graph_of
 from tape.compiler.loop import Form, Loop
+from tape.core.definition import lookup
 from tape.core.tensor import Tensor, Tensors
 from tape.jit.bodies import BodyTrace, write_back
 from tape.jit.carries import converted
-from tape.jit.floats import WeakScalar
-from tape.kernels.runtime.layout import Kind, Layout
+from tape.jit.floats import WEAKEN, WeakScalar
+from tape.kernels.runtime.layout import Array, Kind, Layout
 from tape.ops.basic.batching import example_layout
-from tape.ops.basic.shapes import concat, reshape
+from tape.ops.basic.shapes import concat, moveaxis, reshape
+from tape.ops.indexing.gathering import GATHER
 
 # From the carries and a row of each scanned input, to the next carries and a row of each output.
 Turn: TypeAlias = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 Staged: TypeAlias = Callable[[], Tensors]  # runs the op; until then, nothing has happened
+
+_SIGNS = {lookup("Add"): 1, lookup("Subtract"): -1}
 
 
 def stage_loop(
@@ -28,8 +34,10 @@ def stage_loop(
     scanned: Tensors,
     form: Form,
     in_blocks: bool = False,
+    start: int | None = None,
 ) -> Staged:
-    """It gives the last carries and then the stacked outputs."""
+    """It gives the last carries and then the stacked outputs. With a `start`, the first carry
+    counts the turns from there."""
     count, rows = len(carries), [example_layout(x._layout) for x in scanned]
 
     def flat(inputs: Tensors) -> Tensors:
@@ -42,22 +50,51 @@ def stage_loop(
         carries = [converted(x, y.layout) for x, y in zip(carries, trace.outputs)]
 
     written, shared = [*trace.targets], trace.shared
-    inputs = [*trace.inputs[:count], *written, *trace.inputs[count:], *shared]
+    reads = {} if start is None else _row_reads(trace, start, form.length or 0)
+    new_rows = [node.outputs[0] for node in reads]
+    inputs = [*trace.inputs[:count], *written, *trace.inputs[count:], *new_rows, *shared]
+    nodes = [node for node in trace.nodes if node not in reads]
     outputs = [*trace.outputs[:count], *map(trace.final, written), *trace.outputs[count:]]
     body, starts = (
-        Graph(inputs, trace.nodes, outputs),
+        Graph(inputs, nodes, outputs),
         [*carries, *[trace.lifted[x] for x in written]],
     )
-    form = form._replace(carries=len(starts), scanned=len(scanned), recomputes=trace.recomputes)
+    form = form._replace(
+        carries=len(starts), scanned=len(scanned) + len(reads), recomputes=trace.recomputes
+    )
 
     def run() -> Tensors:
         loop = Loop(body, form)
-        operands = [*starts, *scanned, *shared.values()]
+        parts = [
+            moveaxis(shared[x.inputs[0]], x.attrs["axis"], 0)[part] for x, part in reads.items()
+        ]
+        operands = [*starts, *scanned, *parts, *shared.values()]
         results = _in_blocks(loop, operands) if in_blocks else loop(*operands)
         write_back(trace.targets.values(), results[count : form.carries])
         return [*results[:count], *results[form.carries :]]
 
     return run
+
+
+def _row_reads(trace: BodyTrace, start: int, length: int) -> dict[Node, slice]:
+    """The nodes that read `x[i + k]`, for the counter `i`, and the rows that each reads in turn.
+    As scanned inputs these need no check of the index, and their gradients no scatter."""
+    firsts, shared, reads = {trace.inputs[0]: start}, trace.shared, {}
+    for node in trace.nodes:
+        x, *others = node.inputs or node.outputs
+        if node.op is WEAKEN and x in firsts:
+            firsts[node.outputs[0]] = firsts[x]
+        elif node.op in _SIGNS and x in firsts and _is_integer(step := others[0].constant):
+            firsts[node.outputs[0]] = firsts[x] + _SIGNS[node.op] * int(step)
+        elif node.op is GATHER and x in shared and len(others) == 1 and others[0] in firsts:
+            first = firsts[others[0]]
+            if 0 <= first <= x.layout.shape[node.attrs["axis"]] - length:
+                reads[node] = slice(first, first + length)
+    return reads
+
+
+def _is_integer(x: Array | None) -> TypeGuard[Array]:
+    return x is not None and x.shape == () and x.dtype == np.int64
 
 
 def _in_blocks(loop: Loop, operands: Tensors) -> Tensors:

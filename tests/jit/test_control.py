@@ -358,3 +358,16 @@ def test_a_loop_can_be_sent_to_another_process():
     (entry,) = f._cache.entries.values()
     op = cloudpickle.loads(cloudpickle.dumps(f._as_op(entry.traces[0])))
     assert_same(op.graph.evaluate([tape.asarray(W), tape.asarray(XS)])[0], expected)
+
+
+def test_weights_of_a_recurrence_get_their_gradients_from_one_long_product():
+    def f(wx, wh, xs):
+        def step(i, h):
+            return tape.tanh(xs[:, i - 1] @ wx + h @ wh) + xs[:, i].sum()
+
+        return tape.fori_loop(1, 6, step, tape.zeros((3, 40))).sum()
+
+    args = [RNG.normal(size=shape) / 6 for shape in [(32, 40), (40, 40), (3, 7, 32)]]
+    gradient = tape.grad(f, (0, 1, 2))
+    assert_same(tape.function(gradient)(*args), gradient(*args))
+    assert ops(gradient, *args).count("MatMul") == 2
