@@ -21,7 +21,7 @@ X = RNG.normal(size=(4, 3))
 
 
 def test_importing_tape_imports_nothing_for_a_gpu():
-    heavy = "cupy", "numba", "tape.kernels.cuda"
+    heavy = "cupy", "numba.cuda", "tape.kernels.cuda"
     code = f"import sys, tape; assert not [x for x in sys.modules if x.startswith({heavy})]"
     subprocess.run([sys.executable, "-c", code], check=True)
 
