@@ -94,7 +94,13 @@ def fused(
         last = max([*used, -1 if flag is None else flag, walkers + 2 * len(pairs) - 1])
         homes = memory.words(operands + 8, last + 1)
         homes[:walkers] = [x - reverse * (count - 1) * stride for x, stride in zip(homes, strides)]
-        addresses, left, status = [*map(Cell, homes)], Cell(count), Cell(constant(1))
+        # A scalar carry lies on the stack and stays there, so that LLVM can keep it in a register.
+        scalars = {pair: np.dtype(f"u{n}") for pair, n in zip(pairs, pair_sizes) if n in (1, 4, 8)}
+        starts = [*homes]
+        for (carry, new), word in scalars.items():
+            starts[carry], starts[new] = memory.on_stack(8), memory.on_stack(8)
+            memory.store(starts[carry], memory.load(homes[carry], word))
+        addresses, left, status = [*map(Cell, starts)], Cell(count), Cell(constant(1))
         test, turn, done, end = (builder().append_basic_block() for _ in range(4))
 
         def fail_if(condition: Lanes) -> None:
@@ -119,13 +125,19 @@ def fused(
         for address, stride in zip(addresses, strides):
             address.value += stride
         for a, b in pairs:
-            addresses[a].value, addresses[b].value = addresses[b].value, addresses[a].value
+            if (a, b) in scalars:
+                memory.store(starts[a], memory.load(starts[b], scalars[a, b]))
+            else:
+                addresses[a].value, addresses[b].value = addresses[b].value, addresses[a].value
         left.value -= 1
         fail_if(_is_interrupted(left.value, period))
         builder().branch(test)
 
         builder().position_at_end(done)
-        for (carry, _), size in zip(pairs, pair_sizes):
+        for (carry, new), size in zip(pairs, pair_sizes):
+            if (carry, new) in scalars:
+                memory.store(homes[carry], memory.load(starts[carry], scalars[carry, new]))
+                continue
             with loop(0, size) as i:
                 memory.store(homes[carry] + i, memory.load(addresses[carry].value + i, np.uint8))
         status.value = constant(0)

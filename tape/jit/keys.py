@@ -78,10 +78,12 @@ class Call:
 
     def _add(self, items: Iterable[Any], key: list[object]) -> None:
         """The commonest types come first, because this runs on every call."""
-        seen = self._seen
+        seen, captured, inputs, sources = self._seen, self._captured, self.inputs, self.sources
         for x in items:
-            kind = type(x)
-            if kind is float:
+            if (kind := type(x)) is Tensor and (identity := id(x)) not in seen:
+                seen[identity], tensor = len(seen), x
+                key += _Identity(x) if identity in captured else kind, x._layout
+            elif kind is float:
                 tensor = wrap(np.array(x), _FLOAT)
                 key.append(_FLOAT)
             elif kind in _PLAIN:
@@ -90,9 +92,15 @@ class Call:
             elif (identity := id(x)) in seen:
                 key += _REPEAT, seen[identity]
                 continue
-            elif kind is Tensor or kind is Variable or isinstance(x, Tensor):
+            elif kind is list and identity not in captured and id(list) not in captured:
+                seen[identity] = len(seen)
+                self.containers.append(x)
+                key += kind, len(x)
+                self._add(x, key)
+                continue
+            elif kind is Variable or isinstance(x, Tensor):
                 seen[identity], tensor = len(seen), x
-                key += _Identity(x) if identity in self._captured else x._is_variable, x._layout
+                key += _Identity(x) if identity in captured else x._is_variable, x._layout
             elif kind is np.ndarray and x.dtype in NATIVE_DTYPES and x.flags.aligned:
                 seen[identity] = len(seen)
                 tensor = wrap(x, like := layout(x.shape, x.dtype, x.strides, Kind.BORROWED))
@@ -110,8 +118,8 @@ class Call:
             else:
                 key.append(static_key(x))
                 continue
-            self.inputs.append(tensor)
-            self.sources.append(x)
+            inputs.append(tensor)
+            sources.append(x)
 
     def _is_tree(self, x: object) -> bool:
         kind: type = type(x)
@@ -119,9 +127,9 @@ class Call:
 
     def _add_container(self, x: Any, key: list[object]) -> None:
         kind = type(x)
-        if kind is list or kind is dict:
+        if kind is dict:
             shell: Shell | None = None
-            keys, children = (x, x.values()) if kind is dict else ((), x)
+            keys, children = x, x.values()
         else:
             shell, children = containers.split(x)
             keys = shell.keys
