@@ -273,6 +273,7 @@ def call_libm(name: str, *operands: Lanes) -> Lanes:
     """A function of the C library, one lane at a time."""
     first, *_ = matched = match(*operands)
     name += "f" if first.dtype == np.float32 else ""
+    name = "_hypotf" if name == "hypotf" and "windows" in target.TRIPLE else name
     results = [
         call(name, llvm_type(first.dtype), *(x.lane(i).value for x in matched))
         for i in range(first.width)
@@ -329,13 +330,20 @@ class Cell:
 def loop(start: Lanes | int, stop: Lanes | int, step: Lanes | int = 1) -> Iterator[Lanes]:
     """`for index in range(start, stop, step)` at run time, for a positive step."""
     index = Cell(start if isinstance(start, Lanes) else constant(start))
+    with as_long_as(lambda: index.value < stop):
+        yield index.value
+        index.value += step
+
+
+@contextlib.contextmanager
+def as_long_as(condition: Callable[[], Lanes]) -> Iterator[None]:
+    """`while condition():` at run time, for a scalar."""
     test, body, done = (builder().append_basic_block() for _ in range(3))
     builder().branch(test)
     builder().position_at_end(test)
-    builder().cbranch((index.value < stop).value, body, done)
+    builder().cbranch(condition().value, body, done)
     builder().position_at_end(body)
-    yield index.value
-    index.value += step
+    yield
     builder().branch(test)
     builder().position_at_end(done)
 

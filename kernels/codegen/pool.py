@@ -7,9 +7,21 @@ and the caller never waits for a worker that has not started.
 
 from collections.abc import Callable
 
+from tape.kernels.codegen.lanes import (
+    Cell,
+    Lanes,
+    as_long_as,
+    constant,
+    kernel,
+    least,
+    loop,
+    select,
+    when,
+)
+from tape.kernels.codegen.memory import words
 from tape.kernels.codegen.words import (
     add_shared,
-    c_function,
+    c_call,
     exchange,
     invoke,
     pause,
@@ -40,73 +52,77 @@ from tape.kernels.runtime.threads import (
 _FRONT = 1 << 32  # UNCLAIMED is front * _FRONT + back
 _SPINS = 20_000  # a few hundred microseconds: longer than Python takes between two ops
 
-_acquire_lock = c_function("PyThread_acquire_lock", 2)
-_thread_value = c_function("PyThread_tss_get", 1)
-_release_lock = c_function("PyThread_release_lock", 1)
 
-
-def distributor() -> Callable[[int, int, int], int]:
+def distributor() -> Callable[..., int]:
     """Runs the job, a table of kernel, operands and params. Returns -1 to leave it undone."""
 
-    def distribute(state: int, job: int, tasks: int) -> int:
-        limit = _thread_value(read(state, LIMIT_KEY))
-        helpers = limit - 1 if limit else read(state, WORKER_COUNT)
-        if not helpers or not replace(state, BUSY, 0, 1):
-            return -1
-        kernel, operands, params = read(job, 0), read(job, 1), read(job, 2)
-        write(state, KERNEL, kernel)
-        write(state, OPERANDS, operands)
-        write(state, PARAMS, params)
-        write(state, FAILED, 0)
-        write(state, HELPERS, helpers)
-        write(state, FINISHED, 0)
-        exchange(state, UNCLAIMED, _FRONT + tasks)
-        index = 0
-        while index < tasks - 1 and index < helpers and index < read(state, WORKER_COUNT):
-            worker = state + 8 * (WORKERS + index * WORKER_WORDS)
-            if read_shared(worker, ASLEEP) and exchange(worker, ASLEEP, 0):
-                _release_lock(read(worker, LOCK))
-            index += 1
+    @kernel
+    def distribute(state: Lanes, job: Lanes, tasks: Lanes) -> Lanes:
+        limit, workers = (
+            c_call("PyThread_tss_get", read(state, LIMIT_KEY)),
+            read(state, WORKER_COUNT),
+        )
+        helpers, failed = select(limit != 0, limit - 1, workers), Cell(constant(-1))
+        with when(helpers != 0), when(replace(state, BUSY, 0, 1)):
+            for field, value in zip((KERNEL, OPERANDS, PARAMS), call := words(job, 3)):
+                write(state, field, value)
+            for field, start in (FAILED, 0), (HELPERS, helpers), (FINISHED, 0):
+                write(state, field, start)
+            exchange(state, UNCLAIMED, tasks + _FRONT)
+            with loop(0, least(tasks - 1, least(helpers, workers))) as index:
+                _wake(state + 8 * (WORKERS + index * WORKER_WORDS))
 
-        failed, mine = invoke(kernel, operands, params, 0), 1
-        while True:
-            unclaimed = read_shared(state, UNCLAIMED)
-            if unclaimed >> 32 == unclaimed & (_FRONT - 1):
-                break
-            if replace(state, UNCLAIMED, unclaimed, unclaimed + _FRONT):
-                failed |= invoke(kernel, operands, params, unclaimed >> 32)
-                mine += 1
-        while read_shared(state, FINISHED) < tasks - mine:
-            pause()
-        failed |= read(state, FAILED)
-        exchange(state, BUSY, 0)
-        return failed
+            failed.value, mine = invoke(*call, 0), Cell(constant(1))
+            unclaimed = Cell(read_shared(state, UNCLAIMED))
+            with as_long_as(lambda: _front(unclaimed.value) != _back(unclaimed.value)):
+                with when(replace(state, UNCLAIMED, unclaimed.value, unclaimed.value + _FRONT)):
+                    failed.value |= invoke(*call, _front(unclaimed.value))
+                    mine.value += 1
+                unclaimed.value = read_shared(state, UNCLAIMED)
+            with as_long_as(lambda: read_shared(state, FINISHED) < tasks - mine.value):
+                pause()
+            failed.value |= read(state, FAILED)
+            exchange(state, BUSY, 0)
+        return failed.value
 
     return distribute
 
 
-def worker() -> Callable[[int, int, int], int]:
+def worker() -> Callable[..., int]:
     """The life of a worker thread: take tasks, spin a little when there are none, then sleep."""
 
-    def serve(worker: int, _: int, __: int) -> int:
-        state, spins = read(worker, OWNER), 0
-        while state:
+    @kernel
+    def serve(worker: Lanes, _: Lanes, __: Lanes) -> None:
+        state, spins = read(worker, OWNER), Cell(constant(0))
+        with as_long_as(lambda: state != 0):
             unclaimed = read_shared(state, UNCLAIMED)
-            back = unclaimed & (_FRONT - 1)
-            if unclaimed >> 32 < back and read(worker, NUMBER) < read(state, HELPERS):
-                if replace(state, UNCLAIMED, unclaimed, unclaimed - 1):
-                    operands, params = read(state, OPERANDS), read(state, PARAMS)
-                    if invoke(read(state, KERNEL), operands, params, back - 1):
+            spins.value += 1
+            has_tasks = _front(unclaimed) < _back(unclaimed)
+            with when(has_tasks), when(read(worker, NUMBER) < read(state, HELPERS)):
+                with when(replace(state, UNCLAIMED, unclaimed, unclaimed - 1)):
+                    call = [read(state, field) for field in (KERNEL, OPERANDS, PARAMS)]
+                    with when(invoke(*call, _back(unclaimed) - 1) != 0):
                         exchange(state, FAILED, 1)
                     add_shared(state, FINISHED, 1)
-                spins = 0
-            elif spins < _SPINS:
-                spins += 1
+                spins.value = constant(0)
+            with when(spins.value > 0):
                 pause()
-            else:  # a job that arrives just now is missed, and its caller does the work
+            with when(spins.value > _SPINS):  # a job that comes just now is left to its caller
                 exchange(worker, ASLEEP, 1)
-                _acquire_lock(read(worker, LOCK), 1)
-                spins = 0
-        return 0
+                c_call("PyThread_acquire_lock", read(worker, LOCK), 1)
+                spins.value = constant(0)
 
     return serve
+
+
+def _wake(worker: Lanes) -> None:
+    with when(read_shared(worker, ASLEEP) != 0), when(exchange(worker, ASLEEP, 0) != 0):
+        c_call("PyThread_release_lock", read(worker, LOCK))
+
+
+def _front(unclaimed: Lanes) -> Lanes:
+    return unclaimed >> 32
+
+
+def _back(unclaimed: Lanes) -> Lanes:
+    return unclaimed & (_FRONT - 1)

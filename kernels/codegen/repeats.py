@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from tape.kernels.codegen.lanes import Cell, Lanes, as_long_as, constant, kernel, loop, select
+from tape.kernels.codegen.memory import words
 from tape.kernels.codegen.words import read, write
 
 _GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio, whose products spread any stride
@@ -10,18 +12,21 @@ _GOLDEN = -0x61C8864680B583EB  # 2**64 over the golden ratio, whose products spr
 def first_occurrences() -> Callable[..., int]:
     """For each key, the position of the first that equals it. The table starts full of -1."""
 
-    def run(operands: int, params: int, task: int) -> int:
-        keys, table, out = read(operands, 0), read(operands, 1), read(operands, 2)
-        count, bits = read(params, 0), read(params, 1)
-        mask = (1 << bits) - 1
-        for position in range(count):
+    @kernel
+    def run(operands: Lanes, params: Lanes, task: Lanes) -> None:
+        (keys, table, out), (count, bits) = words(operands, 3), words(params, 2)
+        mask = (constant(1) << bits) - 1
+        with loop(0, count) as position:
             key = read(keys, position)
-            slot = (key * _GOLDEN >> (64 - bits)) & mask
-            while read(table, slot) >= 0 and read(keys, read(table, slot)) != key:
-                slot = (slot + 1) & mask
-            if read(table, slot) < 0:
-                write(table, slot, position)
-            write(out, position, read(table, slot))
-        return 0
+            slot = Cell((key * _GOLDEN >> (64 - bits)) & mask)
+
+            def first() -> Lanes:
+                found = read(table, slot.value)
+                return select(found < 0, position, found)
+
+            with as_long_as(lambda: read(keys, first()) != key):
+                slot.value = (slot.value + 1) & mask
+            write(out, position, result := first())
+            write(table, slot.value, result)
 
     return run

@@ -18,7 +18,7 @@ from tape.kernels.codegen.lanes import (
     select,
     when,
 )
-from tape.kernels.codegen.workspace import invoke, write
+from tape.kernels.codegen.words import invoke, write
 from tape.kernels.plan.turns import Launch
 
 _FACTORIES: dict[str, Callable[..., Any]] = {

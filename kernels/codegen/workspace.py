@@ -23,21 +23,14 @@ from tape.kernels.codegen.lanes import (
     greatest,
     when,
 )
+from tape.kernels.codegen.words import WORD, exchange, invoke, read, write
 
-BYTES, WORD = ir.IntType(8).as_pointer(), ir.IntType(64)
+BYTES = ir.IntType(8).as_pointer()
 HEADER = 64  # bytes before a block's contents, which begin with these words:
 CAPACITY, NEXT, DESTRUCTOR, SIZE = range(4)
 _KEPT_BYTES = 256 << 20  # a larger block does not go back to the pool
 _HUGE_FROM = 4 << 20
 _ARENA, _USED, _EXTRA = range(3)  # the words of an arena's state
-
-
-def read(address: Lanes, word: int) -> Lanes:
-    return memory.load(address + 8 * word, np.int64)
-
-
-def write(address: Lanes, word: int, value: Lanes) -> None:
-    memory.store(address + 8 * word, value)
 
 
 def address_of(pointer: ir.Value) -> Lanes:
@@ -54,17 +47,6 @@ def _c(name: str, *arguments: Lanes) -> Lanes:
     return constant(0) if name == "free" else address_of(result)
 
 
-def invoke(address: Lanes, *arguments: Lanes) -> Lanes:
-    kind = ir.FunctionType(WORD, [WORD] * len(arguments))
-    function = builder().inttoptr(address.value, kind.as_pointer())
-    return Lanes(builder().call(function, [x.value for x in arguments]), np.int64)
-
-
-def _exchange(cell: Lanes, block: Lanes) -> Lanes:
-    pointer = memory.pointer(cell, np.int64)
-    return Lanes(builder().atomic_rmw("xchg", pointer, block.value, "acq_rel"), np.int64)
-
-
 def _capacity(block: Lanes) -> Lanes:
     result = Cell(constant(0))
     with when(block != 0):
@@ -75,7 +57,7 @@ def _capacity(block: Lanes) -> Lanes:
 def _give_back(cell: Lanes, block: Lanes) -> None:
     unwanted = Cell(block)
     with when(_capacity(block) <= _KEPT_BYTES):
-        unwanted.value = _exchange(cell, block)
+        unwanted.value = exchange(cell, 0, block)
     _c("free", unwanted.value)
 
 
@@ -154,7 +136,7 @@ def _resized(block: Lanes, size: Lanes) -> Lanes:
 class Arena:
     def __init__(self, cell: Lanes) -> None:
         self._cell, self._state = cell, memory.on_stack(8 * 3)
-        for word, value in enumerate([_exchange(cell, constant(0)), constant(0), constant(0)]):
+        for word, value in enumerate([exchange(cell, 0, constant(0)), constant(0), constant(0)]):
             write(self._state, word, value)
 
     def take(self, size: Lanes) -> Lanes:
@@ -174,7 +156,7 @@ class Stack:
     """Its `top` is a true pointer, so that LLVM can vectorise the loops that push and pop."""
 
     def __init__(self, cell: Lanes) -> None:
-        self._cell, self._block = cell, Cell(_exchange(cell, constant(0)))
+        self._cell, self._block = cell, Cell(exchange(cell, 0, constant(0)))
         start = self._block.value + HEADER
         self._end = Cell(start + _capacity(self._block.value))
         self.top = Cell(Lanes(builder().inttoptr(start.value, BYTES), np.uint64))

@@ -9,10 +9,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from tape.kernels.codegen.words import read
+from tape.kernels.codegen import memory
+from tape.kernels.codegen.lanes import staged
 from tape.kernels.runtime.layout import DType
 
 Kinds: TypeAlias = tuple[tuple[DType, int], ...]  # the dtype and the rank of each array
+
+_read = staged(memory.word)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -32,7 +35,7 @@ def wrapped(function: object, inputs: Kinds, outputs: Kinds, attrs: object, _: s
     It gives the function copies, and fails if that raises or returns other arrays than promised.
     The last argument is the attrs' `repr`, by which the cache tells 1 from 1.0.
     """
-    names = {"numba": numba, "at": as_pointer, "read": read, "function": function}
+    names = {"numba": numba, "at": as_pointer, "read": _read, "function": function}
     lines, sizes = ["def run(operands, params):"], 0
     for place, (dtype, rank) in enumerate(inputs + outputs):
         shape = "".join(f"read(params, {sizes + axis}), " for axis in range(rank))

@@ -29,7 +29,8 @@ from tape.kernels.codegen.lanes import (
     select,
     when,
 )
-from tape.kernels.codegen.workspace import BYTES, HEADER, WORD, address_of, read, write
+from tape.kernels.codegen.words import WORD, invoke, read, write
+from tape.kernels.codegen.workspace import BYTES, HEADER, address_of
 from tape.kernels.runtime import target, threads
 
 POOL_WORDS = 8  # an arena, and stacks: a derivative of high order may have to do without some
@@ -58,7 +59,7 @@ def lower(function: Function, name: str, is_careful: bool) -> str:
         lowering.deliver()
         status = lowering.close()
         with when(status.value < 0):
-            status.value = workspace.invoke(careful, operands, params, report)
+            status.value = invoke(careful, operands, params, report)
         builder().ret(status.value.value)
     return str(module)
 
@@ -282,11 +283,11 @@ class _Lowering:
             write(job, word, value)
         failed, distribute = Cell(constant(-1)), read(self.workers, threads.DISTRIBUTE)
         with when((distribute != 0) & (self.report == 0)):
-            failed.value = workspace.invoke(distribute, self.workers, job, count)
+            failed.value = invoke(distribute, self.workers, job, count)
         with when(failed.value < 0):
             failed.value = constant(0)
             with loop(0, count) as number, when(failed.value == 0):
-                failed.value = workspace.invoke(address_of(task), words, self.pool, number)
+                failed.value = invoke(address_of(task), words, self.pool, number)
         with when(failed.value != 0, likely=False):
             self.status.value = constant(1)
             builder().branch(self.exit)
@@ -430,7 +431,7 @@ class _Lowering:
         write(words, 0, boxes.value)
         for word, (x, like) in enumerate(zip(xs, node.inputs), 1):
             memory.store(words + 8 * word, address_of(x.value) if like.is_pointer else x)
-        status = workspace.invoke(address, words)
+        status = invoke(address, words)
         boxes.value = read(words, 0)
         self.fail_if(node, status != 0)
         return [_word(words, i, y) for i, y in enumerate(node.outputs, 1 + len(xs))]
