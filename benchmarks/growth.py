@@ -6,6 +6,7 @@ A job's order says how its time should grow: 0 if n is only the size of what hol
 it touches, and 1 if it touches n of them. It fails if it grows over twice as fast as that.
 """
 
+import functools
 import sys
 import time
 
@@ -162,6 +163,33 @@ def recurrence_in_fori_loop(n):
         tape.ones((n, 64)) + 0,
     )
     return lambda: f(x)
+
+
+@job(1000, order=1)
+def nested_loops_and_branches(n):
+    def row(x, i, y):
+        def cell(j, y):
+            def write(y):
+                y[4 * i + j] = y[4 * i + j - 1] * 0.5 + x[4 * i + j]
+                return y
+
+            return tape.cond(j != 2, write, lambda y: y, y)
+
+        return tape.fori_loop(0, 4, cell, y)
+
+    f = tape.function(
+        tape.grad(lambda x: tape.fori_loop(0, n, functools.partial(row, x), x * 1).sum())
+    )
+    return lambda: f(np.ones(4 * n))
+
+
+@job(10_000, order=0)
+def writes_in_an_eager_loop(n):
+    def step(i, y):
+        y[i] = y[i - 1] * 0.5
+        return y
+
+    return lambda: tape.fori_loop(1, 1000, step, tape.ones(n))
 
 
 @job(2000, order=1, first_call=True)

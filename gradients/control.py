@@ -18,8 +18,8 @@ from tape.core.errors import GradientError
 from tape.core.execute import record
 from tape.core.families import Elementwise, View
 from tape.core.location import attributed_to
-from tape.core.recording import Record, Recorder, next_id
-from tape.core.scope import Scope, entered
+from tape.core.recording import Record, Recorder, gradient_of, next_id
+from tape.core.scope import Scope, entered, local
 from tape.core.sizes import estimate
 from tape.core.tensor import Tensor, Tensors
 from tape.core.user_ops import UserOp
@@ -173,25 +173,31 @@ def _loop_tangents(op: ForwardOp, tangents: Tangents) -> Tangents:
     return _scattered(outs, found[form.carries :], len(body.outputs))
 
 
-@built_in(Loop, "all", fuse=False, takes_none=True)
-def _loop_gradient(op: ForwardOp, *grads: Tensor | None) -> Gradients:
+@built_in(Loop, "all", fuse=False, takes_none=True, takes_totals=True)
+def _loop_gradient(op: ForwardOp, *given: Tensor | None) -> Gradients:
     """A loop that keeps what each turn's rules read, and then one that goes the other way."""
     loop, inputs = op._plan.op, op.inputs
     assert isinstance(loop, Loop)
-    extension, needed = _Extension(loop.body), filter(op.needs_gradient, range(len(inputs)))
+    body, grads, totals = loop.body, given[: len(op.outputs)], [*given[len(op.outputs) :]]
+    extension, needed = _Extension(body), filter(op.needs_gradient, range(len(inputs)))
     ins, outs = _active(extension, loop.form.carries, needed, _given(grads))
     if not ins:
-        return [None] * len(inputs)
+        return totals
     sweeps = _Sweeps.of(loop, extension, ins, outs)
-    operands = [*inputs[: len(loop.body.inputs)], *extension.lifted.values()]
-    operands += [_or_zeros(grads[i], loop.body.outputs[i]) for i in outs]
+    operands = [*inputs[: len(body.inputs)], *extension.lifted.values()]
+    for i in ins[len(ins) - sweeps.sums :]:
+        operands.append(_or_zeros(totals[i], body.inputs[i]))
+        totals[i] = None
+    operands += [_or_zeros(grads[i], body.outputs[i]) for i in outs]
     if loop.form.length is not None:
-        found = sweeps(loop.form.length, *operands, *inputs[len(loop.body.inputs) :])
+        found = sweeps(loop.form.length, *operands, *inputs[len(body.inputs) :])
     else:
         operands.append(count := op.outputs[COUNT])
         graph_for = functools.partial(_graph_for, sweeps, [x._layout for x in operands])
         found = Bounded(graph_for)(count, *operands)
-    return _scattered(ins, found, len(inputs))
+    for i, part in zip(ins, found):
+        totals[i] = part if (total := totals[i]) is None else total + part
+    return totals
 
 
 def _graph_for(sweeps: "_Sweeps", layouts: Sequence[Layout], capacity: int) -> Graph:
@@ -205,6 +211,7 @@ class _Sweeps:
     there: Loop  # which gives the residuals: the values of each turn that the way back reads
     back: Loop
     carried: int  # how many of the carries have a gradient
+    sums: int  # and how many of the shared values
     lifted: int
 
     @staticmethod
@@ -235,25 +242,40 @@ class _Sweeps:
             Loop(Graph(body.inputs, body.nodes, [*body.outputs[: form.carries], *kept]), form),
             Loop(Graph([*inputs, *extension.lifted], again + nodes, outputs), back),
             carried,
+            len(sums),
             len(extension.lifted),
         )
 
     def __call__(self, length: int, *operands: Tensor) -> Tensors:
-        """From the loop's inputs, the lifted tensors, the gradients and any limit, to gradients."""
+        """From the loop's inputs, the lifted tensors, the sums so far, the outputs' gradients and
+        any limit, to the inputs' gradients."""
         there, back, carried = self.there.form, self.back.form, self.carried
         is_limited = there.is_limited or there.length is None
-        count, end = len(self.there.body.inputs), len(operands) - is_limited
-        inputs, limit = operands[:count], operands[end:]
-        lifted, grads = operands[count : count + self.lifted], operands[count + self.lifted : end]
+        rest, sizes = iter(operands), (len(self.there.body.inputs), self.lifted, self.sums)
+        inputs, lifted, sums = ([*itertools.islice(rest, size)] for size in sizes)
+        grads = [*rest]
+        limit = [grads.pop()] if is_limited else []
         there, back = (x._replace(length=length, is_limited=is_limited) for x in (there, back))
         _, scanned, shared = there.split(inputs)
-        kept: Tensors = []
-        if len(self.there.body.outputs) > there.carries:
-            kept = Loop(self.there.body, there)(*inputs, *limit)[there.carries :]
-        sums = [_or_zeros(None, x) for x in self.back.body.inputs[carried : back.carries]]
+        kept = _run(Loop(self.there.body, there), [*inputs, *limit], first=there.carries)
         rows = *kept, *scanned, *grads[carried:]
-        found = Loop(self.back.body, back)(*grads[:carried], *sums, *rows, *shared, *lifted, *limit)
+        found = _run(
+            Loop(self.back.body, back), [*grads[:carried], *sums, *rows, *shared, *lifted, *limit]
+        )
         return [*found[:carried], *found[back.carries :], *found[carried : back.carries]]
+
+
+def _run(op: Loop | Cond, inputs: Tensors, first: int = 0) -> Tensors:
+    """The op's outputs, from the `first` on. Within another derivative it is given only what they
+    need, since each turn there may have to keep that. Elsewhere the compiler sees to it."""
+    used = [i >= first for i in range(len(op.graphs[0].outputs))]
+    if True not in used:
+        return []
+    has_closure = any(gradient_of(x).is_closure for graph in op.graphs for x in graph.ops())
+    is_nested = isinstance(local.scope.tracer, _Extension) and not has_closure
+    if not (is_nested and (narrow := op.narrowed(used, checks=False))):
+        return op(*inputs)[first:]
+    return narrow[0](*[inputs[i] for i in narrow[1]])[-sum(used) :]
 
 
 def _residuals(body: Graph, form: Form, read: set[Value]) -> list[Value]:
@@ -285,23 +307,29 @@ def _is_cheap(node: Node) -> bool:
     )
 
 
-@built_in(Cond, "inputs", fuse=False, takes_none=True)
-@built_in(Bounded, "inputs", fuse=False, takes_none=True)
-def _choice_gradient(op: ForwardOp, *grads: Tensor | None) -> Gradients:
+@built_in(Cond, "inputs", fuse=False, takes_none=True, takes_totals=True)
+@built_in(Bounded, "inputs", fuse=False, takes_none=True, takes_totals=True)
+def _choice_gradient(op: ForwardOp, *given: Tensor | None) -> Gradients:
     """The chosen graph runs again, and its rules with it."""
-    needed, outs = [i for i in range(len(op.inputs) - 1) if op.needs_gradient(i + 1)], _given(grads)
-    ins = [
-        i for found, graph in _ways(op, needed, outs) for i in needed if graph.inputs[i] in found
-    ]
-    ins = sorted({*ins})
+    grads, totals = given[: len(op.outputs)], [*given[len(op.outputs) + 1 :]]
+    needed, outs = [i for i in range(len(totals)) if op.needs_gradient(i + 1)], _given(grads)
+    ways = _ways(op, needed, outs)
+    ins = sorted({i for found, graph in ways for i in needed if graph.inputs[i] in found})
+    started = [i for i in ins if totals[i] is not None]
 
     def derive(extension: _Extension) -> tuple[list[Value], list[Value]]:
         graph = extension.graph
-        seeds = [*map(extension.like, targets := _pick(graph.outputs, outs))]
-        return seeds, extension.pull_back(zip(targets, seeds), _pick(graph.inputs, ins))
+        seeds = [
+            *map(extension.like, ends := _pick(graph.inputs, started) + _pick(graph.outputs, outs))
+        ]
+        return seeds, extension.pull_back(zip(ends, seeds), _pick(graph.inputs, ins))
 
-    found = _derived(op, derive, _present(grads)) if ins else []
-    return [None, *_scattered(ins, found, len(op.inputs) - 1)]
+    if ins:
+        for i, total in zip(
+            ins, _derived(op, derive, _present([*[totals[i] for i in ins], *grads]))
+        ):
+            totals[i] = total
+    return [None, *totals]
 
 
 @TANGENTS.register(Cond, Bounded)
@@ -340,7 +368,7 @@ def _derived(op: ForwardOp, derive: _Derive, seeds: Tensors) -> Tensors:
     lifted = first | second
     for graph in yes, no:
         graph.inputs += lifted
-    return Cond(yes, no)(*op.inputs, *seeds, *lifted.values())
+    return _run(Cond(yes, no), [*op.inputs, *seeds, *lifted.values()])
 
 
 def _extended(graph: Graph, derive: _Derive) -> tuple[Graph, dict[Value, Tensor]]:

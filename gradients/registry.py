@@ -121,6 +121,7 @@ def built_in(
     reads: Reads,
     fuse: bool | Callable[[Plan], bool] = True,
     takes_none: bool = False,
+    takes_totals: bool = False,
 ) -> Callable[[_R], _R]:
     """As `register_gradient`. With `fuse`, a first-order walk runs the rule compiled, for which
     it must be the same series of ops whatever the values are. A function decides for each plan."""
@@ -128,7 +129,9 @@ def built_in(
     def register(rule: _R) -> _R:
         key = lookup(op) if isinstance(op, str) else op
         assert key not in GRADIENTS
-        GRADIENTS[key] = GradientDef(rule, reads, fuse, built_in=True, takes_none=takes_none)
+        GRADIENTS[key] = GradientDef(
+            rule, reads, fuse, built_in=True, takes_none=takes_none, takes_totals=takes_totals
+        )
         return rule
 
     return register

@@ -87,11 +87,15 @@ def _pull_back(record: Record, pending: Pending, withheld: list[Cut] | None) -> 
     if True not in template.continues or pending.keys().isdisjoint(outputs):
         return
     with attributed_to(site):
-        skips = len(outputs) > 1 and gradient_of(plan.op).takes_none
+        gradient = gradient_of(plan.op)
+        skips = len(outputs) > 1 and gradient.takes_none
         pairs = zip(outputs, plan.outputs)
         grads: list[Any] = [
             None if skips and i not in pending else take(pending, i, x) for i, x in pairs
         ]
+        if gradient.takes_totals:
+            inputs = zip(ids, plan.inputs, template.tracked)
+            grads += [take(pending, i, x) if on and i in pending else None for i, x, on in inputs]
         parts = input_gradients(with_own_plan(record), grads)
         for id, x, tracked, part in zip(ids, plan.inputs, template.tracked, parts):
             if part is not None:

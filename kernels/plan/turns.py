@@ -41,7 +41,10 @@ class Loop:
     """At most `count` turns, and at most as many as the int64 `limit` says. With a `flag`, they
     go on only while that bool holds. In `reverse`, the first turn has the last row."""
 
-    def __init__(self, program: Program, count: int, limit: Ref | None, reverse: bool) -> None:
+    def __init__(
+        self, program: Program, count: int, limit: Ref | None, reverse: bool, may_fuse: bool
+    ) -> None:
+        self._may_fuse = may_fuse and count > 1
         self.flag: Ref | None = None
         self._program, self._count, self._reverse = program, count, reverse
         self._limit = limit or program.constant(_NO_LIMIT)
@@ -61,7 +64,7 @@ class Loop:
         del program.steps[first:]
         program.work += work * (_USUAL_TURNS if self._count == ENDLESS else self._count)
         period = (1 << (_CHECKED_BYTES // work).bit_length()) - 1
-        if self._count > 1 and _is_tiny(body):
+        if self._may_fuse and _is_tiny(body):
             self._add_fused(body, period)
         else:
             self._add_steered(body, period)

@@ -32,12 +32,31 @@ class Cond(Nested):
     def __reduce__(self) -> tuple[object, ...]:
         return _received, (*map(Portable, self.graphs),)
 
-    def narrowed(self, used: Sequence[bool]) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
-        given = [i for i, is_used in enumerate(used) if is_used]
-        if all(used) or not given:
+    def narrowed(
+        self, used: Sequence[bool], checks: bool = True
+    ) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
+        if not (given := [i for i, is_used in enumerate(used) if is_used]):
             return None
-        yes, no = (Graph(g.inputs, g.nodes, [g.outputs[i] for i in given]) for g in self.graphs)
-        return Cond(yes, no), range(1 + len(yes.inputs)), given
+        parts = [
+            Graph(g.inputs, g.nodes, [g.outputs[i] for i in given]).pruned(checks)
+            for g in self.graphs
+        ]
+        reads = [(part.inputs, part.reads()) for part in parts]
+        taken = [i for i in range(len(parts[0].inputs)) if any(xs[i] in read for xs, read in reads)]
+        for part in parts:
+            part.inputs = [part.inputs[i] for i in taken]
+        return Cond(*parts), [0, *[1 + i for i in taken]], given
+
+    def updated(self) -> Sequence[tuple[int, int]]:
+        """Those that each branch only hands on, or changes in part."""
+        yes, no = (
+            [*map(branch.origin, range(len(branch.graph.outputs)))]
+            for branch in self._branches.values()
+        )
+        pairs = {
+            a: output for output, (a, b) in enumerate(zip(yes, no)) if a == b and a is not None
+        }
+        return [(1 + place, output) for place, output in pairs.items()]
 
     def resized(self, sizes: Sizes) -> Nested:
         return Cond(*[resized(graph, sizes) for graph in self.graphs])
@@ -48,10 +67,15 @@ class Cond(Nested):
     def add_to(
         self, program: Program, ins: Sequence[Ref], outs: Sequence[Ref], attrs: Attrs
     ) -> None:
+        operands, homes = [*ins[1:]], {}
+        for place, output in self.updated():
+            loops.copy(program, ins[place], outs[output])
+            operands[place - 1], homes[output] = outs[output], place - 1
         for expected, branch in self._branches.items():
             with turns.only_if(program, ins[0], expected):
-                for result, out in zip(branch.add_to(program, ins[1:]), outs):
-                    loops.copy(program, result, out)
+                results = branch.add_to(program, operands, homes.values())
+                for output in sorted(range(len(outs)), key=homes.__contains__):
+                    loops.copy(program, results[output], outs[output])
 
     def _run(self, *arrays: Array) -> tuple[Array, ...]:
         return self._branches[bool(arrays[0])](*arrays[1:])

@@ -78,9 +78,9 @@ class Graph:
     nodes: list[Node]  # each after those that it uses
     outputs: list[Value]
 
-    def pruned(self) -> Graph:
-        """Without the nodes that neither lead to an output nor can fail."""
-        nodes = needed_for(self.outputs, self.nodes, lambda node: node.op.can_fail)
+    def pruned(self, checks: bool = True) -> Graph:
+        """Without the nodes that lead to no output, but for the `checks`: those that can fail."""
+        nodes = needed_for(self.outputs, self.nodes, lambda node: checks and node.op.can_fail)
         return Graph(self.inputs, nodes, self.outputs)
 
     def evaluate(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -125,9 +125,15 @@ class Nested(OpDef):
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         return apply_all(self, inputs, {})
 
-    def narrowed(self, used: Sequence[bool]) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
+    def narrowed(
+        self, used: Sequence[bool], checks: bool = True
+    ) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
         """An op that gives at least the `used` outputs, and which inputs and outputs it keeps."""
         return None
+
+    def updated(self) -> Sequence[tuple[int, int]]:
+        """Pairs of an input and an output that starts as its copy, and so may take its memory."""
+        return ()
 
     def resized(self, sizes: Sizes) -> Nested:
         """The op for these values of its open sizes."""

@@ -55,12 +55,16 @@ class Loop(Nested):
     def __reduce__(self) -> tuple[object, ...]:
         return _received, (Portable(self.body), self.form)
 
-    def narrowed(self, used: Sequence[bool]) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
+    def narrowed(
+        self, used: Sequence[bool], checks: bool = True
+    ) -> tuple[Nested, Sequence[int], Sequence[int]] | None:
         body, form = self.body, self.form
         given = {*itertools.compress(itertools.count(), used)}
         given |= {GOES_ON} if form.length is None else set()
         while True:
-            part = Graph(body.inputs, body.nodes, [body.outputs[i] for i in sorted(given)]).pruned()
+            part = Graph(body.inputs, body.nodes, [body.outputs[i] for i in sorted(given)]).pruned(
+                checks
+            )
             read = part.reads()
             carries = {i for i in range(form.carries) if i in given or body.inputs[i] in read}
             if carries <= given:
@@ -76,9 +80,13 @@ class Loop(Nested):
         )
         return narrow, taken + [len(body.inputs)] * form.is_limited, sorted(given)
 
+    def updated(self) -> Sequence[tuple[int, int]]:
+        return [(i, i) for i in range(self.form.carries)]
+
     def resized(self, sizes: Sizes) -> Nested:
         body, form = resized(self.body, sizes), self.form._replace(length=sizes(self.form.length))
-        return Loop(body, form, self._turn if body is self.body else Body(body, self.is_simple))
+        is_fixed = body is self.body
+        return Loop(body, form, self._turn if is_fixed else Body(body, self.is_simple, is_fixed))
 
     def work(self) -> Hashable:
         body = self.body
@@ -108,12 +116,12 @@ class Loop(Nested):
         for stack in stacks if limit else ():
             loops.fill(program, 0, stack)
         count = turns.ENDLESS if form.length is None else form.length
-        loop = turns.Loop(program, count, limit, form.reverse)
+        loop = turns.Loop(program, count, limit, form.reverse, may_fuse=self._turn.is_fixed)
         carries = [*map(loop.carry, homes)]
         rows = [loop.rows(_with_plain_rows(program, x)) for x in scanned]
         loop.flag = carries[GOES_ON] if form.length is None else None
         with loop.turn():
-            results = self._turn.add_to(program, [*carries, *rows, *shared], donated=len(carries))
+            results = self._turn.add_to(program, [*carries, *rows, *shared], range(len(carries)))
             for carry, new in zip(carries, results):
                 loop.replace(carry, new)
             for row, stack in zip(results[form.carries :], stacks):

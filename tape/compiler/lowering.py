@@ -3,13 +3,20 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from tape.compiler.fusion import Schedule, Unit
-from tape.compiler.graph import Node, Value
+from tape.compiler.graph import Nested, Node, Value
 from tape.compiler.placement import Places
 from tape.core.definition import Run
 from tape.core.families import Elementwise, Reduction
 from tape.kernels.plan.formula import Formula, FormulaBuilder
 from tape.kernels.runtime.layout import Shape
 from tape.kernels.runtime.program import Program, Ref
+
+
+def updated(node: Node) -> Sequence[tuple[int, int]]:
+    """Pairs of an input and an output that starts as its copy."""
+    if isinstance(node.op, Nested):
+        return node.op.updated()
+    return [(0, 0)] if node.op.updates_first(node.attrs) else []
 
 
 class Lowering:
@@ -70,21 +77,21 @@ class Lowering:
     def _lower_node(self, unit: Unit) -> None:
         (node,) = unit.nodes
         outputs, extra = node.outputs, {}
-        if node.op.updates_first(node.attrs):
-            self._reuse_memory(node.inputs[0], unit)
+        for place, output in updated(node):
+            self._reuse_memory(node.inputs[place], outputs[output], unit)
         for x, other in zip(node.inputs, node.inputs[::-1]):
             if x in self._schedule.inlined:  # a product, which does this addition as well
                 assert x.node
-                self._reuse_memory(other, unit)
+                self._reuse_memory(other, outputs[0], unit)
                 node, extra = x.node, {"addend": self.ref(other)}
         ins, outs = [*map(self.ref, node.inputs)], [*map(self.ref, outputs)]
         op, attrs = self._places.op(node)
         self._backend.lower_op(self._program, op, ins, outs, {**attrs, **extra})
 
-    def _reuse_memory(self, old: Value, unit: Unit) -> None:
+    def _reuse_memory(self, old: Value, new: Value, unit: Unit) -> None:
         """Lets a node's output use the memory of a value that dies here, and so skip a copy."""
         (node,), place = unit.nodes, self._places[old]
-        (new,), root = node.outputs, place.root
+        root = place.root
         readings = sum(self._places[x].root is root for x in self._schedule.reads(node))
         dies = self._last_reader[root] is unit and readings == 1 and root not in self._kept
         fits = place.is_whole and place.layout is self._places[new].layout

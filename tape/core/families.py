@@ -26,12 +26,23 @@ from tape.kernels.runtime.program import Program, Ref
 # From the inputs' layouts and the attrs to the dtype of each promoted input and of the output.
 Typing: TypeAlias = Callable[..., Sequence[DType]]
 
+_INT64 = np.dtype(np.int64)
+_COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
+
 
 def typed_as(ufunc: np.ufunc) -> Typing:
     """NumPy's own promotion for a ufunc."""
-    return functools.lru_cache(256)(
-        lambda *inputs: ufunc.resolve_dtypes((*map(weak_type, inputs), None))
-    )
+
+    @functools.lru_cache(256)
+    def typing(*inputs: Layout) -> Sequence[DType]:
+        dtypes = ufunc.resolve_dtypes((*map(weak_type, inputs), None))
+        # NumPy compares a Python int exactly, as an object if need be. So does int64, natively.
+        is_exact = all(x.dtype.kind in "iu" and np.can_cast(x.dtype, _INT64) for x in inputs)
+        if is_exact and ufunc in _COMPARISONS and any(x.kind is Kind.WEAK for x in inputs):
+            return _INT64, _INT64, dtypes[-1]
+        return dtypes
+
+    return typing
 
 
 class Elementwise(OpDef):

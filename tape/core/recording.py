@@ -53,6 +53,8 @@ class GradientDef(NamedTuple):
     built_in: bool = False  # whether the rule's results need no checking
     differentiable: bool = True
     takes_none: bool = False  # whether an output that no gradient reaches gives None, and not zeros
+    # Whether it is then given each input's gradient so far, or None, and adds to that in place.
+    takes_totals: bool = False
     is_closure: bool = False  # whether the rule holds values of its call, which no graph shows
 
 

@@ -35,6 +35,11 @@ _AS_VARIABLE = OpDef(
 built_in(_AS_VARIABLE, "nothing", fuse=False)(lambda op, grad: (None, grad))
 REWRITES[_AS_VARIABLE] = lambda graph, plan, x, _: x
 
+_READ_ADVICE = (
+    "Write tape.cond or tape.where for `if`, & for `and`, tape.asarray(a)[i] to index an ndarray, "
+    "and x[i + tape.arange(k)] for x[i : i + k]"
+)
+
 
 class BodyTrace(Subgraph):
     """The trace of `function`, which calls the user's `functions`, or else `Untraceable`."""
@@ -120,7 +125,7 @@ class BodyTrace(Subgraph):
         nodes = needed_for([value], self.nodes)
         used = {value, *[x for node in nodes for x in node.inputs]}
         if not used.isdisjoint(self.inputs):
-            self.abandon("Python reads a value that depends on its arguments")
+            self.abandon(f"Python reads a value that depends on its arguments. {_READ_ADVICE}")
         fixed = [*filter(used.__contains__, self.lifted)]
         if fixed and value.layout.dtype.kind in "fc" and value.layout.kind is not Kind.WEAK:
             self.abandon("Python reads a tensor of floats")

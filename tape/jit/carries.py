@@ -1,5 +1,6 @@
 """The values that pass from one turn of a loop to the next, or out of a branch."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tape.autodiff.arguments import as_leaf
@@ -9,7 +10,11 @@ from tape.core.spec import promoted, shapes_differ
 from tape.core.tensor import Tensor, Tensors, operand, snapshot
 from tape.jit.floats import WeakScalar
 from tape.kernels.runtime.layout import Kind, Layout
+from tape.ops.basic import aliases
 from tape.ops.basic.casts import asarray, astype
+
+IN_A_TURN = "{} must keep its {} {}, but became {}"
+BETWEEN_BRANCHES = "{} has the {} {} in one branch, and {} in the other"
 
 
 def is_weak(x: Tensor) -> bool:
@@ -18,7 +23,10 @@ def is_weak(x: Tensor) -> bool:
 
 def own(x: Tensor) -> Tensor:
     """A handle through which a body can write to nothing of its caller's."""
-    return WeakScalar.of(x) if is_weak(x) else snapshot(x)
+    result = WeakScalar.of(x) if is_weak(x) else snapshot(x)
+    if aliases.was_written(x):  # so that its views still do not hold its buffer
+        aliases.family(result).was_written = True
+    return result
 
 
 def converted(x: Tensor, like: Layout) -> Tensor:
@@ -35,10 +43,16 @@ def can_become(x: Layout, like: Layout) -> bool:
 
 
 class Tree:
-    """The structure that a value must keep. Its name is what messages call it."""
+    """The structure that a value must keep. Messages give its name, and say how it `differs`."""
 
-    def __init__(self, name: str, first: object) -> None:
-        self.name, self.structure = name, trees.flatten(first)[1]
+    def __init__(self, name: str, first: object, differs: str = IN_A_TURN) -> None:
+        self.name, self.structure, self._differs = name, trees.flatten(first)[1], differs
+
+    def step(self, leaves: list[Tensor], body: Callable[[Any], object]) -> list[Tensor]:
+        """The leaves that a body makes of these. It empties the list, which would share them."""
+        likes, tree = [x._layout for x in leaves], self(leaves)
+        leaves.clear()
+        return self.matched(likes, self.leaves(body(tree)))
 
     def __call__(self, leaves: Tensors) -> Any:
         return self.structure.unflatten(map(own, leaves))
@@ -59,25 +73,26 @@ class Tree:
                 or not leaves
             ):
                 old, new = trees.outline(self.structure), trees.outline(structure)
-                raise ArgumentError(f"{self.name} must keep its structure {old}, but became {new}")
+                advice = "Did the function forget to return it?" if tree is None else ""
+                raise ArgumentError(self._differs.format(self.name, "structure", old, new), advice)
         return [*map(self._tensor, leaves, range(len(leaves)))]
 
-    def matched(self, old: Tensors, new: Tensors) -> list[Tensor]:
+    def matched(self, old: Sequence[Layout], new: Tensors) -> list[Tensor]:
         """The new leaves, which must be like the old but for the dtypes of Python's numbers."""
         return [
-            y if x._layout is y._layout else self._matched(x, y, i)
+            y if x is y._layout else self._matched(x, y, i)
             for i, (x, y) in enumerate(zip(old, new))
         ]
 
-    def _matched(self, old: Tensor, new: Tensor, index: int) -> Tensor:
+    def _matched(self, old: Layout, new: Tensor, index: int) -> Tensor:
         if shapes_differ(old.shape, new.shape):
             name = trees.leaf_name(self.name, self.structure, index)
-            raise ShapeError(f"{name} must keep its shape {old.shape}, but became {new.shape}")
-        if is_weak(new) and can_become(new._layout, old._layout):
-            return converted(new, old._layout)
-        if not can_become(old._layout, new._layout):
+            raise ShapeError(self._differs.format(name, "shape", old.shape, new.shape))
+        if is_weak(new) and can_become(new._layout, old):
+            return converted(new, old)
+        if not can_become(old, new._layout):
             name = trees.leaf_name(self.name, self.structure, index)
-            raise DTypeError(f"{name} must keep its dtype {old.dtype}, but became {new.dtype}")
+            raise DTypeError(self._differs.format(name, "dtype", old.dtype, new.dtype))
         return new
 
     def _tensor(self, leaf: object, index: int) -> Tensor:

@@ -5,7 +5,6 @@ gives the examples different ways to go, it becomes one op instead.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
@@ -18,14 +17,15 @@ from tape.compiler.loop import COUNT, Form
 from tape.core import trees
 from tape.core.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from tape.core.execute import apply
-from tape.core.location import warn
+from tape.core.location import locate, warn
 from tape.core.scope import local
 from tape.core.spec import as_shape
 from tape.core.tensor import Tensor, TensorLike, Tensors, from_array, operand, snapshot
 from tape.jit.cache import TraceWarning
 from tape.jit.captures.search import Untraceable
-from tape.jit.carries import Tree, is_weak, own
-from tape.jit.staging import Staged, Turn, stage_cond, stage_loop
+from tape.jit.carries import BETWEEN_BRANCHES, Tree, is_weak, own
+from tape.jit.staging import Staged, Turn, block_size, stage_cond, stage_loop
+from tape.kernels.runtime.layout import Layout
 from tape.ops.basic.casts import asarray, astype
 from tape.ops.basic.shapes import reshape, stack
 from tape.ops.basic.slicing import SLICE
@@ -52,13 +52,19 @@ def scan(
     scanned = [snapshot(as_leaf(x, "xs", rows, index)) for index, x in enumerate(leaves)]
     outputs: list[Tree] = []
 
-    def turn(carries: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
-        result = f(state(carries), rows.unflatten(row))
-        if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise ArgumentError("the function of scan must return a pair: (carry, y)")
-        if not outputs:
-            outputs.append(Tree("y", result[1]))
-        return state.matched(carries, state.leaves(result[0])), outputs[0].leaves(result[1])
+    def turn(carries: list[Tensor], row: Tensors) -> tuple[list[Tensor], Tensors]:
+        ys: list[Tensor] = []
+
+        def body(carry: object) -> object:
+            result = f(carry, rows.unflatten(row))
+            if not (isinstance(result, tuple | list) and len(result) == 2):
+                raise ArgumentError("the function of scan must return a pair: (carry, y)")
+            if not outputs:
+                outputs.append(Tree("y", result[1]))
+            ys.extend(outputs[0].leaves(result[1]))
+            return result[0]
+
+        return state.step(carries, body), ys
 
     form = Form(0, 0, _length(scanned, rows, length), bool(reverse))
     results = _scan("scan", turn, [f], state.leaves(init), scanned, form, checkpoint)
@@ -81,9 +87,9 @@ def fori_loop(
     body, state = differentiable("fori_loop", body_fun), Tree("carry", init_val)
     start, stop = _bound(lower), _bound(upper)
 
-    def turn(carries: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
-        i, *old = carries
-        return [own(i) + 1, *state.matched(old, state.leaves(body(own(i), state(old))))], []
+    def turn(carries: list[Tensor], _: Tensors) -> tuple[list[Tensor], Tensors]:
+        i = carries.pop(0)
+        return [own(i) + 1, *state.step(carries, functools.partial(body, own(i)))], []
 
     carries = [own(operand(start)), *state.leaves(init_val)]
     if isinstance(start, Tensor) or isinstance(stop, Tensor):
@@ -104,8 +110,8 @@ def while_loop(
     functions = test, body = [differentiable("while_loop", f) for f in (cond_fun, body_fun)]
     state = Tree("carry", init_val)
 
-    def turn(carries: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
-        return state.matched(carries, state.leaves(body(state(carries)))), []
+    def turn(carries: list[Tensor], _: Tensors) -> tuple[list[Tensor], Tensors]:
+        return state.step(carries, body), []
 
     starts = state.leaves(init_val)
     return state.result(_while("while_loop", lambda x: test(state(x)), turn, functions, starts))
@@ -125,11 +131,17 @@ def cond(
     def branch(function: Callable[..., object]) -> Tensors:
         result = function(*arguments(given))
         if not results:
-            results.append(Tree("result", result))
+            results.append(Tree("result", result, BETWEEN_BRANCHES))
         return results[0].leaves(result)
 
+    def match(yes: Sequence[Layout], no: Tensors) -> Tensors:
+        for a, b in zip(yes, [x._layout for x in no]):
+            if a.dtype != b.dtype and a.dtype.kind in "iu" and b.dtype.kind in "iu":  # one may wrap
+                raise DTypeError(BETWEEN_BRANCHES.format("a result", "dtype", a.dtype, b.dtype))
+        return results[0].matched(yes, no)
+
     def stage() -> Staged:
-        return stage_cond(predicate, branch, functions, lambda *both: results[0].matched(*both))
+        return stage_cond(predicate, branch, functions, match)
 
     def in_python() -> Tensors:
         results.clear()
@@ -152,13 +164,14 @@ def _run(
     try:
         staged = stage()
     except Untraceable as reason:
-        problem = str(reason).partition(". ")[0]
+        problem, stop, advice = str(reason).partition(". ")
+        problem = f"{problem} ({locate(reason.site)}){stop}{advice}"
         if is_needed:
             raise TraceError(f"{name} must trace its function here, but {problem}") from None
     except Exception as error:
         if is_needed:
             raise
-        problem = f"tracing it raised {error!r}"  # which Python will too, if it comes to that
+        problem = f"tracing it failed: {error}"  # as Python will too, if it comes to that
     else:
         return staged()
     results = in_python()
@@ -172,13 +185,13 @@ def _scan(
     name: str,
     turn: Turn,
     functions: Sequence[object],
-    carries: Tensors,
+    carries: list[Tensor],
     scanned: Tensors,
     form: Form,
     in_blocks: bool = False,
     start: int | None = None,
 ) -> Tensors:
-    def block(rows: range, carries: Tensors) -> tuple[Tensors, list[Tensors]]:
+    def block(rows: range, carries: list[Tensor]) -> tuple[list[Tensor], list[Tensors]]:
         outputs = []
         for i in rows:
             carries, row = turn(carries, [apply(SLICE, x, key=(i,)) for x in scanned])
@@ -190,14 +203,14 @@ def _scan(
         order = -1 if form.reverse else 1
         rows, size = (
             range(form.length)[::order],
-            math.isqrt(form.length) if in_blocks else form.length,
+            block_size(form.length) if in_blocks else form.length,
         )
         state, outputs = carries, []
         for first in range(0, form.length, size):
             run = functools.partial(block, rows[first : first + size], state)
             state, more = (checkpointed(run) if in_blocks else run)()
             outputs += more
-        return [*state, *map(stack, zip(*outputs[::order]))]
+        return [*state, *[_stacked(rows, order) for rows in zip(*outputs)]]
 
     stage = functools.partial(stage_loop, turn, functions, carries, scanned, form, in_blocks, start)
     return _run(
@@ -205,16 +218,22 @@ def _scan(
     )  # only a trace knows shapes then
 
 
+def _stacked(rows: Tensors, order: int) -> Tensor:
+    """A first row that came from Python's numbers takes the dtype that the turns settle on."""
+    last = rows[-1].dtype
+    return stack([x if x.dtype == last else astype(x, last) for x in rows[::order]])
+
+
 def _while(
     name: str,
     test: Callable[[Tensors], TensorLike],
     turn: Turn,
     functions: Sequence[object],
-    carries: Tensors,
+    carries: list[Tensor],
 ) -> Tensors:
     goes_on = _predicate(name, test(carries))
 
-    def counted(state: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
+    def counted(state: list[Tensor], _: Tensors) -> tuple[list[Tensor], Tensors]:
         new, _ = turn(state[COUNT + 1 :], [])
         return [_predicate(name, test(new)), state[COUNT] + 1, *new], []
 

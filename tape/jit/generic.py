@@ -9,7 +9,7 @@ import numpy as np
 
 from tape.core.execute import apply
 from tape.core.sizes import Guard, Size, Sizes, Symbols, is_zero
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, operand
 from tape.jit.floats import WEAKEN, weakened
 from tape.jit.keys import Call
 from tape.jit.trace import Trace
@@ -78,6 +78,8 @@ class OpenTraces:
 
 
 def _as_tensor(size: Size, dtype: type = int) -> Tensor:
+    if not size.symbols.test(operator.lt, abs(size) - (1 << 63)):
+        return operand(dtype(size))
     return apply(WEAKEN, apply(RANGE, start=size, step=0, shape=(), dtype=np.dtype(dtype)))
 
 

@@ -1,8 +1,8 @@
 """Makes one op of a loop or a branch, by tracing its functions."""
 
 import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -11,6 +11,7 @@ from tape.compiler.choice import Cond
 from tape.compiler.graph import Graph, Node, Value, graph_of
 from tape.compiler.loop import Form, Loop
 from tape.core.definition import lookup
+from tape.core.sizes import is_open
 from tape.core.tensor import Tensor, Tensors
 from tape.jit.bodies import BodyTrace, write_back
 from tape.jit.carries import converted
@@ -21,9 +22,11 @@ from tape.ops.basic.shapes import concat, moveaxis, reshape
 from tape.ops.indexing.gathering import GATHER
 
 # From the carries and a row of each scanned input, to the next carries and a row of each output.
-Turn: TypeAlias = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+# It empties the list of carries, so that the body can write to one in place.
+Turn: TypeAlias = Callable[[list[Tensor], Tensors], tuple[list[Tensor], Tensors]]
 Staged: TypeAlias = Callable[[], Tensors]  # runs the op; until then, nothing has happened
 
+_NOTHING = np.empty(0)  # the output of an op that would have none
 _SIGNS = {lookup("Add"): 1, lookup("Subtract"): -1}
 
 
@@ -41,7 +44,7 @@ def stage_loop(
     count, rows = len(carries), [example_layout(x._layout) for x in scanned]
 
     def flat(inputs: Tensors) -> Tensors:
-        return [*itertools.chain(*turn(inputs[:count], inputs[count:]))]
+        return [*itertools.chain(*turn([*inputs[:count]], inputs[count:]))]
 
     while True:  # a Python number takes the dtype that a turn gives it, which may change others
         trace = BodyTrace(flat, [*[x._layout for x in carries], *rows], functions)
@@ -55,10 +58,8 @@ def stage_loop(
     inputs = [*trace.inputs[:count], *written, *trace.inputs[count:], *new_rows, *shared]
     nodes = [node for node in trace.nodes if node not in reads]
     outputs = [*trace.outputs[:count], *map(trace.final, written), *trace.outputs[count:]]
-    body, starts = (
-        Graph(inputs, nodes, outputs),
-        [*carries, *[trace.lifted[x] for x in written]],
-    )
+    body = Graph(inputs, nodes, outputs or [trace.constant(_NOTHING)])
+    starts = [*carries, *[trace.lifted[x] for x in written]]
     form = form._replace(
         carries=len(starts), scanned=len(scanned) + len(reads), recomputes=trace.recomputes
     )
@@ -71,7 +72,7 @@ def stage_loop(
         operands = [*starts, *scanned, *parts, *shared.values()]
         results = _in_blocks(loop, operands) if in_blocks else loop(*operands)
         write_back(trace.targets.values(), results[count : form.carries])
-        return [*results[:count], *results[form.carries :]]
+        return [*results[:count], *results[form.carries : len(outputs)]]
 
     return run
 
@@ -97,6 +98,14 @@ def _is_integer(x: Array | None) -> TypeGuard[Array]:
     return x is not None and x.shape == () and x.dtype == np.int64
 
 
+def block_size(length: int) -> int:
+    """A power of two near the square root. One serves many lengths, if the length is open."""
+    size = 1
+    while 2 * size * size < length:
+        size *= 2
+    return size
+
+
 def _in_blocks(loop: Loop, operands: Tensors) -> Tensors:
     """As a loop of loops. The gradient of the outer one keeps a carry for each block, and runs the
     inner one again, so about twice the square root of the length are held at once."""
@@ -104,7 +113,7 @@ def _in_blocks(loop: Loop, operands: Tensors) -> Tensors:
     if not form.length:
         return loop(*operands)
     carries, scanned, shared = form.split(operands)
-    size = math.isqrt(form.length)
+    size = block_size(form.length)
     blocks, rest = divmod(form.length, size)
     whole = slice(rest, None) if form.reverse else slice(blocks * size)
     blocked = [reshape(x[whole], (blocks, size, *x.shape[1:])) for x in scanned]
@@ -116,7 +125,7 @@ def _in_blocks(loop: Loop, operands: Tensors) -> Tensors:
     outer = Loop(block, form._replace(length=blocks, recomputes=False))
     results = outer(*carries, *blocked, *shared)
     stacks = [reshape(x, (blocks * size, *x.shape[2:])) for x in results[form.carries :]]
-    if rest:
+    if is_open(rest) or rest:
         last = [x[:rest] if form.reverse else x[blocks * size :] for x in scanned]
         results = Loop(loop.body, form._replace(length=rest))(
             *results[: form.carries], *last, *shared
@@ -130,7 +139,7 @@ def stage_cond(
     predicate: Tensor,
     branch: Callable[[Any], Tensors],
     functions: Sequence[object],
-    match: Callable[[Tensors, Tensors], Tensors],
+    match: Callable[[Sequence[Layout], Tensors], Tensors],
 ) -> Staged:
     """`branch` calls one of the `functions`, and `match` checks that their results are alike."""
 
@@ -138,22 +147,42 @@ def stage_cond(
         return BodyTrace(lambda _: branch(function), [], [function])
 
     yes, no = traces = [*map(traced, functions)]
-    no.outputs = no.call(lambda *new: match([x.tensor() for x in yes.outputs], new), no.outputs, {})
+    no.outputs = no.call(lambda *new: match([x.layout for x in yes.outputs], new), no.outputs, {})
     likes = [x.layout for x in no.outputs]
     yes.outputs = yes.call(lambda *old: [*map(converted, old, likes)], yes.outputs, {})
 
     # Both take all that either uses, and give all that either writes.
     targets = {id(x): x for trace in traces for x in trace.targets.values()}
     finals = [[_final(trace, x) for x in targets.values()] for trace in traces]
-    lifted = yes.lifted | no.lifted
-    graphs = [Graph([*lifted], x.nodes, x.outputs + more) for x, more in zip(traces, finals)]
+    inputs = [*map(_by_tensor, traces)]
+    lifted = {
+        key: (x, trace.lifted[x]) for trace, own in zip(traces, inputs) for key, x in own.items()
+    }
+    graphs = [
+        Graph(
+            [own.get(key, x) for key, (x, _) in lifted.items()], trace.nodes, trace.outputs + more
+        )
+        for trace, own, more in zip(traces, inputs, finals)
+    ]
+    for trace, graph in zip(traces, graphs):
+        graph.outputs = graph.outputs or [trace.constant(_NOTHING)]
 
     def run() -> Tensors:
-        results = Cond(*graphs)(predicate, *lifted.values())
+        results = Cond(*graphs)(predicate, *[x for _, x in lifted.values()])
         write_back(targets.values(), results[len(likes) :])
         return [_weak_if(x, like) for x, like in zip(results, likes)]
 
     return run
+
+
+def _by_tensor(trace: BodyTrace) -> dict[Hashable, Value]:
+    """Its inputs, by keys that are equal in another trace for the same tensor from outside."""
+    repeats: Counter[tuple[int, int]] = Counter()
+    inputs: dict[Hashable, Value] = {}
+    for x, tensor in trace.lifted.items():
+        repeats[key := (id(tensor._data), tensor._id)] += 1
+        inputs[key, repeats[key]] = x
+    return inputs
 
 
 def _final(trace: BodyTrace, handle: Tensor) -> Value:

@@ -371,3 +371,62 @@ def test_weights_of_a_recurrence_get_their_gradients_from_one_long_product():
     gradient = tape.grad(f, (0, 1, 2))
     assert_same(tape.function(gradient)(*args), gradient(*args))
     assert ops(gradient, *args).count("MatMul") == 2
+
+
+def table(w, xs):
+    def row(i, y):
+        def cell(j, y):
+            def write(y):
+                y[i, j] = y[i - 1, j] * w[j] + xs[i, j] ** 2
+                return y
+
+            return tape.cond((i + j) % 3 != 0, write, lambda y: y, y)
+
+        return tape.fori_loop(0, 3, cell, y)
+
+    return (tape.fori_loop(0, len(xs), row, xs * 1) * xs).sum()
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda f: tape.value_and_grad(f, (0, 1)), TRANSFORMS["twice"]]
+)
+def test_nested_loops_and_branches_fill_a_table(transform):
+    assert_same(tape.function(transform(table))(W, XS), transform(table)(W, XS))
+
+
+def test_loops_on_their_counters_stay_in_one_native_program(monkeypatch):
+    def f(w, xs):
+        count, total = tape.while_loop(
+            lambda c: c[0] < 4, lambda c: (c[0] + 1, c[1] + xs[c[0]]), (0, w)
+        )
+        return table(total, xs) + count
+
+    expected = f(tape.asarray(W), tape.asarray(XS))
+    for op in tape.compiler.loop.Loop, tape.compiler.choice.Cond:
+        monkeypatch.setattr(op, "_run", lambda *_: pytest.fail("it ran in Python"))
+    assert_same(tape.function(f)(W, XS), expected)
+
+
+def test_a_branch_may_write_where_the_other_reads(mode):
+    def write(a, b):
+        old = a[::-1] * 1
+        a[0] = 5.0
+        return a, old
+
+    f = mode(lambda p, a: tape.cond(p, write, lambda a, b: (a, a[::-1]), a * 1, a))
+    assert_same(f(np.array(True), W), (np.array([5, *W[1:]]), W[::-1]))
+    assert_same(f(np.array(False), W), (W, W[::-1]))
+
+
+def test_constructs_with_no_results(mode):
+    def f(x):
+        return tape.cond(x[0] > 0, lambda: None, lambda: None), tape.scan(
+            lambda c, r: (c, c), None, x
+        )
+
+    assert mode(f)(W) == (None, (None, None))
+
+
+def test_rows_that_begin_with_a_python_number_have_one_dtype(mode):
+    _, ys = mode(lambda xs: tape.scan(lambda c, x: (c + x, np.exp(c)), 0.0, xs))(tape.ones(3, "f"))
+    assert ys.dtype == np.float32

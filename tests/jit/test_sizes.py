@@ -67,6 +67,7 @@ PASSING_ON = {
     "vmap": tape.vmap(tape.grad(lambda row: tape.logsumexp(row) * row[0])),
     "scan": tape.value_and_grad(recurrence),
     "index": lambda x: tape.fori_loop(0, len(x), lambda i, total: total + x[i], x[0]),
+    "len": lambda x: tape.scan(lambda c, row: (c + row / len(row), None), x[0], x)[0],
     "batched": tape.value_and_grad(batched_recurrence),
     "while": tape.grad(newton),
     "data": lambda x: x * 2 if (x * x).sum() > 0 else x,
@@ -94,6 +95,13 @@ def test_an_mlp_and_a_transformer():
     assert traces_for(gradients, lambda n: [np.arange(4 * n).reshape(4, n) % 9]) == 2
 
 
+def test_a_checkpointed_scan_is_traced_for_each_size_of_block():
+    f = tape.grad(
+        lambda x: tape.scan(lambda h, r: (tape.sin(h + r), h), x[0], x, checkpoint=True)[1].sum()
+    )
+    assert traces_for(f, sizes=[18, 19, 22, 23, 26, 30]) == 2
+
+
 def test_a_branch_on_a_size_is_guarded():
     assert traces_for(lambda x: x * 2 if len(x) > 7 else x[1:]) == 3
 
@@ -116,6 +124,7 @@ NEEDING = {
     "list": lambda x: x * sum([1] * len(x)),
     "returned": lambda x: (x, x.shape),
     "type": lambda x: x * (isinstance(x.shape[0], int) + x.shape[0].bit_length() + (len(x) & 3)),
+    "huge": lambda x: x.astype(float) * (len(x) ** 8 * 10**14),
     "mask": lambda x: x[x > 0].sum(),
     "read": lambda x: x * (x[:, 0] > 9).tolist().count(False),
 }

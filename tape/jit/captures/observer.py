@@ -176,6 +176,8 @@ class Observer:
         if access.scope == "module":
             search.reach(sys.modules.get(name), name)
             return 0
+        if access.scope == "global" and frame.f_globals.get(name) is _len:
+            return 0  # which the observer around this one has lent
         if access.scope == "global":
             value, is_outside = search.item(frame.f_globals, name), True
             if value is ABSENT:
