@@ -19,7 +19,7 @@ from tape.kernels.runtime.layout import Array, DType, Shape
 from tape.ops.basic.casts import asarray, astype
 from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import floor, where
-from tape.ops.basic.shapes import BROADCAST_TO
+from tape.ops.basic.shapes import BROADCAST_TO, RESHAPE
 from tape.ops.basic.transfers import Place, to_device
 
 __all__ = [
@@ -143,12 +143,12 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced values along a new first axis, differentiable in both ends."""
-    if (num := operator.index(num)) < 0:
+    if (num := as_shape([num])[0]) < 0:
         raise ArgumentError(f"linspace cannot give {num} values")
     exact = inexact(result_type(start, stop))
     first, last = (asarray(end, exact, device=device) for end in (start, stop))
     rank = len(broadcast_shapes("linspace", first.shape, last.shape))
-    index = from_array(np.arange(num).reshape(num, *[1] * rank))
+    index = apply(RESHAPE, arange(num), shape=(num, *[1] * rank))
     values = astype(index, exact) * ((last - first) / max(num - endpoint, 1)) + first
     if endpoint and num > 1:
         values = where(index == num - 1, last, values)

@@ -5,11 +5,11 @@ import numpy as np
 from tape.core.errors import ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.spec import Axes, normalize_axis
-from tape.core.tensor import Tensor, TensorLike, from_array, operand, snapshot
+from tape.core.tensor import Tensor, TensorLike, operand, snapshot
 from tape.ops.basic.casts import astype
+from tape.ops.basic.creation import arange
 from tape.ops.basic.reductions import sum
 from tape.ops.basic.shapes import reshape
-from tape.ops.basic.transfers import to_device
 from tape.ops.indexing.gathering import GATHER, NONZERO
 
 __all__ = ["count_nonzero", "nonzero", "take", "take_along_axis"]
@@ -47,7 +47,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1
     if indices.ndim != x.ndim:
         raise ShapeError(f"take_along_axis cannot index {x.shape} by an array of {indices.shape}")
     device = snapshot(x)._layout.device  # a trace knows no devices
-    grid = [to_device(from_array(line), device) for line in np.indices(x.shape, sparse=True)]
+    lines = [arange(size, device=device) for size in x.shape]
+    grid = [line[(..., *[None] * later)] for line, later in zip(lines, range(x.ndim)[::-1])]
     return apply(GATHER, x, *grid[:axis], indices, *grid[axis + 1 :], axis=0)
 
 

@@ -1,5 +1,6 @@
 """`x[key] = value` and `x += value`: they say which part is to be replaced, and by what."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from tape.core.errors import DTypeError, ShapeError
 from tape.core.execute import apply
-from tape.core.spec import shapes_differ
+from tape.core.sizes import estimate
+from tape.core.spec import promoted, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand, wrap
 from tape.kernels.runtime.layout import Shape
 from tape.ops.basic import aliases
@@ -16,8 +18,9 @@ from tape.ops.basic.elementwise import where
 from tape.ops.basic.shapes import BROADCAST_TO, RESHAPE
 from tape.ops.basic.slicing import SLICE, sliced_shape
 from tape.ops.indexing import direct
+from tape.ops.indexing.gathering import SCATTER_ADD
 from tape.ops.indexing.getitem import basic_key, select
-from tape.ops.indexing.writes import is_watched, scattered, write
+from tape.ops.indexing.writes import is_sparse, is_watched, scattered, write
 
 
 def setitem(x: Tensor, key: object, value: TensorLike) -> None:
@@ -38,6 +41,25 @@ def setitem(x: Tensor, key: object, value: TensorLike) -> None:
         selection.indices[:] = map(_held, selection.indices)
         updates = _fitted(value, selection.shape(x.shape))
         write(x, [], lambda old: scattered(old(), selection, updates), within=selection.key)
+
+
+def add_few(x: Tensor, key: object, value: TensorLike) -> bool:
+    """Does `np.add.at` in place, if it selects a small part of `x` and needs no wider dtype."""
+    items, value = key if type(key) is tuple else (key,), operand(value)
+    if x.dtype.kind not in "fc" or promoted(x._layout, value._layout) != x.dtype:
+        return False
+    if basic_key(items) is not None:
+        setitem(x, key, x[items] + value)
+        return True
+    selection = select(x.shape, items)
+    if not is_sparse(estimate(math.prod(shape := selection.shape(x.shape))), estimate(x.size)):
+        return False
+    selection.indices[:], updates = (
+        map(_held, selection.indices),
+        _fitted(_held(_cast(value, x)), shape),
+    )
+    write(x, [], lambda old: scattered(old(), selection, updates, SCATTER_ADD), selection.key)
+    return True
 
 
 def _held(x: Tensor) -> Tensor:

@@ -82,14 +82,14 @@ def is_watched(x: Tensor) -> bool:
     return any(tape.tracks(x) for tape in local.scope.all_tapes())
 
 
-def scattered(x: Tensor, selection: Selection, values: Tensor) -> Tensor:
-    """`x`, with the values at what an advanced index selects."""
+def scattered(x: Tensor, selection: Selection, values: Tensor, op: Update = SCATTER) -> Tensor:
+    """`x`, with the values put or added at what an advanced index selects."""
     key, order, indices, axis = selection
     steps: Steps = [(SLICE, {"key": key})] if any(item is not EVERYTHING for item in key) else []
     steps += [(TRANSPOSE, {"axes": order})] if order else []
-    if steps and None not in key and _is_sparse(estimate(values.size), estimate(x.size)):
-        return _updated(SCATTER, x, values, *_coordinates(x.shape, selection, values.shape))
-    return _replaced(x, steps, lambda old: _updated(SCATTER, old(), values, *indices, axis=axis))
+    if steps and None not in key and is_sparse(estimate(values.size), estimate(x.size)):
+        return _updated(op, x, values, *_coordinates(x.shape, selection, values.shape))
+    return _replaced(x, steps, lambda old: _updated(op, old(), values, *indices, axis=axis))
 
 
 def _coordinates(shape: Shape, selection: Selection, result: Shape) -> list[Tensor]:
@@ -108,7 +108,8 @@ def _coordinates(shape: Shape, selection: Selection, result: Shape) -> list[Tens
     return [found[axis] for axis in range(len(shape))]
 
 
-def _is_sparse(part: float, whole: int) -> bool:
+def is_sparse(part: float, whole: int) -> bool:
+    """Whether a part is so small that to copy the whole would be most of the work."""
     return whole > _LARGE and _SPARSE * part < whole
 
 
@@ -122,7 +123,7 @@ def _replaced(root: Tensor, steps: Steps, new: _New) -> Tensor:
     if len(steps) > 1 and (place := aliases.known_place(root, steps)):
         like, offset = place
         first, _ = aliases.known_place(root, steps[:1]) or place
-        if _is_sparse(like.size, first.size):  # so that no view on the way is copied
+        if is_sparse(like.size, first.size):  # so that no view on the way is copied
             grid = np.indices(like.shape, sparse=True)
             positions = offset + sum(axis * stride for axis, stride in zip(grid, like.strides))
             indices = np.unravel_index(np.broadcast_to(positions, like.shape), root.shape)
@@ -189,7 +190,7 @@ def _refresh(root: Tensor, views: Sequence[Tensor], written: Steps) -> None:
         fresh = known[view._aliases]
         # A record may keep the view, and the next write must then copy the whole root.
         is_cheap = _SPARSE * estimate(view.size) > estimate(root.size) or not is_watched(root)
-        if may_attach and is_cheap and (view._data is None or _is_sparse(size, view.size)):
+        if may_attach and is_cheap and (view._data is None or is_sparse(size, view.size)):
             attached.append(weakref.ref(view))
             rebind(view, fresh)
         else:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape.core.errors import ShapeError
+from tape.core.sizes import estimate
 from tape.core.spec import Unknown, as_dtype
 from tape.core.tensor import Tensor, operand
 from tape.kernels.runtime.layout import Kind, Shape
@@ -132,7 +133,7 @@ def _order(terms: list[Labels], result: Labels, sizes: _Sizes) -> Iterator[tuple
     path: list[Any] = [places[:]]
     if len(terms) > 2:
         number = {label: n for n, label in enumerate(sizes)}
-        known = {label: 64 if isinstance(n, Unknown) else n for label, n in sizes.items()}
+        known = {label: 64 if isinstance(n, Unknown) else estimate(n) for label, n in sizes.items()}
         arguments: list[Any] = []
         for labels in terms:
             arguments += np.broadcast_to(0.0, _shape(labels, known)), [*map(number.get, labels)]

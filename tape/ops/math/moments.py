@@ -22,7 +22,13 @@ def divisor(shape: Shape, axes: Shape, correction: float | None) -> float:
     """What `Norm` divides its sum by: the count less the correction, or 1 if there is none."""
     if correction is None:
         return 1.0
-    return max(math.prod(shape[axis] for axis in axes) - correction, 0.0)
+    count = math.prod(shape[axis] for axis in axes)
+    return count - correction if _exceeds(count, correction) or math.isnan(correction) else 0.0
+
+
+def _exceeds(count: int, correction: float) -> bool:
+    """Compared as integers, which leaves an open size open."""
+    return count > math.floor(correction) if math.isfinite(correction) else correction < 0
 
 
 def _norm_spec(
@@ -85,7 +91,7 @@ def var(
     if not (correction := float(correction)):
         return spread
     count = math.prod(x.shape[a] for a in normalize_axes("var", axis, x.ndim))
-    return spread * (count / (count - correction) if count > correction else math.inf)
+    return spread * (count / (count - correction) if _exceeds(count, correction) else math.inf)
 
 
 def std(

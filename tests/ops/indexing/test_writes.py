@@ -56,6 +56,8 @@ def through_views(x, i):
     x[i, :, i] = picked[:30, 0]
     x[5:7, [1, 1, -29], None] = picked[:3, None]
     x[5:9:2, [3, 2, 3]] = picked[:3]
+    np.add.at(x, ([1, 1, 7], slice(2, 4)), picked[:2])
+    np.add.at(x, 3, flat[9])
     return (np.sin(x) * BIG).sum() + picked.sum() + flat[3]
 
 

@@ -25,6 +25,7 @@ from tape.ops.basic.shapes import broadcast_to, concat, moveaxis, reshape, stack
 from tape.ops.indexing.gathering import SCATTER_ADD
 from tape.ops.indexing.rearranging import unstack
 from tape.ops.indexing.selecting import along, as_indices, part, take_along_axis
+from tape.ops.indexing.setitem import add_few
 from tape.ops.interop.numpy import reductions
 from tape.ops.interop.numpy.signatures import unsupported
 from tape.ops.interop.protocols import IMPLEMENTATIONS, UFUNC_METHODS, Unsupported
@@ -124,6 +125,8 @@ def outer(ufunc: np.ufunc, a: TensorLike, b: TensorLike) -> Any:
 def at(ufunc: np.ufunc, a: Tensor, indices: Any, *operands: TensorLike) -> None:
     if (ufunc.nin, ufunc.nout, len(operands)) != (2, 1, 1):
         raise Unsupported(f"on tensors, np.{ufunc.__name__}.at needs a ufunc of two operands")
+    if ufunc is np.add and isinstance(a, Tensor) and add_few(a, indices, *operands):
+        return
     places = reshape(arange(a.size), a.shape)[indices]
     dtype = result_type(a, *operands)
     updates = broadcast_to(astype(operands[0], dtype, copy=False), places.shape)
