@@ -195,7 +195,7 @@ def test_a_large_stiff_system_stays_sparse():
 @pytest.mark.parametrize("method", ["RK45", "Radau"])
 def test_a_solver_that_fails_says_so_and_gives_no_gradient(method):
     def blow_up(y0):
-        return solve_ivp(lambda t, y: y**2, (0, 2), y0, method, [0.5, 2])
+        return solve_ivp(lambda t, y: y**2, (0, 2), y0, method, [0.5])
 
     result = blow_up([1.0])
     assert not result.success and result.status == -1 and result.y.shape == (1, 1)
@@ -221,6 +221,16 @@ def test_steps_that_are_results_cannot_be_traced():
         assert tape.function(last)(1.0) == last(1.0)
     with pytest.raises(tape.TraceError, match="Pass t_eval"):
         tape.vmap(last)(np.ones(2))
+
+
+def test_odeint_gives_up_after_too_many_steps():
+    def blow_up(y0):
+        return odeint(lambda y, t: y**2, y0, [0, 0.5, 2], mxstep=100)
+
+    with pytest.warns(scipy.integrate.ODEintWarning):
+        np.testing.assert_allclose(blow_up(1.0)[:, 0], [1, 2, np.nan], rtol=1e-6)
+        with pytest.raises(tape.GradientError, match="odeint failed"):
+            tape.grad(lambda y0: blow_up(y0)[2, 0])(1.0)
 
 
 def test_odeint_by_its_times_and_with_no_time_to_pass():

@@ -172,6 +172,17 @@ def test_closures_over_variables_and_nested_solves():
     assert (x.item(), t.gradient(x, a).item()) == pytest.approx((4, 0.25))
 
 
+def test_forward_mode():
+    def solution(p):
+        return optimize.fsolve(equations, [1.0, 1.0], (p,), xtol=1e-13)
+
+    np.testing.assert_allclose(
+        tape.jvp(solution, (P,), (P,))[1],
+        differences(lambda p: solution(p).numpy(), P) @ P,
+        rtol=1e-6,
+    )
+
+
 def test_a_function_may_branch_except_under_vmap():
     def solution(a):
         return optimize.brentq(lambda x: (x**2 if x > 0 else x) - a, -5, 5)
@@ -220,6 +231,25 @@ def test_there_is_no_gradient_without_a_solution(transform, solve):
     solve(2.0)
     with pytest.raises((tape.GradientError, np.linalg.LinAlgError), match=r"no solution|singular"):
         transform(tape.grad(solve))(2.0)
+
+
+def test_a_derivative_that_is_cut_on_purpose_does_not_mislead_the_solver():
+    result = optimize.minimize(lambda x: (x[0].item() - 3) ** 2 + x[0] ** 2, [0.0])
+    assert result.x[0].item() == pytest.approx(1.5, abs=1e-5)
+
+
+def test_a_function_that_gives_its_gradient_is_called_once_for_both():
+    calls = []
+    result = optimize.minimize(
+        lambda x: calls.append(x) or (bowl(x, P), slopes(x, P)), [0, 0], jac=True
+    )
+    assert result.success and len(calls) == result.nfev
+
+
+def test_a_compiled_solver_serves_other_sizes():
+    cube_roots = tape.function(lambda a: optimize.fsolve(lambda x: x**3 - a, np.ones(len(a))))
+    for size in 2, 3, 4:
+        np.testing.assert_allclose(cube_roots(np.full(size, 8.0)), np.full(size, 2.0))
 
 
 def test_scipys_reports_and_errors():

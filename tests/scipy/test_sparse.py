@@ -52,7 +52,15 @@ def products(m, a, x, b):
 
 
 def arithmetic(m, a, b):
-    return [a + a.T, 2 * a - a.T / b[0], -a, a.multiply(a.T), a.multiply(b), a @ a, a.power(2)]
+    return [
+        a + a.T,
+        2 * a - a.T / b[0],
+        -np.abs(a),
+        a.multiply(a.T),
+        a.multiply(b),
+        a @ a,
+        a.power(2),
+    ]
 
 
 def parts(m, a):
@@ -226,7 +234,8 @@ def test_a_compiled_function_follows_changes_to_indices_and_to_scipys_arrays():
 def test_what_is_scipys_alone_raises_rather_than_lose_a_gradient():
     a = built(sparse, V)
     assert a.tolil()[3, 0] == V[5] and a.max() == a.data.max()
-    for lose in (lambda a: a.max(), lambda a: a.tolil(), lambda a: linalg.splu(a).U):
+    assert linalg.norm(a) == pytest.approx(np.linalg.norm(a.toarray()))
+    for lose in (linalg.norm, lambda a: a.max(), lambda a: a.tolil(), lambda a: linalg.splu(a).U):
         with pytest.raises(tape.ConversionError):
             tape.grad(lambda v: lose(built(sparse, v)))(V)  # noqa: B023
 

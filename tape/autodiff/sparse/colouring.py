@@ -1,5 +1,7 @@
 """Colours a pattern's columns, so that those of one colour share no row, and share one walk."""
 
+import functools
+
 import numpy as np
 
 from tape.adjoint.dispatcher import njit
@@ -7,6 +9,8 @@ from tape.core.scope import ROOT, entered
 from tape.core.tensor import from_array
 from tape.kernels.runtime.layout import Array
 from tape.ops.sparse.patterns import SciPyArray
+
+_compiled = functools.cache(njit)  # on first use, since it imports Numba
 
 
 def colour_columns(pattern: SciPyArray) -> Array:
@@ -17,11 +21,12 @@ def colour_columns(pattern: SciPyArray) -> Array:
         return np.where(is_used, is_used.cumsum() - 1, -1)
     arrays = by_rows.indptr, by_rows.indices, by_columns.indptr, by_columns.indices
     with entered(ROOT):  # on tensors, the kernel is cached between processes
-        colours: Array = _greedy(*[from_array(x.astype(np.int64)) for x in arrays]).numpy()
+        colours: Array = _compiled(_greedy)(
+            *[from_array(x.astype(np.int64)) for x in arrays]
+        ).numpy()
     return np.where(is_used, colours, -1)
 
 
-@njit
 def _greedy(row_starts: Array, columns: Array, column_starts: Array, rows: Array) -> Array:
     """Gives each column in turn the least colour that no earlier column in its rows has."""
     count = len(column_starts) - 1

@@ -209,7 +209,7 @@ def _matmul(op: ForwardOp, out: Array, a: Array, b: Array) -> Links:
     stack = np.broadcast_shapes(*[x.shape[:-2] for x in factors])
     out = out.reshape(*stack, factors[0].shape[-2], factors[1].shape[-2])
     for side in filter(op.needs_gradient, range(2)):
-        other, is_used = op.inputs[1 - side], np.True_
+        other, is_used = op.inputs[1 - side], np.array(True)
         if not op.needs_gradient(1 - side) and is_constant(other):
             is_used = as_matrix(other._read() != 0, 1 - side)
         own, theirs = (np.broadcast_to(x, stack + x.shape[-2:]) for x in factors[:: 1 - 2 * side])

@@ -40,7 +40,7 @@ class SparseArray:
 
     format: ClassVar[str]
     _kind: ClassVar[str]  # "array", or "matrix" for SciPy's older classes
-    __array_ufunc__ = None  # so that the operators of arrays and tensors leave the work to ours
+    __array_priority__ = 20.0  # so that the operators of NumPy's arrays leave the work to ours
     data: Tensor
     _pattern: Pattern
 
@@ -48,9 +48,8 @@ class SparseArray:
         if "format" not in vars(cls):
             return
         CLASSES[cls.format, cls._kind] = cls
-        optree.register_pytree_node(
-            cls, lambda x: ([x.data], x._pattern), cls._unflattened, namespace="tape"
-        )
+        register: Callable[..., object] = optree.register_pytree_node
+        register(cls, lambda x: ([x.data], x._pattern), cls._unflattened, namespace="tape")
 
     def __init__(
         self,
@@ -171,10 +170,10 @@ class SparseArray:
     def __neg__(self) -> Self:
         return self._with_data(-self.data)
 
-    def __abs__(self) -> Self:
+    def __abs__(self) -> SparseArray:
         return self._mapped(abs)
 
-    def power(self, n: Any, dtype: DTypeLike | None = None) -> Self:
+    def power(self, n: Any, dtype: DTypeLike | None = None) -> SparseArray:
         """The power of each element."""
         if operand(n).ndim or (not isinstance(n, Tensor) and n == 0):
             raise NotImplementedError("the power of a sparse array must be a number other than 0")
@@ -284,9 +283,9 @@ class SparseArray:
     def _compressed_format(self) -> str:
         return "coo" if self.ndim == 1 else "csc" if self.format == "csc" else "csr"
 
-    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Any:
-        merged = self._merged()
-        return merged._with_data(function(merged.data))
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> SparseArray:
+        whole = self._merged()
+        return whole._with_data(function(whole.data))
 
     def _combined(self, function: Callable[[Tensor, Any], Tensor], other: Any) -> SparseArray:
         """Scales the stored elements by a number, or by the same ones of a dense array."""

@@ -3,7 +3,7 @@ inputs can send them gradients, and can run the function when Python is no longe
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from tape.core.execute import apply_all
 from tape.core.location import current_site
 from tape.core.recording import Recorder
 from tape.core.scope import entered, local
+from tape.core.sizes import is_open
 from tape.core.tensor import Tensor, Tensors, from_array, outwards, snapshot, wrap
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.jit.bodies import BodyTrace
@@ -53,7 +54,7 @@ def _is_custom(node: Node) -> bool:
     return node.op is CUSTOM_GRADIENT
 
 
-def _call_again(nodes: Sequence[Node], known: dict[Value, Tensor]) -> None:
+def _call_again(nodes: Iterable[Node], known: dict[Value, Tensor]) -> None:
     """A custom gradient's closure holds the values of one call, so each call needs its own."""
     for node in nodes:
         rule = node.attrs["rule"]
@@ -98,7 +99,14 @@ def traced(f: Function, *likes: Tensor) -> tuple[Pure, list[Tensor]]:
     if trace.targets:
         raise Untraceable("it writes to a tensor from outside")
     graph = Graph([*trace.inputs, *trace.lifted], trace.nodes, trace.outputs)
+    require_fixed_sizes([x.layout for x in graph.inputs], [node.attrs for node in graph.nodes])
     return Pure(graph), [*trace.lifted.values()]
+
+
+def require_fixed_sizes(*things: object) -> None:
+    """A solver's op serves one size. `tape.function` then traces again, with none left open."""
+    if is_open(things):
+        raise Untraceable("its sizes are left open")
 
 
 def staged(name: str, f: Function, *likes: Tensor) -> tuple[Pure, list[Tensor]]:

@@ -18,7 +18,7 @@ from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.gradients.transpose import TANGENTS, Tangents
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.batching import BATCHING, looping
-from tape.scipy._solving.closures import Function
+from tape.scipy._solving.closures import Function, require_fixed_sizes
 
 
 class Deferred(OpDef):
@@ -30,6 +30,7 @@ class Deferred(OpDef):
             with entered(ROOT):
                 return tuple([x.numpy() for x in function(*inputs)])
 
+        require_fixed_sizes([x.shape for x in specs or ()])
         super().__init__(name, lambda *_: specs, kernel, can_fail=True, register=False)
         self.function = function
 

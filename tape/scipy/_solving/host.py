@@ -7,9 +7,11 @@ import numpy as np
 
 from tape.autodiff.arguments import to_numpy
 from tape.core.errors import ConversionError, GradientError
+from tape.core.scope import entered, local
 from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray, astype
+from tape.scipy._solving.closures import is_tracked
 
 OnArrays = Callable[..., Any]
 
@@ -38,8 +40,15 @@ def on_arrays(f: Callable[..., object]) -> OnArrays:
 
 def if_it_works(derivative: OnArrays, *arrays: Array | float) -> OnArrays | None:
     """None for a function that leaves the tape, to which SciPy's differences can still apply."""
+
+    def on_exit(x: Tensor) -> tuple[()]:
+        if is_tracked(x):  # even by .item(), which would make the derivative wrong
+            raise ConversionError("the function leaves the tape")
+        return ()
+
     try:
-        derivative(*arrays)
+        with entered(local.scope.replace(on_exit=on_exit)):
+            derivative(*arrays)
     except (ConversionError, GradientError):
         return None
     return derivative

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tape.autodiff import sweeps
+from tape.autodiff.forward import jvp
 from tape.autodiff.reverse import Recording, vjp
 from tape.autodiff.sparse.jacobian import sparse_block
 from tape.compiler.composite import Composite
@@ -13,8 +14,9 @@ from tape.core.definition import Attrs, Layouts, OpDef, Plan
 from tape.core.errors import ConversionError, LinAlgError, ShapeError
 from tape.core.execute import apply
 from tape.core.spec import TensorSpec
-from tape.core.tensor import Tensor, Tensors
+from tape.core.tensor import Tensor
 from tape.gradients.registry import ForwardOp, Gradients, built_in
+from tape.gradients.transpose import TANGENTS, Tangents
 from tape.gradients.walk import upstream
 from tape.kernels.runtime.layout import DType
 from tape.ops.basic.casts import COPY, asarray, astype, imag, real, stop_gradient
@@ -24,7 +26,7 @@ from tape.ops.basic.shapes import reshape, stack
 from tape.ops.linalg.solvers import slogdet, solve
 from tape.ops.sparse import systems
 from tape.ops.sparse.patterns import Pattern
-from tape.scipy._solving.closures import Pure, followed, is_watched, may_vary
+from tape.scipy._solving.closures import Function, Pure, followed, is_watched, may_vary
 from tape.scipy._solving.deferred import varying
 
 SPARSE_FROM = 100  # unknowns
@@ -127,35 +129,57 @@ def _whole(parts: Tensor) -> Tensor:
 @built_in(_Root, "all", fuse=False)
 def _root_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     """The implicit function theorem: if r(x, p) = 0, then dx = -(dr/dx)^-1 (dr/dp) dp."""
-    root, (_, *captured, success), (x,) = op._plan.op, op.inputs, op.outputs
-    assert isinstance(root, _Root)
-    inputs, failure = [x, *captured], f"{root.name} found no solution, so there is no gradient"
-    residual, solve_with_jacobian = _linearized(root, inputs, success, failure)
-    if root.is_checked:
-        distance = abs(solve_with_jacobian(residual, False)).max()  # by one step of Newton's
-        size = abs(x).max()
-        near = where(success, _NEAR_IF_SOLVED * (size + 1), _NEAR_IF_FAILED * (size + 1e-3))
-        require(distance <= near, failure, "Check its result, or try other tolerances or starts.")
-    places = [*filter(op.needs_gradient, range(1, len(inputs)))]
-    _, pull_back = vjp(varying(root.residual, inputs, places), *[inputs[place] for place in places])
-    found = pull_back([astype(-solve_with_jacobian(grad, True), residual.dtype, copy=False)])
+    at, places = _Linearized(op), [*filter(op.needs_gradient, range(1, len(op.inputs)))]
+    (residual,), pull_back = vjp(at.by(places), *[at.inputs[place] for place in places])
+    found = pull_back([astype(-at.solve(grad, transposed=True), residual.dtype, copy=False)])
     return [*map(dict(zip(places, found)).get, range(len(op.inputs)))]
 
 
-def _linearized(
-    root: _Root, inputs: Tensors, success: Tensor, failure: str
-) -> tuple[Tensor, Callable[[Tensor, bool], Tensor]]:
-    """The residual, and a function that solves with its Jacobian, or with the transpose of that."""
-    recording = Recording(root.residual, inputs, {}, 0, has_aux=False)
-    (residual,), (x,) = recording.result, recording.sources
-    records, _ = upstream(recording.recorder.records, [residual._id])
-    if root.factoring or x.size >= SPARSE_FROM:
-        matrix = sparse_block(records, residual, x).tocsc()
-        system = (root.factoring or systems.Factored)(root.name, matrix._pattern, matrix.dtype)
-        return residual, lambda b, flip: systems.solve(system, [matrix.data], b, flip, True)[0]
-    ((dense,),) = sweeps.blocks(records, [residual], [x])
-    is_regular = slogdet(stop_gradient(dense)).sign != 0
-    require(is_regular | success, failure)
-    problem = f"the solution of {root.name} has no derivative: the Jacobian is singular there"
-    require(is_regular, problem, error=LinAlgError)
-    return residual, lambda b, flip: solve(dense.T if flip else dense, b)
+@TANGENTS.register(_Root)
+def _root_tangents(op: ForwardOp, tangents: Tangents) -> Tangents:
+    at, given = _Linearized(op), {i: x for i, x in enumerate(tangents) if x is not None}
+    _, (change,) = jvp(at.by([*given]), [at.inputs[place] for place in given], [*given.values()])
+    return [-at.solve(change)]
+
+
+class _Linearized:
+    """The equations near a solution. It raises if there is none, or if it has no derivative."""
+
+    def __init__(self, op: ForwardOp) -> None:
+        root, (_, *captured, success), (x,) = op._plan.op, op.inputs, op.outputs
+        assert isinstance(root, _Root)
+        self.inputs, self._residual = [x, *captured], root.residual
+        failure = f"{root.name} found no solution, so there is no gradient"
+        recording = Recording(root.residual, self.inputs, {}, 0, has_aux=False)
+        (residual,), (source,) = recording.result, recording.sources
+        records, _ = upstream(recording.recorder.records, [residual._id])
+        self._system: systems.System | None = None
+        if root.factoring or x.size >= SPARSE_FROM:
+            matrix = sparse_block(records, residual, source).tocsc()
+            factoring = root.factoring or systems.Factored
+            self._system, self._jacobian = (
+                factoring(root.name, matrix._pattern, x.dtype),
+                matrix.data,
+            )
+        else:
+            ((self._jacobian,),) = sweeps.blocks(records, [residual], [source])
+            is_regular = slogdet(stop_gradient(self._jacobian)).sign != 0
+            require(is_regular | success, failure)
+            problem = f"the solution of {root.name} has no derivative: the Jacobian is singular"
+            require(is_regular, problem, error=LinAlgError)
+        if root.is_checked:
+            distance, size = abs(self.solve(residual)).max(), abs(x).max()  # by Newton's method
+            near = where(success, _NEAR_IF_SOLVED * (size + 1), _NEAR_IF_FAILED * (size + 1e-3))
+            require(
+                distance <= near, failure, "Check its result, or try another tolerance or start."
+            )
+
+    def solve(self, b: Tensor, transposed: bool = False) -> Tensor:
+        """With the Jacobian of the residual for the solution."""
+        if self._system:
+            return systems.solve(self._system, [self._jacobian], b, transposed, True)[0]
+        return solve(self._jacobian.T if transposed else self._jacobian, b)
+
+    def by(self, places: list[int]) -> Function:
+        """The residual as a function of some of the inputs."""
+        return varying(self._residual, self.inputs, places)

@@ -14,10 +14,11 @@ import numpy as np
 from numpy.polynomial import Legendre
 
 from tape.autodiff.vmap.mapping import vmap
-from tape.core.tensor import Tensor, TensorLike, from_array
+from tape.core.tensor import Tensor, from_array
 from tape.jit.captures.search import Untraceable
 from tape.kernels.runtime.layout import Array, DType
 from tape.ops.basic.shapes import concat, reshape, stack
+from tape.ops.linalg.products import matmul
 from tape.ops.sparse.patterns import Pattern, SciPyArray
 from tape.ops.sparse.systems import Factored
 from tape.scipy._solving.closures import traced
@@ -41,7 +42,7 @@ def collocate(
     name: str,
     f: Slope,
     mesh: Array,
-    shift: TensorLike,
+    shift: Tensor | float,
     y0: Tensor,
     solution: Callable[[Array], Array],
     stages: int,
@@ -58,12 +59,12 @@ def collocate(
 
     def residual(states: Tensor) -> Tensor:
         slopes = reshape(slopes_at(reshape(states, (len(times), -1))), shape)
-        return to_slopes @ with_starts(states) - lengths[..., None] * slopes
+        return matmul(to_slopes, with_starts(states)) - slopes * lengths[..., None]
 
     found = from_array(solution(times).T.reshape(shape))
     per_step = stages * len(y0) * (2 if y0.dtype.kind == "c" else 1)
     states = at_root(name, residual, found, factoring=functools.partial(_Stepwise, per_step))
-    return to_coefficients @ with_starts(states)
+    return matmul(to_coefficients, with_starts(states))
 
 
 def _for_all_times(f: Slope, times: Array, shift: Any, like: Tensor) -> Callable[[Tensor], Tensor]:

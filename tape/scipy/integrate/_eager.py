@@ -10,7 +10,7 @@ import scipy.integrate
 
 from tape.autodiff.jacobians import jacobian
 from tape.core.scope import ROOT, entered
-from tape.core.tensor import Tensor, TensorLike
+from tape.core.tensor import Tensor
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray, stop_gradient
 from tape.ops.basic.shapes import stack
@@ -33,7 +33,7 @@ class Event:
     direction: float
 
     def __call__(self, t: float, y: Array) -> float:
-        return float(self.function(t, asarray(y)))  # type: ignore[arg-type]
+        return float(self.function(t, asarray(y)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +52,26 @@ class Problem:
     @property
     def method_name(self) -> str:
         """Empty for a class of the user's own."""
-        is_scipys = (
-            getattr(scipy.integrate, getattr(self.method, "__name__", ""), None) is self.method
-        )
-        return (
-            self.method.__name__ if is_scipys else self.method if type(self.method) is str else ""
-        )
+        if self.method is LimitedLSODA:
+            return "LSODA"
+        name = str(getattr(self.method, "__name__", self.method))
+        return name if self.method in (name, getattr(scipy.integrate, name, None)) else ""
+
+
+class LimitedLSODA(scipy.integrate.LSODA):  # type: ignore[misc]
+    """It fails, as `odeint` does, after too many steps between two of the times."""
+
+    def __init__(self, *args: Any, times: Array, most_steps: int, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._times, self._most_steps = self.direction * times, most_steps
+        self._passed = self._steps = 0
+
+    def _step_impl(self) -> Any:
+        passed = int(np.searchsorted(self._times, self.direction * self.t, "right"))
+        self._steps, self._passed = self._steps + 1 if passed == self._passed else 0, passed
+        if self._steps > self._most_steps:
+            return False, "Excess work done on this call. Pass a larger mxstep if that is expected."
+        return super()._step_impl()
 
 
 def solve(problem: Problem) -> Result:
@@ -100,7 +114,7 @@ def _by_scipy(problem: Problem, dense_output: bool) -> Result:
             None if times is None else times[is_new],
             dense_output,
             problem.events,
-            **_with_jacobian(problem, span[0], y0),
+            **_with_jacobian(problem, float(span[0]), y0),
         )
     if times is not None and span[0] == span[1]:  # for which SciPy gives no states
         result.t, result.y = times, y0[:, None].repeat(len(times), 1)
@@ -119,7 +133,7 @@ def _with_jacobian(problem: Problem, t0: float, y0: Array) -> Mapping[str, Any]:
     is_large = len(y0) >= SPARSE_FROM and name != "LSODA"
 
     def exact(t: float, y: Array) -> Any:
-        return jacobian(lambda y: problem.f(t, y), sparse=is_large)(y)  # type: ignore[arg-type]
+        return jacobian(lambda y: problem.f(t, y), sparse=is_large)(y)
 
     if is_large and if_it_works(exact, t0, y0) and exact(t0, y0).nnz > len(y0) ** 2 // 4:
         is_large = False
@@ -148,7 +162,7 @@ def _path(problem: Problem, result: Result, shift: Tensor) -> Path:
     steps, name = result.sol.interpolants, problem.method_name
     mesh = np.array([steps[0].t_old, *[step.t for step in steps]])
     # The function may do with a time what it likes, if that has no derivative.
-    moved: TensorLike = shift if is_tracked(shift) else 0.0
+    moved = shift if is_tracked(shift) else 0.0
     if mesh[0] == mesh[-1]:
         coefficients = stack([problem.y0, problem.f(problem.start, problem.y0)])[None]
     elif name in _explicit.METHODS:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.integrate
 from numpy.polynomial import Polynomial
 
-from tape.core.errors import TraceError
+from tape.core.errors import ArgumentError, TraceError
 from tape.core.tensor import Tensor, TensorLike, from_array
 from tape.jit.control import while_loop
 from tape.kernels.runtime.layout import Array
@@ -20,6 +20,7 @@ from tape.ops.basic.shapes import concat, stack
 from tape.scipy.integrate._paths import Slope, horner
 
 METHODS = "RK23", "RK45", "DOP853"
+FAILURE_ADVICE = "Call it outside tape.function and vmap for the part that it could solve."
 
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0  # of the change in a step's length
 
@@ -48,20 +49,18 @@ class Method:
         self.times, self.weights = [*map(float, times)], np.transpose(rows)[:, :, None].copy()
         self.errors = slice(len(stages), len(stages) + len(errors))
 
-    def step(self, f: Slope, t: TensorLike, y: Tensor, slope: Tensor, h: TensorLike) -> Step:
-        weights = self._columns
+    def step(
+        self, f: Slope, t: Tensor | float, y: Tensor, slope: Tensor, h: Tensor | float
+    ) -> Step:
+        weights = [*map(from_array, self.weights)]
         sums, ends = weights[0] * slope, []
         for stage, time in enumerate(self.times):
             state = y + h * sums[stage]
-            ends.append((state, f(t + time * h, state)))  # type: ignore[operator,arg-type]
+            ends.append((state, f(t + time * h, state)))
             sums = sums + weights[stage + 1] * ends[-1][1]
         return Step(
             *ends[self.last], sums[self.errors], concat([y[None], h * sums[self.errors.stop :]])
         )
-
-    @property
-    def _columns(self) -> list[Tensor]:
-        return [from_array(column) for column in self.weights]
 
 
 def _dop853_powers(b: Array, d: Array) -> Array:
@@ -69,17 +68,19 @@ def _dop853_powers(b: Array, d: Array) -> Array:
     first, last, whole = *np.eye(d.shape[1])[[0, len(b)]], np.pad(b, (0, d.shape[1] - len(b)))
     terms, x = [whole, first - whole, 2 * whole - first - last, *d], Polynomial([0, 1])
     basis = [(x ** (i // 2 + 1) * (1 - x) ** ((i + 1) // 2)).coef for i in range(len(terms))]
-    return np.transpose([np.pad(p[1:], (0, len(terms) + 1 - len(p))) for p in basis]) @ terms
+    return np.asarray(
+        np.transpose([np.pad(p[1:], (0, len(terms) + 1 - len(p))) for p in basis]) @ terms
+    )
 
 
 method_named = functools.cache(Method)
 
 
-def replay(method: Method, f: Slope, mesh: Array, shift: TensorLike, y: Tensor) -> Tensor:
+def replay(method: Method, f: Slope, mesh: Array, shift: Tensor | float, y: Tensor) -> Tensor:
     """Takes again the steps that SciPy took, and gives their coefficients for a `Path`."""
-    slope, coefficients = f(shift + float(mesh[0]), y), []  # type: ignore[operator,arg-type]
+    slope, coefficients = f(shift + float(mesh[0]), y), []
     for t, h in zip(mesh.tolist(), np.diff(mesh).tolist()):
-        y, slope, _, polynomial = method.step(f, shift + t, y, slope, h)  # type: ignore[operator]
+        y, slope, _, polynomial = method.step(f, shift + t, y, slope, h)
         coefficients.append(polynomial)
     return stack(coefficients)
 
@@ -151,6 +152,10 @@ def integrate(
     """
     t0, t1 = stop_gradient(start), stop_gradient(end)
     shift, sign, count = start - t0, where(t1 < t0, -1.0, 1.0), len(times)
+    is_valid = (asarray(control.max_step) > 0) & (asarray(control.atol) >= 0).all()
+    require(
+        is_valid, "max_step must be positive, and atol must not be negative", error=ArgumentError
+    )
     pending = concat([times - shift, sign[None] * math.inf])
     slope = f(start, y0)
     first = stop_gradient(control.first(method, f, t0, y0, slope, t1 - t0))
@@ -158,8 +163,11 @@ def integrate(
     def shortest(t: Tensor) -> Tensor:
         return 10 * np.finfo(float).eps * abs(t) + np.finfo(float).tiny
 
+    def is_finished(state: _State) -> Tensor:
+        return (state.done == count) & (state.t == t1)
+
     def goes_on(state: _State) -> Tensor:
-        return (state.done < count) & (state.length >= shortest(state.t))
+        return ~is_finished(state) & (state.length >= shortest(state.t))
 
     def turn(state: _State) -> _State:
         t, y, slope, length, was_rejected, done, states = state
@@ -188,14 +196,11 @@ def integrate(
         length = where(moves, maximum(length, shortest(later)), length)
         return _State(*kept, length, where(stays, was_rejected, ~is_good), done, states)  # type: ignore[call-arg]
 
-    states = zeros((count, len(y0)), y0.dtype)
+    states = zeros((count + 1, len(y0)), y0.dtype)  # the last is for the turns after the last time
     first = maximum(first, shortest(t0))
     last = while_loop(
         goes_on, turn, _State(t0, y0, slope, first, asarray(False), asarray(0), states)
     )
     problem = "solve_ivp failed: the step that it needs is less than the spacing between numbers"
-    require(last.done == count, problem, FAILURE_ADVICE, TraceError)
-    return last.states.T  # type: ignore[no-any-return]
-
-
-FAILURE_ADVICE = "Call it outside tape.function and vmap for the part that it could solve."
+    require(is_finished(last), problem, FAILURE_ADVICE, TraceError)
+    return last.states[:count].T  # type: ignore[no-any-return]

@@ -20,13 +20,14 @@ from tape.ops.interop.originals import Unsupported, or_original
 from tape.scipy._solving.closures import has_values, is_tracked
 from tape.scipy._solving.host import inexact, with_args
 from tape.scipy.integrate import _eager, _staged
-from tape.scipy.integrate._eager import Event, Problem, Result
+from tape.scipy.integrate._eager import Event, LimitedLSODA, Problem, Result
 from tape.scipy.integrate._jumps import warn_of_moving_jumps
 from tape.scipy.integrate._paths import Slope
 
 _Callable = Callable[..., Any]
 
-_ODEINT_TOLERANCE = 1.49012e-8
+_TOLERANCE = 1.49012e-8  # of odeint
+_MORE_STEPS = 2  # times `mxstep`, so that what SciPy's own steps just manage does not fail here
 
 
 def _solve(problem: Problem) -> Result:
@@ -123,7 +124,7 @@ def odeint(
 ) -> Tensor:
     """The state at each time, by LSODA, where dy/dt = func(y, t, *args) and y0 is that at t[0].
 
-    The exact Jacobian takes the place of `Dfun`, and there is no limit on the number of steps.
+    The exact Jacobian takes the place of `Dfun`. If it fails it warns, and gives NaN from there.
     """
     if full_output:
         raise Unsupported("full_output")
@@ -135,11 +136,13 @@ def odeint(
     problem = "the values in t must rise or fall throughout, though they may repeat"
     require((gaps >= 0).all() | (gaps <= 0).all(), problem, error=ArgumentError)
     f = _slope(func if tfirst else lambda t, y, *rest: func(y, t, *rest), args, state)
-    options = {"lband": ml, "uband": mu, "first_step": abs(h0) or None, "min_step": hmin}
-    options |= {"max_step": hmax or math.inf}
-    for key, value in ("rtol", rtol), ("atol", atol):
-        options[key] = _ODEINT_TOLERANCE if value is None else _setting(value, ())  # type: ignore[assignment]
-    result = _solve(Problem("odeint", f, times[0], times[-1], state, times, None, "LSODA", options))
+    options: dict[str, object] = {"lband": ml, "uband": mu, "first_step": abs(h0) or None}
+    options |= {"min_step": hmin, "max_step": hmax or math.inf, "times": times}
+    options["most_steps"] = _MORE_STEPS * (mxstep or 500)
+    options |= {k: _TOLERANCE if x is None else x for k, x in [("rtol", rtol), ("atol", atol)]}
+    options = {key: _setting(value, ()) for key, value in options.items()}
+    ends = times[0], times[-1]
+    result = _solve(Problem("odeint", f, *ends, state, times, None, LimitedLSODA, options))
     if result.success:
         return result.y.T  # type: ignore[no-any-return]
     warnings.warn(result.message, scipy.integrate.ODEintWarning, stacklevel=3)

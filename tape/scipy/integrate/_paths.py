@@ -1,7 +1,7 @@
 """A solution as a polynomial for each step, whose coefficients are tensors."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tape.ops.basic.casts import asarray
 from tape.ops.basic.shapes import moveaxis
 from tape.ops.indexing.sorting import searchsorted
 
-Slope: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # from t and y to dy/dt
+Slope: TypeAlias = Callable[[Any, Tensor], Tensor]  # from t, a tensor or a float, and y to dy/dt
 
 
 def horner(coefficients: Tensor, x: Tensor) -> Tensor:
@@ -34,8 +34,8 @@ class Path:
 
     def __call__(self, t: TensorLike) -> Tensor:
         t, sign = asarray(t), 1 if self.ts[-1] >= self.ts[0] else -1
-        steps, lengths = searchsorted(sign * self.ts[1:-1], sign * t), np.diff(self.ts)
-        lengths = asarray(np.where(lengths == 0, 1, lengths))
+        steps, gaps = searchsorted(sign * self.ts[1:-1], sign * t), np.diff(self.ts)
+        lengths = asarray(np.where(gaps == 0, 1, gaps))
         passed = (t - self._shift - asarray(self.ts)[steps]) / lengths[steps]
         coefficients = moveaxis(self._coefficients[steps], -2, 0)
         return moveaxis(horner(coefficients, passed[..., None]), -1, 0)

@@ -24,7 +24,7 @@ def solve(problem: Problem) -> Result:
         reason = f"the size of the result of {name} depends on the steps that it takes"
         give_up(reason, "Pass t_eval, and no dense_output.")
     functions = [problem.f, *[event.function for event in problem.events or ()]]
-    closures = [staged(name, lambda t, y, f=f: [f(t, y)], start, y0) for f in functions]  # type: ignore[misc]
+    closures = [staged(name, lambda t, y, f=f: [f(t, y)], start, y0) for f in functions]
     result = scipy.optimize.OptimizeResult(t=times, sol=None, t_events=None, y_events=None)
     result.update(status=0, message=_REACHED_END, success=True)
     is_native = problem.method_name in _explicit.METHODS and problem.events is None

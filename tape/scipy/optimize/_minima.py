@@ -20,7 +20,7 @@ from tape.ops.basic.shapes import broadcast_to, concat, reshape
 from tape.ops.interop.originals import Unsupported, or_original
 from tape.ops.linalg.solvers import pinv
 from tape.ops.sparse.arrays import as_sparse
-from tape.scipy._solving.closures import is_watched, may_vary
+from tape.scipy._solving.closures import has_values, is_watched, may_vary
 from tape.scipy._solving.host import if_it_works, inexact, on_arrays, with_args
 from tape.scipy._solving.implicit import at_root
 from tape.scipy.optimize._running import (
@@ -32,7 +32,6 @@ from tape.scipy.optimize._running import (
     derivative,
     first_of_pair,
     run,
-    second_of_pair,
     usable,
 )
 
@@ -168,8 +167,8 @@ def minimize(
     options: Mapping[str, Any] | None = None,
 ) -> Result:
     """A minimum of a scalar function. The method is given the exact derivatives that it uses."""
-    if jac is True:
-        fun, jac = first_of_pair(fun), second_of_pair(fun)
+    pair = fun if jac is True and has_values() else None
+    fun = first_of_pair(fun) if jac is True else fun
     args, start, kind = as_tuple(args), _start(x0), str(method).lower()
     bound, (jac, hess, hessp) = with_args(fun, args), map(usable, (jac, hess, hessp))  # type: ignore[assignment]
     box = None if bounds is None else _box(bounds, start.size)
@@ -184,7 +183,9 @@ def minimize(
     def solve(functions: Sequence[Function], x0: Array, *ends: Array) -> Result:
         (f, *others), settings = functions, dict[str, Any]()
         objective = on_arrays(f)
-        if callable(jac):
+        if pair:
+            objective, settings["jac"] = on_arrays(lambda x: pair(x, *args)), True
+        elif callable(jac):
             settings["jac"] = derivative(jac, f, args)
         elif kind not in _WITHOUT_GRADIENT and (
             both := if_it_works(on_arrays(value_and_grad(f)), x0)

@@ -42,7 +42,7 @@ def run(
         return result
 
     like, count = starts[0], len(starts)
-    graphs, captured = zip(*[staged(name, lambda x, f=f: [f(x)], like) for f in functions])  # type: ignore[misc]
+    graphs, captured = zip(*[staged(name, lambda x, f=f: [f(x)], like) for f in functions])
 
     def solve_later(*inputs: Tensor) -> Tensors:
         rest = iter(inputs[count:])

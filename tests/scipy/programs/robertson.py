@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.integrate import solve_ivp
 
-times = np.array([1e-3, 1e-1, 1e1, 1e3])
+times = np.array([4e-3, 0.4, 4.0, 40.0])
 scales = np.array([[1.0], [1e4], [1.0]])
 
 
@@ -15,7 +15,7 @@ def simulate(k):
         change[1] = -change[0] - change[2]
         return change
 
-    return solve_ivp(rates, (0, 1e3), [1, 0, 0], "Radau", times, rtol=1e-8, atol=1e-12).y
+    return solve_ivp(rates, (0, 40), [1, 0, 0], "Radau", times, rtol=1e-8, atol=1e-10).y
 
 
 observed = simulate([0.04, 3e7, 1e4])
