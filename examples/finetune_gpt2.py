@@ -22,6 +22,7 @@ from tokenizers.decoders import DecodeStream
 import tape
 
 WARM_UP = 10  # steps
+RANK = 8  # of the adapters of a new run
 
 
 class TextError(Exception):
@@ -65,6 +66,14 @@ def finetune(model, saved, tokens, options):
     train(step, options.steps, options.checkpoint, {**saved, "optimizer": optimizer})
 
 
+def saved_rank(checkpoint):
+    """The rank of a checkpoint's adapters, or 0 if it holds the whole model."""
+    try:
+        return len(tape.load(checkpoint).get("adapters.0.down.weight", ()))
+    except FileNotFoundError:
+        return RANK
+
+
 def parse_options(arguments):
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -75,7 +84,7 @@ def parse_options(arguments):
     add("--steps", type=whole_number, default=100, help="default: %(default)s")
     add("--batch-size", type=positive(int), default=4, help="default: %(default)s")
     add("--length", type=positive(int), default=128, help="tokens in an example; default: 128")
-    add("--rank", type=whole_number, default=8, help="of adapters; 0 trains all; default: 8")
+    add("--rank", type=whole_number, help=f"0 trains all; default: the checkpoint's, or {RANK}")
     add("--learning-rate", type=positive(float), help="default: 1e-3, or 1e-4 with --rank 0")
     add("--prompt", help="what to go on from; default: the start of the text")
     add("--sample-length", type=whole_number, default=80, help="in tokens; default: %(default)s")
@@ -83,6 +92,7 @@ def parse_options(arguments):
     add("--seed", type=whole_number, default=0, help="default: %(default)s")
     options = parser.parse_args(arguments)
     options.checkpoint = options.checkpoint or f"{options.text.stem}.checkpoint.safetensors"
+    options.rank = saved_rank(options.checkpoint) if options.rank is None else options.rank
     options.learning_rate = options.learning_rate or (1e-3 if options.rank else 1e-4)
     return options
 

@@ -21,6 +21,7 @@ from tape.ops.basic.shapes import broadcast_to
 from tape.ops.indexing.gathering import GATHER
 from tape.ops.indexing.sorting import argsort
 from tape.ops.math.softmax import softmax
+from tape.ops.math.special.families import scipy_special
 from tape.ops.nn.distributions import GAMMA_QUANTILE, POISSON, drawn_by_weight
 from tape.ops.nn.sampling import BETWEEN, CHECK_PARAMETERS, NORMAL, PERMUTATION, PHILOX
 from tape.state import current, restore
@@ -227,6 +228,7 @@ class Generator:
     def _log_gamma(self, problem: str, a: TensorLike, shape: Shape) -> Tensor:
         """A gamma of shape `a` is one of shape a + 1 times uniform ** (1 / a). In logarithms, that
         keeps its digits however small `a` is."""
+        scipy_special("a gamma, beta or Dirichlet draw")
         a = asarray(a, float)
         _refuse(~((a > 0.0) & isfinite(a)), problem)
         raised = apply(GAMMA_QUANTILE, a + 1.0, self._positive(shape))

@@ -3,7 +3,7 @@
 import itertools
 import os
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,15 +22,25 @@ _T = TypeVar("_T")
 _Folder: TypeAlias = dict[str | None, Any]
 
 _files: dict[int, str] = {}  # where each loaded tensor came from, by the id of its handle
-# The name that a module last listed each variable under, by its id.
-listed_as: dict[int, str] = {}
+# The names in each list that a module's `variables()` gave, by the list's ids. The latest is last.
+_listings: dict[tuple[int, ...], list[str]] = {}
 
 
-def note_name(variable: Variable, name: str) -> Variable:
-    if variable._id not in listed_as:
-        weakref.finalize(variable, listed_as.pop, variable._id)
-    listed_as[variable._id] = name
-    return variable
+def note_listing(names: Mapping[Variable, str]) -> None:
+    ids = tuple([x._id for x in names])
+    if ids:
+        if _listings.pop(ids, None) is None:
+            weakref.finalize(next(iter(names)), _listings.pop, ids, None)
+        _listings[ids] = [*names.values()]
+
+
+def names_in_module(variables: Sequence[Variable]) -> list[str] | None:
+    """Their names in the last module that listed them all, if any did."""
+    ids = [x._id for x in variables]
+    for listed_ids, listed_names in reversed(_listings.copy().items()):
+        if {*ids}.issubset(listed_ids):
+            return [*map(dict(zip(listed_ids, listed_names)).__getitem__, ids)]
+    return None
 
 
 def note_file(tensor: Tensor, file: str) -> None:

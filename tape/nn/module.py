@@ -111,7 +111,8 @@ class Module:
 
     def variables(self) -> list[Variable]:
         """The variables to train, in the order of the attributes. A shared one comes once."""
-        return [state.note_name(x, name) for x, name in self._trainable().items()]
+        state.note_listing(names := self._trainable())
+        return [*names]
 
     def named_variables(self) -> dict[str, Variable]:
         """The same variables, by their dotted names."""

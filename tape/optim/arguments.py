@@ -6,6 +6,7 @@ from collections.abc import Iterator, ValuesView
 
 import numpy as np
 
+from tape import state
 from tape.autodiff.arguments import require_differentiable
 from tape.core import trees
 from tape.core.errors import ArgumentError, DTypeError
@@ -42,3 +43,10 @@ def checked_variables(tree: object) -> tuple[list[Variable], trees.Structure]:
             names = [trees.leaf_name("variables", structure, place) for place in (first, index)]
             raise ArgumentError(f"{' and '.join(names)} are one variable", "List it once.")
     return variables, structure
+
+
+def module_names(variables: list[Variable], structure: trees.Structure) -> list[str] | None:
+    """For a plain list of one module's variables, their names there."""
+    is_list = structure.paths() == [(i,) for i in range(len(variables))]
+    names = state.names_in_module(variables) if is_list else None
+    return names if names and len({*names}) == len(names) else None

@@ -13,7 +13,7 @@ from tape.core.tensor import Tensor, Variable
 from tape.jit.function import function
 from tape.ops.basic.casts import astype, stop_gradient, widened
 from tape.ops.basic.elementwise import where
-from tape.optim.arguments import checked_variables, setting
+from tape.optim.arguments import checked_variables, module_names, setting
 
 
 class MovingAverage:
@@ -23,9 +23,8 @@ class MovingAverage:
         self._variables, self._structure = checked_variables(variables)
         self._decay, self._count = setting("decay", decay, below=1), Variable(np.int64(0))
         self._averages = [Variable(widened(stop_gradient(x)).copy()) for x in self._variables]
-        names = [state.listed_as.get(x._id, "") for x in self._variables]
-        is_module_s = isinstance(variables, list) and all(names) and len({*names}) == len(names)
-        self._labels = names if is_module_s else state.names(self._structure)
+        names = module_names(self._variables, self._structure)
+        self._labels = names or state.names(self._structure)
 
     def update(self) -> None:
         """Moves each average towards its variable by 1 - `decay` of the way."""

@@ -22,9 +22,10 @@ from tape.jit.floats import WEAKEN, TracedFloat
 from tape.jit.function import function
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray, astype, widened
-from tape.ops.basic.elementwise import add
+from tape.ops.basic.creation import arange
+from tape.ops.basic.elementwise import add, where
 from tape.ops.nn.lookups import row_numbers
-from tape.optim.arguments import checked_variables, setting
+from tape.optim.arguments import checked_variables, module_names, setting
 
 Schedule: TypeAlias = Callable[[Tensor], TensorLike]  # from the steps so far to a factor of lr
 Groups: TypeAlias = Iterable[Mapping[str, Any]]
@@ -59,13 +60,8 @@ class Optimizer:
         self._steps = Variable(asarray(np.zeros(len(self._variables), np.int64), device=home))
         self._labels = state.names(self._structure)
         self._order = Variable(asarray(_ranks(self._labels), device=home))
-        names = [state.listed_as.get(x._id, "") for x in self._variables]
-        is_module_s = self._structure.paths() == [(i,) for i in range(len(names))] and all(names)
-        ranks = (
-            _ranks(names)
-            if is_module_s and len({*names}) == len(names)
-            else -np.ones(len(names), int)
-        )
+        names = module_names(self._variables, self._structure)
+        ranks = _ranks(names) if names else np.full(len(self._variables), -1)
         self._module_order = Variable(asarray(ranks, device=home))
         self._slots = [
             {slot: _zeros_for(x) for slot in group.slots}
@@ -221,16 +217,25 @@ class Optimizer:
         self, index: int, grad: Tensor | RowSparse, lr: Tensor, steps: Tensor
     ) -> list[tuple[Variable, Tensor | None, Tensor]]:
         """The new values of a variable and its slots, each with the rows that it is for."""
-        variable, slots, rows = self._variables[index], self._slots[index], None
-        if isinstance(grad, RowSparse):  # each repeat of a row computes and writes the same
-            totals, first = summed_repeats(grad)
-            rows, grad = row_numbers(grad.indices, variable.shape[0]), totals[first]
+        targets = [self._variables[index], *self._slots[index].values()]
+        if not isinstance(grad, RowSparse):
+            results = self._updated(index, targets, grad, lr, steps)
+            return [(x, None, new) for x, new in zip(targets, results)]
+        # A repeat of a row is zeros to `update`, so that a norm counts the row once.
+        (totals, first), rows = summed_repeats(grad), row_numbers(grad.indices, grad.shape[0])
+        places = arange(first.shape[0], device=first._layout.device)
+        is_first = (first == places).reshape(*first.shape, *[1] * (totals.ndim - 1))
+        olds = [where(is_first, x[rows], 0) for x in targets]
+        results = self._updated(index, olds, totals, lr, steps)
+        return [(x, rows, new[first]) for x, new in zip(targets, results)]
 
-        def read(x: Variable) -> Tensor:
-            return widened(x if rows is None else x[rows])
-
-        (group, factor), value = self._groups[index], read(variable)
-        own = {name: read(x) for name, x in slots.items()}
+    def _updated(
+        self, index: int, olds: Sequence[Tensor], grad: Tensor, lr: Tensor, steps: Tensor
+    ) -> list[Tensor]:
+        """What `update` makes of the value and then the slots of a variable, once it is checked."""
+        (group, factor), slots = self._groups[index], self._slots[index]
+        value, *rest = map(widened, olds)
+        own = dict(zip(slots, rest))
         dtype = np.finfo(value.dtype).dtype  # a float64 rate must not promote the update
         scalars = astype(lr * factor, dtype), astype(steps, dtype)[index]
         new = group.update(value, astype(grad, value.dtype, copy=False), own, *scalars)
@@ -239,7 +244,7 @@ class Optimizer:
             raise ArgumentError(f"{method} left the state {[*own]}, and its slots are {[*slots]}")
         if any(getattr(x, "shape", None) != value.shape for x in results):
             raise ShapeError(f"{method} must give a value and a state of the shape {value.shape}")
-        return [(x, rows, asarray(y)) for x, y in zip([variable, *slots.values()], results)]
+        return [*map(asarray, results)]
 
     def _checked(self, gradients: object) -> list[Tensor | RowSparse | None]:
         grads = matching("gradients", gradients, self._variables, self._structure, RowSparse)

@@ -144,6 +144,14 @@ def test_the_cache_gives_the_logits_of_the_whole_text_from_two_traces(folder):
     assert counts["traces"] - before <= 2
 
 
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_checkpoint_gives_the_rank(folder, capsys, rank):
+    """Release 0.1 had no --rank, and saved the whole model."""
+    run("--steps", 1, "--rank", rank)
+    run("--steps", 2)
+    assert "Resuming from step 1" in capsys.readouterr().out
+
+
 def test_the_manuals_command(folder, capsys):
     (folder / "my.txt").write_text(TEXT, "utf-8")
     finetune_gpt2.main([*arguments_of("finetune_gpt2.py"), "--model", ".", "--length", "8"])

@@ -91,3 +91,19 @@ def test_one_s_own_compiles_resumes_and_takes_sparse_gradients(sparse):
 def test_a_wrong_update_is_explained(update, message):
     with pytest.raises(tape.TapeError, match=message):
         type("Mine", (optim.Optimizer,), {"update": update})(tape.Variable([1.0]), 1).step([1.0])
+
+
+def test_listing_a_layer_s_variables_does_not_move_the_saved_state():
+    def make(lists_a_layer):
+        model = tape.nn.Sequential(tape.nn.Linear(3, 3), tape.nn.Linear(3, 3))
+        variables = model.variables()
+        if lists_a_layer:
+            model[0].variables()
+        return variables, optim.Adam(variables), optim.MovingAverage(variables)
+
+    (variables, *firsts), (_, *seconds) = make(True), make(False)
+    firsts[0].step([np.full(x.shape, i + 1.0) for i, x in enumerate(variables)])
+    for first, second in zip(firsts, seconds):
+        second.load_state_dict(first.state_dict())
+        for name, value in first.state_dict().items():
+            assert (second.state_dict()[name] == value).all(), name

@@ -140,3 +140,18 @@ def test_no_look_ups_change_nothing():
     table = tape.Variable(START)
     optim.Adam(table).step(gradient(table, np.zeros((1, 0), int)))
     assert_array_equal(table, START)
+
+
+@both_ways
+def test_a_norm_in_an_update_counts_each_row_once(compile):
+    class Lars(optim.Optimizer):
+        def update(self, value, grad, state, lr, count):
+            return value - lr * grad * np.sqrt((value**2).sum() / (grad**2).sum())
+
+    table, touched = tape.Variable(START), [1, 4]
+    grad, expected = gradient(table, BATCHES[0]), START.copy()
+    dense = grad.dense().numpy()
+    expected -= 0.1 * dense * np.linalg.norm(START[touched]) / np.linalg.norm(dense)
+    opt = Lars(table, 0.1)
+    compile(lambda grad: opt.step(grad))(grad)
+    assert_allclose(table, expected)
