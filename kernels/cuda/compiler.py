@@ -41,6 +41,9 @@ def store(typing_context: object, address: Any, value: Any) -> Any:
     return cuda.types.void(address, value), generate
 
 
+DEVICE_NAMES = {"libdevice": libdevice, "load": load, "store": store}
+
+
 def define(source: str, names: Mapping[str, object]) -> types.FunctionType:
     """The function of a source, with these meanings for `libdevice`, `load` and `store`."""
     namespace: dict[str, Any] = {**NAMES, "cuda": cuda, **names}
@@ -50,7 +53,7 @@ def define(source: str, names: Mapping[str, object]) -> types.FunctionType:
 
 
 def to_ptx(source: str, capability: Capability) -> str:
-    function = define(source, {"libdevice": libdevice, "load": load, "store": store})
+    function = define(source, DEVICE_NAMES)
     signature = (cuda.types.uint64,) * len(inspect.signature(function).parameters)
     ptx: str = cuda.compile_ptx(function, signature, cc=capability, debug=False, opt=True)[0]
     return ptx

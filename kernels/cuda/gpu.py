@@ -6,6 +6,7 @@ that are shared with them are never read early, nor their memory reused too soon
 
 import ctypes
 import functools
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from nvmath.bindings import cublas
 from tape.kernels.cuda import compiler
 from tape.kernels.cuda.arrays import GpuArray, stays_on_host
 from tape.kernels.cuda.language import MAX_BLOCK
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime.layout import (
     NATIVE_DTYPES,
     Array,
@@ -31,8 +33,8 @@ from tape.kernels.runtime.layout import (
 
 CUPY_DTYPES = NATIVE_DTYPES | {*map(np.dtype, "eFD")}
 
-_CUDA_ERRORS = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
-_OUT_OF_MEMORY = 2  # the status, from the runtime and from the driver alike
+# The runtime, the driver, cuBLAS, cuSOLVER and cuFFT each have a class of errors, and a status.
+_OUT_OF_MEMORY = re.compile(r"cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|\w*ALLOC_FAILED")
 _BLAS_WORKSPACE = 32 << 20  # bytes, as cuBLAS recommends for the largest cards
 
 
@@ -45,12 +47,13 @@ class Matrices(NamedTuple):
 
 
 class Gpu:
-    """Its methods work only in its `with` block, which one thread enters at a time."""
+    """All but `from_dlpack` is for its `with` block, which one thread enters at a time."""
 
     def __init__(self, index: int) -> None:
         self._device, self._stream = cupy.cuda.Device(index), cupy.cuda.Stream.null
         self._lock = threading.RLock()
         self._kernels: dict[str, Callable[..., None]] = {}
+        self._scratch: GpuArray | None = None
         facts = self._device.attributes
         self.capability = divmod(int(self._device.compute_capability), 10)
         self.warp: int = facts["WarpSize"]
@@ -72,15 +75,25 @@ class Gpu:
             self._device.__exit__()
         finally:
             self._lock.release()
-        if getattr(error, "status", None) == _OUT_OF_MEMORY and isinstance(error, _CUDA_ERRORS):
+        if error and _OUT_OF_MEMORY.match(str(error)):
             raise MemoryError(str(error)) from error
 
     def wait(self) -> None:
         self._stream.synchronize()
 
     def release(self) -> None:
-        """Gives the pool's idle memory back to the driver."""
+        """Gives the scratch block and the pools' idle memory back to the driver."""
+        self._scratch = None
         cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()  # which uploads pass through
+
+    def scratch(self, nbytes: int) -> int:
+        """The address of memory for one run of a program. Runs never overlap, so all share one
+        block, which moves only when it grows or has been released."""
+        if not self._scratch or self._scratch.layout.nbytes < nbytes:
+            self._scratch = None  # first, so that there need not be room for both
+            self._scratch = self.empty(contiguous((nbytes,), np.dtype(np.uint8)))
+        return self._scratch.address
 
     def empty(self, like: Layout) -> GpuArray:
         """An array of a contiguous layout."""
@@ -130,7 +143,7 @@ class Gpu:
 
     def to_dlpack(self, x: GpuArray, copy: bool | None = None, **options: Any) -> Any:
         """A capsule, which CuPy orders after our work for the stream that the consumer names."""
-        if x.layout.dtype not in CUPY_DTYPES:
+        if x.layout.dtype not in CUPY_DTYPES and not is_bfloat16(x.layout.dtype):
             raise BufferError(f"CuPy cannot share {x.layout.dtype} values")
         array = self.to_cupy(x)
         if copy or any(stride < 0 for stride in x.layout.strides):  # PyTorch cannot take those
@@ -141,7 +154,11 @@ class Gpu:
         return array.__dlpack__(copy=copy if is_elsewhere else None, **options)
 
     def from_dlpack(self, x: object) -> GpuArray:
-        return self.from_cupy(cupy.from_dlpack(x))
+        """A view. The `with` block would hide the stream on which CuPy is making the array."""
+        with self._device:
+            array = cupy.from_dlpack(x)
+            self._stream.wait_event(cupy.cuda.get_current_stream().record())
+        return self.from_cupy(array)
 
     @functools.cached_property
     def zero(self) -> GpuArray:

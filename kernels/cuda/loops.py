@@ -86,12 +86,10 @@ class _Sharing(NamedTuple):
     chunks: int
 
     @classmethod
-    def of(
-        cls, program: GpuProgram, rows: int, length: int, is_dense: bool, in_order: bool = False
-    ) -> "_Sharing":
+    def of(cls, program: GpuProgram, rows: int, length: int, is_dense: bool) -> "_Sharing":
         """Neighbouring threads read along a row if it `is_dense`, and across the rows if not."""
         gpu = program.gpu
-        lanes = 1 if in_order else min(gpu.block, _power_of_two(-(-length // _PER_LANE)))
+        lanes = min(gpu.block, _power_of_two(-(-length // _PER_LANE)))
         if not is_dense:
             room = gpu.block // min(gpu.warp, _power_of_two(rows))
             lanes = min(lanes, room, _power_of_two(-(-gpu.capacity // rows)))
@@ -132,8 +130,9 @@ def _launch(
         return
 
     is_dense = next((i in folded for i in reversed(order) if shape[i] > 1), True)
-    # A lane with only the large factors of a product could overflow.
-    lanes, gap, chunks = _Sharing.of(program, count, length, is_dense, in_order="prod" in bodies)
+    lanes, gap, chunks = _Sharing.of(program, count, length, is_dense)
+    if any(term.body == "prod" and term.dtype.kind == "f" for term in terms):
+        lanes = gap = chunks = 1  # a part of a product can overflow where the whole does not
     if any(terms[arg].body in REDUCTIONS for term in terms for arg in term.args):
         chunks = 1
     written, steps = list(outputs), [0] * len(layouts)

@@ -10,7 +10,7 @@ from tape.kernels.cuda.gpu import Gpu
 from tape.kernels.cuda.language import Kernel, write
 from tape.kernels.runtime import arena
 from tape.kernels.runtime.arena import Buffer
-from tape.kernels.runtime.layout import Array, Layout, Shape, contiguous
+from tape.kernels.runtime.layout import Array, Layout, Shape
 from tape.kernels.runtime.program import KernelFailure, Program, Ref
 
 Launch: TypeAlias = Callable[[Shape, Shape], None]  # takes entries and offsets: see `write`
@@ -87,7 +87,7 @@ class GpuProgram(Program):
             for buffer, _, _ in operands:
                 buffer.first, buffer.last = number if buffer.first < 0 else buffer.first, number
         scratch = [x for x in self.temporaries if x.first >= 0]
-        block = contiguous((arena.pack(scratch),), np.dtype(np.uint8))
+        nbytes = arena.pack(scratch)
         # The slots are those of the inputs, the outputs, the scratch block and the address 0.
         arguments = self._inputs + [output.buffer for output in self._outputs]
         for slot, buffer in enumerate(arguments):
@@ -102,7 +102,7 @@ class GpuProgram(Program):
         ]
         kind = _Replayed if self.replays and len(steps) >= _CAPTURED_FROM else _Direct
         outputs = [output.layout for output in self._outputs]
-        return kind(self.gpu, steps, outputs, block, [*self._held.values()], self._can_fail)
+        return kind(self.gpu, steps, outputs, nbytes, [*self._held.values()], self._can_fail)
 
     def _hold(self, array: GpuArray) -> Ref:
         self._held[buffer := Buffer(array.layout.nbytes)] = array
@@ -120,56 +120,58 @@ class _Direct:
         gpu: Gpu,
         steps: list[_Step],
         outputs: list[Layout],
-        scratch: Layout,
+        scratch_bytes: int,
         held: list[GpuArray],
         can_fail: bool,
     ) -> None:
-        self._gpu, self._steps, self._outputs, self._scratch = gpu, steps, outputs, scratch
-        self._held, self._can_fail = held, can_fail
+        self._gpu, self._steps, self._outputs = gpu, steps, outputs
+        self._scratch_bytes, self._held, self._can_fail = scratch_bytes, held, can_fail
 
     def __call__(self, *inputs: GpuArray) -> GpuArray | tuple[GpuArray, ...]:
         outputs = (*map(self._gpu.empty, self._outputs),)
-        self._launch([x.address for x in inputs + outputs])
+        self._launch([x.address for x in inputs + outputs], self._gpu.scratch(self._scratch_bytes))
         if self._can_fail and self._gpu.has_failed():
             raise KernelFailure(None)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _launch(self, addresses: list[int]) -> None:
-        scratch = self._gpu.empty(self._scratch) if self._scratch.size else None
-        bases = [*addresses, scratch.address if scratch else 0, 0]
-        zero = (self._gpu.zero.address,)
+    def _launch(self, addresses: list[int], scratch: int) -> None:
+        bases, zero = [*addresses, scratch, 0], (self._gpu.zero.address,)
         for launch, places in self._steps:
             launch(zero * len(places), tuple([bases[slot] + offset for slot, offset in places]))
 
 
 class _Replayed(_Direct):
     """A graph fixes its launches' arguments. So their entries lie in a table, to which each run
-    sends the addresses of its inputs and outputs, and no array is copied in or out."""
+    sends the addresses of its inputs and outputs, and no array is copied in or out. cuBLAS needs
+    fixed addresses in the scratch block, so the graph is captured again if that has moved."""
 
     _has_run = False
-    _replay: Callable[[], None] | None = None
+    _captured_for: int | None = None  # the scratch block's address
 
-    def _launch(self, addresses: list[int]) -> None:
+    def _launch(self, addresses: list[int], scratch: int) -> None:
         if not self._has_run:  # it may never run again, and cuBLAS sets itself up in this run
-            super()._launch(addresses)
+            super()._launch(addresses, scratch)
             self._has_run = True
             return
         table = np.array(addresses, np.int64)
-        self._replay = self._replay or self._capture(table)
+        if scratch != self._captured_for:
+            self._capture(table, scratch)
         self._gpu.overwrite(self._table, table)
         self._replay()
 
-    def _capture(self, addresses: Array) -> Callable[[], None]:
-        table, scratch = self._gpu.upload(addresses), self._gpu.empty(self._scratch)
+    def _capture(self, addresses: Array, scratch: int) -> None:
+        table = self._gpu.upload(addresses)
         entries = [*range(table.address, table.address + addresses.nbytes, addresses.itemsize)]
         entries += [self._gpu.zero.address] * 2
-        bases = [0] * len(addresses) + [scratch.address, 0]
+        bases = [0] * len(addresses) + [scratch, 0]
 
         def launch_all() -> None:
             for launch, places in self._steps:
                 offsets = tuple([bases[slot] + offset for slot, offset in places])
                 launch(tuple([entries[slot] for slot, _ in places]), offsets)
 
-        replay = self._gpu.capture(launch_all)
-        self._table, self._block = table, scratch
-        return replay
+        self._replay, self._table, self._captured_for = (
+            self._gpu.capture(launch_all),
+            table,
+            scratch,
+        )

@@ -22,8 +22,10 @@ from tape.kernels.cuda import convolution, gather, nests, philox, pooling  # noq
 from tape.kernels.cuda.arrays import GpuArray, stays_on_host
 from tape.kernels.cuda.gpu import Gpu
 from tape.kernels.cuda.program import GpuProgram
+from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime.layout import Array, Kind, Layout, contiguous, layout, layout_of
 from tape.kernels.runtime.program import KernelFailure
+from tape.ops.basic.casts import ASTYPE
 from tape.ops.basic.reductions import ARGMAX, ARGMIN
 from tape.ops.basic.shapes import CONCAT
 from tape.ops.basic.slicing import ASSEMBLE, SET_SLICE
@@ -69,6 +71,8 @@ class CudaBackend(Backend):
         return GpuProgram(self.gpu, self._replays)
 
     def fallback(self, op: OpDef, inputs: Layouts, outputs: Layouts, attrs: Attrs) -> Run:
+        if op is ASTYPE and is_bfloat16(inputs[0].dtype) and outputs[0].dtype == np.float32:
+            return self._compile(WIDEN, {}, inputs, outputs)
         on_cpu = self._on_cpu(op, inputs, attrs)
         if call := library.find(self.gpu, op, inputs, outputs, attrs):
             return lambda *arrays: call(*arrays) or on_cpu(*arrays)

@@ -80,13 +80,19 @@ class Cuda(Device):
         self._scalar = functools.lru_cache(_MAX_SCALARS)(self._upload_scalar)
 
     def _within(self, function: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        try:
-            with self._gpu:
-                return function(*args, **kwargs)
-        except MemoryError as error:
-            if isinstance(error, TapeError):
-                raise
-            raise SizeError(f"{self!r} is out of memory: {error}".rstrip(".")) from None
+        """Calls a function on the GPU, and once more if memory runs out: an op changes nothing,
+        and the scratch block or CuPy's pool may be holding what NVIDIA's libraries need."""
+        for is_retry in False, True:
+            try:
+                with self._gpu:
+                    if is_retry:
+                        self._gpu.release()
+                    return function(*args, **kwargs)
+            except MemoryError as error:
+                if isinstance(error, TapeError):
+                    raise
+                problem = f"{self!r} is out of memory: {error}".rstrip(".")
+        raise SizeError(problem)
 
     def _plan(self, op: OpDef, attrs: Attrs, inputs: Layouts) -> Plan:
         """A plan holds compiled programs and graphs. So it is kept even where the op would ask
@@ -151,7 +157,7 @@ class Cuda(Device):
         return self._within(self._gpu.to_dlpack, buffer, **options)
 
     def _from_dlpack(self, array: object) -> GpuArray:
-        return self._within(self._gpu.from_dlpack, array)
+        return self._gpu.from_dlpack(array)
 
 
 def _backend_for(index: int) -> CudaBackend:

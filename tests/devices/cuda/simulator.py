@@ -87,7 +87,7 @@ class Array:
 
     def __init__(self, shape, dtype, memptr=None, strides=None):
         self.dtype = np.dtype(dtype)
-        assert self.dtype.char in "?bBhHiIlLqQefdFD"
+        assert self.dtype.char in "?bBhHiIlLqQeEfdFD"
         self.data = memptr or MemoryPointer(Memory(math.prod(shape) * self.dtype.itemsize))
         self.host = window(self.data.ptr, shape, dtype, strides)
         self.shape, self.strides = self.host.shape, self.host.strides
@@ -197,7 +197,8 @@ def solve_triangular(a, b, **options):
 
 class Stream:
     def __init__(self, non_blocking=False):
-        self.ptr, self.recorded = id(self), None
+        self.ptr, self.recorded, self.queued = id(self), None, []
+        self._lags = non_blocking  # its work is done only when another stream waits for it
         STREAMS[self.ptr] = self
 
     def __enter__(self):
@@ -211,7 +212,19 @@ class Stream:
         assert not self.recorded
 
     def submit(self, work):
-        self.recorded.append(work) if self.recorded else work()
+        if self.recorded:
+            self.recorded.append(work)
+        elif self._lags:
+            self.queued.append(work)
+        else:
+            work()
+
+    def record(self):
+        return self
+
+    def wait_event(self, event):
+        while event.queued:
+            event.queued.pop(0)()
 
     def begin_capture(self):
         assert self is not Stream.null
@@ -365,7 +378,8 @@ def module(name, numpy_module=None, same="", **members):
     return result
 
 
-runtime = module("runtime", getDeviceCount=lambda: DEVICE_COUNT, CUDARuntimeError=CUDARuntimeError)
+POOL = types.SimpleNamespace(free_all_blocks=lambda: None)
+runtime = module("runtime", getDeviceCount=lambda: DEVICE_COUNT)
 cupy = module(
     "cupy",
     np,
@@ -377,7 +391,8 @@ cupy = module(
     asnumpy=asnumpy,
     argsort=lifted(functools.partial(np.argsort, kind="stable")),
     from_dlpack=lambda x: x.__dlpack__(stream=1),
-    get_default_memory_pool=lambda: types.SimpleNamespace(free_all_blocks=lambda: None),
+    get_default_memory_pool=lambda: POOL,
+    get_default_pinned_memory_pool=lambda: POOL,
     fft=module("fft", np.fft, "fft ifft rfft irfft"),
     linalg=module(
         "linalg",
@@ -395,7 +410,7 @@ cupy = module(
         Module=Module,
         Stream=Stream,
         runtime=runtime,
-        driver=module("driver", CUDADriverError=CUDARuntimeError),
+        get_current_stream=current_stream,
     ),
 )
 _triangular = module("cupyx.scipy.linalg", solve_triangular=lifted(solve_triangular))

@@ -8,10 +8,14 @@ import pytest
 
 pytest.importorskip("numba_cuda")
 
+from numba import cuda
+from numba.cuda.compiler import compile_cuda
+
 import tape
 from tape.core.definition import OPS
 from tape.core.families import Elementwise
 from tape.kernels.cuda import compiler, language, nests
+from tape.kernels.cuda.source import SourceBuilder, spelling
 from tape.kernels.plan.formula import FormulaBuilder
 from tape.kernels.runtime import cache
 from tape.kernels.runtime.layout import contiguous
@@ -83,6 +87,26 @@ def all_bodies(dtype):
 def test_every_body_compiles(dtype):
     ptx = compiler.to_ptx(all_bodies(dtype)[0], AMPERE)
     assert len(re.findall(r"st\.global", ptx)) >= 25
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_numba_gives_each_variable_the_type_that_the_simulator_does(dtype, monkeypatch):
+    """The simulator follows NumPy's promotion, and a GPU follows Numba's."""
+    declared, assign = {}, SourceBuilder.assign
+
+    def noted(self, expression, kind):
+        name = assign(self, expression, kind)
+        declared[name.text] = spelling(kind).rstrip("_")
+        return name
+
+    formula = all_bodies(dtype)[1]
+    count = 3 + len(formula.outputs)
+    monkeypatch.setattr(SourceBuilder, "assign", noted)
+    source = language.write.__wrapped__(nests.pointwise, count, 2 + count, formula, 1)
+    function = compiler.define(source, compiler.DEVICE_NAMES)
+    signature = (cuda.types.uint64,) * len(inspect.signature(function).parameters)
+    inferred = compile_cuda(function, None, signature, cc=AMPERE).type_annotation.typemap
+    assert {name: str(inferred[name]) for name in declared if name in inferred} == declared
 
 
 def test_a_cubin_is_made_once(tmp_path, monkeypatch):

@@ -125,7 +125,7 @@ def test_bfloat16_is_widened_here(gpu):
     narrow = X.astype(pytest.importorskip("ml_dtypes").bfloat16)
 
     def f(x):
-        return x + 1, x.T @ x, x[tape.arange(2, device=None if x.device == "cpu" else gpu)] * 2
+        return x + 1, x.T @ x, x[tape.arange(2, device=x.device)] * 2, x.T.astype("float32")
 
     x = tape.asarray(narrow, device=gpu)
     with tape.Context(placement="error"):
@@ -281,6 +281,7 @@ def test_running_out_of_memory_at_any_point_changes_no_variable(simulator, monke
 
     for _ in range(3):  # a first run, a capture and a replay
         before = state()
+        variables[0].device.close()
         gc.collect()
         for room in range(0, 10_000, 64):
             monkeypatch.setattr(simulator.state, "limit", simulator.Memory.used + room)
@@ -306,6 +307,52 @@ def test_a_compiled_function_gives_its_memory_back(simulator):
     run()
     gc.collect()
     assert simulator.Memory.used == used
+
+
+def test_calls_of_many_sizes_share_one_scratch_block(simulator):
+    def f(x):
+        return (tape.tanh(x @ x.T) @ x).sum()
+
+    def held_after(sizes):
+        compiled, gpu = tape.function(f), tape.devices.Cuda()
+        gpu.close()
+        for size in sizes:
+            x = RNG.normal(size=(size, 1))
+            np.testing.assert_allclose(compiled(tape.asarray(x, device=gpu)).item(), f(x))
+        gc.collect()
+        used = simulator.Memory.used
+        gpu.close()
+        return used - simulator.Memory.used
+
+    # The block moves as it grows, from under the graph that has been captured for 9.
+    assert held_after([9, 9, 9, 10, 10, 12, 12, 9, 9]) == held_after([12]) >= 12 * 12 * 8
+
+
+def test_the_scratch_block_gives_way_when_memory_runs_out(simulator, monkeypatch):
+    x, f = tape.asarray(X, device="cuda"), tape.function(lambda x: tape.tanh(x @ x.T) @ x)
+    f(x)
+    gc.collect()
+    monkeypatch.setattr(simulator.state, "limit", simulator.Memory.used)
+    np.testing.assert_array_equal((-x).numpy(), -X)
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        "cudaErrorMemoryAllocation: out of memory",
+        "CUDA_ERROR_OUT_OF_MEMORY: out of memory",
+        "CUSOLVER_STATUS_ALLOC_FAILED",
+        "CUFFT_ALLOC_FAILED",
+    ],
+)
+def test_a_library_that_runs_out_of_memory_raises_a_memory_error(simulator, monkeypatch, status):
+    def fail(*args):
+        raise RuntimeError(status)
+
+    monkeypatch.setattr(simulator.cupy.linalg, "solve", fail)
+    x = tape.asarray(X[:3], device="cuda")
+    with pytest.raises(MemoryError, match=f"cuda:0 is out of memory: {status}"):
+        tape.linalg.solve(x, x)
 
 
 def test_threads_share_a_compiled_function(gpu):
@@ -345,6 +392,21 @@ def test_dlpack_shares_memory_with_cupy(gpu):
         x[::-1].__dlpack__(copy=False)
     with pytest.raises(tape.ConversionError):
         tape.grad(cupy.from_dlpack)(x)
+
+
+def test_dlpack_waits_for_the_stream_that_makes_an_array(simulator):
+    theirs = simulator.cupy.asarray(X)
+    with simulator.Stream(non_blocking=True) as stream:
+        stream.submit(lambda: theirs.host.fill(7))
+        assert (tape.from_dlpack(theirs) + 1).min().item() == 8
+
+
+def test_dlpack_shares_bfloat16(gpu):
+    import cupy
+
+    narrow = X.astype(pytest.importorskip("ml_dtypes").bfloat16)
+    back = tape.from_dlpack(cupy.from_dlpack(tape.asarray(narrow, device=gpu)))
+    np.testing.assert_array_equal(back.numpy(), narrow, strict=True)
 
 
 @pytest.mark.skipif(os.environ.get("TAPE_TEST_GPU") != "1", reason="it needs a real GPU")

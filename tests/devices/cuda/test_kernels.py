@@ -52,6 +52,8 @@ def test_sums_run_in_float64_and_products_in_order(gpu):
     assert tape.asarray(x, device=gpu).sum().item() == LONG
     assert np.cumsum(tape.asarray(x, device=gpu))[-1].item() == LONG
     assert tape.asarray([2.0**900, 2.0**-900] * 8, device=gpu).prod().item() == 1
+    assert tape.asarray(np.arange(LONG) * 1e30, device=gpu).prod().item() == 0
+    assert tape.asarray([3] * 100, device=gpu).prod().item() == np.prod([3] * 100)
 
 
 def test_running_sums_in_chunks(gpu):
