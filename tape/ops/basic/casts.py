@@ -16,7 +16,7 @@ from tape.core.tensor import Tensor, TensorLike, from_array, operand, snapshot
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, DType, Kind, Layout
 from tape.ops.basic import shapes
-from tape.ops.basic.aliases import view
+from tape.ops.basic.aliases import origin, view
 from tape.ops.basic.elementwise import CONJ, IMAG, REAL, isfinite, isnan, where
 from tape.ops.basic.transfers import Place, to_device
 
@@ -123,12 +123,18 @@ def stop_gradient(x: TensorLike, /) -> Tensor:
 def real(x: TensorLike, /) -> Tensor:
     """The real part."""
     x = numbers("real", x)
-    return view(REAL, x) if x.dtype.kind == "c" else asarray(x)
+    return _part(REAL, x) if x.dtype.kind == "c" else asarray(x)
 
 
 def imag(x: TensorLike, /) -> Tensor:
     """The imaginary part."""
-    return view(IMAG, x) if operand(x).dtype.kind == "c" else apply(IMAG, x)
+    x = operand(x)
+    return _part(IMAG, x) if x.dtype.kind == "c" else apply(IMAG, x)
+
+
+def _part(op: Elementwise, z: Tensor) -> Tensor:
+    """A view, unless NumPy would have a scalar, which never changes."""
+    return view(op, z) if z.ndim or origin(z) else apply(op, z)
 
 
 def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:

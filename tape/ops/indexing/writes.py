@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tape.core import updates
+from tape.core.definition import OpDef
 from tape.core.errors import ArgumentError, GradientError
 from tape.core.execute import apply
 from tape.core.scope import local
@@ -23,7 +24,9 @@ from tape.kernels.runtime.layout import Array, Shape
 from tape.ops.basic import aliases
 from tape.ops.basic.aliases import Origin, Step, Steps
 from tape.ops.basic.assignment import assign
+from tape.ops.basic.casts import from_parts
 from tape.ops.basic.creation import arange
+from tape.ops.basic.elementwise import IMAG, REAL
 from tape.ops.basic.shapes import RESHAPE, TRANSPOSE
 from tape.ops.basic.slicing import (
     EVERYTHING,
@@ -48,7 +51,7 @@ def write(x: Tensor, more: Steps, new: _New, within: Key = ()) -> None:
     origin = aliases.origin(x)
     root, steps = (origin.root, origin.steps() + more) if origin else (x, more)
     for op, _ in steps:
-        if op not in (SLICE, TRANSPOSE, RESHAPE):
+        if op not in (SLICE, TRANSPOSE, RESHAPE, REAL, IMAG):
             raise ArgumentError(f"the result of {op.name} is a read-only view", "Copy it first.")
     if origin and isinstance(root, Variable) and is_watched(root):
         advice = "Write `a = a + b` for `a += b`, or copy the view first."
@@ -116,6 +119,10 @@ def is_sparse(part: float, whole: int) -> bool:
 def _replaced(root: Tensor, steps: Steps, new: _New) -> Tensor:
     if not steps:
         return new(lambda: root)
+    for op, _ in steps:
+        if op is REAL or op is IMAG:  # taken last, so that only the chosen elements are rebuilt
+            others = [step for step in steps if step[0] is not op]
+            return _replaced(root, others, functools.partial(_with_part, op, new))
 
     def old() -> Tensor:
         return functools.reduce(_followed, steps, root)
@@ -136,6 +143,13 @@ def _replaced(root: Tensor, steps: Steps, new: _New) -> Tensor:
     for step in reversed(steps):
         part = _put_back(bases.pop(), step, part)
     return part
+
+
+def _with_part(op: OpDef, new: _New, old: Callable[[], Tensor]) -> Tensor:
+    """Complex numbers, with their real or their imaginary parts replaced."""
+    z = old()
+    part = new(lambda: apply(op, z))
+    return from_parts(part, apply(IMAG, z)) if op is REAL else from_parts(apply(REAL, z), part)
 
 
 def _followed(x: Tensor, step: Step) -> Tensor:

@@ -61,6 +61,20 @@ def ravel_copies_what_is_not_adjacent(x):
     return y
 
 
+def parts_of_complex_numbers(x):
+    z = x * (1 + 2j)
+    seen, row = z.imag, z[1]
+    z.real += x**2
+    z.real[0] = x[1]
+    z.T.imag[1, ::2] *= x[0, 0]
+    z[1:].imag[[0, 1], [1, 0]] = x[2, 1] ** 2
+    z.real[z.real > 1] = 0.5
+    element = z[0, 0]
+    part = element.real
+    part += 1
+    return z.real * z.imag + seen + row.real + element.real * part
+
+
 def degenerate_copies_and_views(x):
     y = x * 1
     np.roll(y, 1, ())[0] = 7
@@ -100,7 +114,7 @@ PROGRAMS = [
     writes([]),
     writes(([], [9])),
     *[masked_add, through_a_view, seen_by_views, copies_stay_apart, recurrence, overlapping],
-    *[ravel_copies_what_is_not_adjacent, degenerate_copies_and_views],
+    *[ravel_copies_what_is_not_adjacent, degenerate_copies_and_views, parts_of_complex_numbers],
 ]
 X = np.random.default_rng(0).random((3, 4))
 

@@ -12,7 +12,7 @@ from tape.core.spec import Casting, shapes_differ
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic import elementwise
-from tape.ops.basic.casts import astype, from_parts
+from tape.ops.basic.casts import astype
 from tape.ops.basic.creation import arange
 from tape.ops.basic.shapes import reshape
 from tape.ops.indexing.selecting import as_indices, nonzero, take_along_axis
@@ -103,13 +103,13 @@ def putmask(a: Tensor, /, mask: TensorLike, values: TensorLike) -> None:
 
 
 def set_real(z: Tensor, value: TensorLike) -> None:
-    z[...] = from_parts(astype(value, z.real.dtype), z.imag) if z.dtype.kind == "c" else value
+    z[...].real[...] = value
 
 
 def set_imag(z: Tensor, value: TensorLike) -> None:
     if z.dtype.kind != "c":
         raise DTypeError(f"a tensor of {z.dtype} has no imaginary part to set")
-    z[...] = from_parts(z.real, astype(value, z.real.dtype))
+    z[...].imag[...] = value
 
 
 class Flat:
