@@ -10,7 +10,7 @@ from tape.core.tensor import Tensor
 from tape.gradients.elementwise import by_input, by_output, by_partials
 from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.basic.elementwise import chain, exp, log, log1p, sigmoid_slope, sign, where
-from tape.ops.math.special.bessel import BESSEL
+from tape.ops.math.special.bessel import BESSEL, BESSEL_I
 from tape.ops.math.special.families import double
 from tape.ops.math.special.gamma import betaln, digamma, digamma_rise, gammaln, polygamma
 from tape.ops.math.special.incomplete import BETAINC, GAMMAINC
@@ -85,6 +85,14 @@ def bessel_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     if kind.endswith("e"):
         slope = slope + (1.0 if kind == "kve" else -sign(x)) * apply(BESSEL, v, x, kind=kind)
     return None, chain(grad, slope)
+
+
+@built_in("BesselI", "inputs")
+def bessel_i_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
+    """The mean of the neighbouring orders, where order -1 is order 1."""
+    (x,), order = op.inputs, op.attrs["order"]
+    above = apply(BESSEL_I, x, order=order + 1)
+    return [chain(grad, 0.5 * (above + apply(BESSEL_I, x, order=order - 1)) if order else above)]
 
 
 @built_in("GammaInc", "inputs")

@@ -48,3 +48,9 @@ def test_a_complex_argument_is_scipys_unless_a_gradient_is_lost():
         tape.grad(lambda x: abs(special.jv(1, x * 1j)))(1.0)
     with pytest.raises(tape.ConversionError, match=r"scipy\.special\.airy"):
         tape.grad(lambda x: special.airy(x)[0])(1.0)
+
+
+def test_the_op_of_i0_and_i1_is_bessel_i():
+    assert tape.execute("BesselI", 1.5, order=2) == pytest.approx(scipy.special.iv(2, 1.5))
+    with tape.override_gradients({"BesselI": lambda op, grad: [7 * grad]}):
+        assert tape.grad(tape.special.i0)(1.5) == tape.grad(tape.special.i1)(1.5) == 7

@@ -48,7 +48,7 @@ ROWS = [
     row("Polygamma", "digamma", POSITIVE, dtypes=FEW),
     row("BetaLn", "betaln", (0.5, 14), (0.5, 14), dtypes=FEW),
     row("Beta", "beta", POSITIVE, POSITIVE, dtypes=FEW),
-    row("Bessel i0", "i0", ANY),
+    row("BesselI i0", "i0", ANY),
     row("Bessel k1e", "k1e", POSITIVE, dtypes=FEW),
     row("ErfcInv", "erfcinv", UNIT, dtypes=FEW),
     row("Erfcx", "erfcx", (-1, 6), dtypes=FEW),

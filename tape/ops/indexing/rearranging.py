@@ -36,16 +36,16 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
     return spec.broadcast_shapes("broadcast_shapes", *map(as_shape, shapes))
 
 
-def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
+def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     """Each array, stretched to the shape that they have in common."""
     tensors = [*map(operand, arrays)]
     shape = spec.broadcast_shapes("broadcast_arrays", *(x.shape for x in tensors))
-    return tuple([asarray(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors])
+    return [asarray(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors]
 
 
 def meshgrid(
     *arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy", sparse: bool = False
-) -> tuple[Tensor, ...]:
+) -> list[Tensor]:
     """Each vector along an axis of its own. With "xy", the first two change places."""
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
@@ -56,7 +56,7 @@ def meshgrid(
         reshape(x, [-1 if axis == own else 1 for axis in range(len(axes))])
         for x, own in zip(arrays, axes)
     ]
-    return tuple(map(identity, lines if sparse else broadcast_arrays(*lines)))
+    return [*map(identity, lines if sparse else broadcast_arrays(*lines))]
 
 
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:

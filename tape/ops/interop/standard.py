@@ -38,8 +38,8 @@ class NamespaceInfo:
     def default_device(self) -> Device:
         return CPU
 
-    def devices(self) -> tuple[Device, ...]:
-        return tuple(Context.current().devices.values())
+    def devices(self) -> list[Device]:
+        return [*Context.current().devices.values()]
 
     def default_dtypes(self, *, device: Place = None) -> dict[str, DType]:
         find_device(device or CPU)

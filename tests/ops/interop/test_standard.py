@@ -66,9 +66,10 @@ def test_inspection():
     x, info = tape.ones(2, dtype=tape.float32), tape.__array_namespace_info__()
     assert x.__array_namespace__(api_version=tape.__array_api_version__) is tape
     assert tape.__array_api_version__ == strict.__array_api_version__
-    assert info.devices() == (info.default_device(),) == (x.to_device(x.device).device,)
+    assert info.devices() == [info.default_device()] == [x.to_device(x.device).device]
     assert tape.broadcast_shapes((2, 1), (3,), ()) == (2, 3) and tape.broadcast_shapes() == ()
-    assert type(tape.meshgrid(x, x)) is type(tape.broadcast_arrays(x, x)) is tuple
+    assert type(tape.meshgrid(x, x)) is type(tape.broadcast_arrays(x, x)) is list
+    assert type(np.meshgrid(x, x)) is type(np.broadcast_arrays(x, x)) is tuple
     assert info.capabilities().keys() == strict.__array_namespace_info__().capabilities().keys()
     assert info.dtypes(kind="real floating") == {"float32": x.dtype, "float64": tape.float64}
     assert info.default_dtypes()["real floating"] == tape.asarray(1.0).dtype

@@ -19,7 +19,7 @@ from tape.ops.indexing.rearranging import flip, tile
 from tape.ops.indexing.sliding import WINDOWS
 from tape.ops.interop.numpy.signatures import overrides, unsupported
 
-overrides(np.broadcast_arrays)(rearranging.broadcast_arrays)
+overrides(np.broadcast_arrays)(lambda *args: tuple(rearranging.broadcast_arrays(*args)))
 overrides(np.broadcast_to)(shapes.broadcast_to)
 overrides(np.expand_dims)(expand_dims)
 overrides(np.flip)(flip)
@@ -99,7 +99,7 @@ def rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 def meshgrid(
     *xi: TensorLike, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Tensor, ...]:
-    return rearranging.meshgrid(*xi, indexing=indexing, sparse=sparse)
+    return tuple(rearranging.meshgrid(*xi, indexing=indexing, sparse=sparse))
 
 
 @overrides(np.lib.stride_tricks.sliding_window_view)

@@ -22,7 +22,12 @@ def _bessel(v: Array, x: Array, *, kind: str) -> Array:
     return np.asarray(result)
 
 
+def _bessel_i(x: Array, *, order: int) -> Array:
+    return _bessel(np.asarray(order), x, kind="iv")
+
+
 BESSEL = from_scipy("Bessel", 2, _bessel)
+BESSEL_I = from_scipy("BesselI", 1, _bessel_i)  # the op of `i0`, `i1` and their derivatives
 
 
 def _described(function: Callable[..., Tensor], name: str, what: str) -> None:
@@ -44,7 +49,7 @@ def _family(
 
     def of_order(v: int) -> Callable[[TensorLike], Tensor]:
         def function(x: TensorLike, /) -> Tensor:
-            return of_any_order(v, x)
+            return apply(BESSEL_I, x, order=v) if kind == "iv" else of_any_order(v, x)
 
         _described(function, kind.replace("v", str(v)), f"{what}, of order {v}")
         return function
