@@ -90,7 +90,7 @@ if not _typing.TYPE_CHECKING:  # a checker cannot evaluate this, and follows the
 
     # Completion offers the public names, and not what a module imports for its own use.
     _MODULES = devices, distributed, fft, linalg, nn, optim, random, special, testing
-    for _module in _MODULES:
+    for _module in *_MODULES, nn.init:
         _module.__dir__ = _module.__all__.copy
 
     def __dir__():

@@ -86,11 +86,7 @@ def _as_tensor(size: Size, dtype: type = int) -> Tensor:
 def _with_float(size: Size, name: str, other: Any) -> Any:
     """An operator that gives a float, unless Python might raise an error or give an int."""
     is_float = type(other) is float or "truediv" in name or (name == "__pow__" and other < 0)
-    if (
-        not is_float
-        or not size.symbols.test(operator.gt, size)
-        or not other
-        or (name == "__rpow__" and other < 0)
-    ):
+    is_risky = (name == "__truediv__" and not other) or (name == "__rpow__" and other < 0)
+    if not is_float or is_risky or not size.symbols.test(operator.gt, size):
         return NotImplemented
     return weakened(getattr(Tensor, name)(_as_tensor(size, float), other))

@@ -133,7 +133,7 @@ def _order(terms: list[Labels], result: Labels, sizes: _Sizes) -> Iterator[tuple
     path: list[Any] = [places[:]]
     if len(terms) > 2:
         number = {label: n for n, label in enumerate(sizes)}
-        known = {label: 64 if isinstance(n, Unknown) else estimate(n) for label, n in sizes.items()}
+        known = {label: _guessed(n) for label, n in sizes.items()}
         arguments: list[Any] = []
         for labels in terms:
             arguments += np.broadcast_to(0.0, _shape(labels, known)), [*map(number.get, labels)]
@@ -148,6 +148,11 @@ def _order(terms: list[Labels], result: Labels, sizes: _Sizes) -> Iterator[tuple
         places.append(so_far)
 
 
+def _guessed(size: int) -> int:
+    """For choosing an order of products, of which any is right."""
+    return 64 if isinstance(size, Unknown) else estimate(size)
+
+
 def _leads(a: Labels, b: Labels, result: Labels) -> bool:
     """Whether `a` should be the left factor, so that the product needs no transposing."""
     return next((label in a for label in result if (label in a) != (label in b)), False)
@@ -157,7 +162,7 @@ def _pair(
     a: Labels, b: Labels, wanted: Collection[Label], sizes: _Sizes
 ) -> tuple[Callable[[Tensor, Tensor], Tensor], Labels]:
     """The product of two operands, and its labels."""
-    larger = b if math.prod(_shape(b, sizes)) > math.prod(_shape(a, sizes)) else a
+    larger = max(a, b, key=lambda labels: _guessed(math.prod(_shape(labels, sizes))))
     shared = [label for label in larger if label in a and label in b]  # so it may need no copy
     batch = tuple([label for label in shared if label in wanted])
     inner = tuple([label for label in shared if label not in wanted])
