@@ -122,8 +122,12 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     """Differentiable in the weights and, through the edges, in what those are made from."""
     a = operand(a)
-    counts, edges = run_numpy(np.histogram, a, bins, range)
-    if not isinstance(bins, str) and operand(bins).ndim:
+    if weights is None:
+        counts, edges = run_numpy(np.histogram, a, bins, range)
+    else:
+        (edges,) = run_numpy(np.histogram_bin_edges, a, bins, range)
+    fixed, are_given = edges, not isinstance(bins, str) and operand(bins).ndim
+    if are_given:
         edges = astype(bins, edges.dtype)
     elif range is not None or a.size:
         low, high = (a.min(), a.max()) if range is None else range
@@ -133,7 +137,14 @@ def histogram(
         weights = operand(weights)
         if shapes_differ(weights.shape, a.shape):
             raise ArgumentError(f"weights of {weights.shape} do not fit an array of {a.shape}")
-        places = clip(searchsorted(edges, a, "right") - 1, 0, len(counts) - 1)
-        inside = where((a >= edges[0]) & (a <= edges[-1]), weights, 0)
-        counts = apply(SCATTER_ADD, zeros(counts.shape, inside.dtype), inside, places, axis=0)
+        a, count = stop_gradient(a), len(edges) - 1
+        is_inside = (a >= fixed[0]) & (a <= fixed[-1])
+        if are_given:
+            places = searchsorted(fixed, a, "right") - 1
+        else:  # arithmetic finds the nearest edge, and a comparison the side of it
+            position = (astype(a, float) - fixed[0]) / (astype(fixed[-1], float) - fixed[0]) * count
+            nearest = astype(where(is_inside, position + 0.5, 0), int)
+            places = nearest - (a < fixed[nearest])
+        inside, places = where(is_inside, weights, 0), clip(places, 0, count - 1)
+        counts = apply(SCATTER_ADD, zeros(count, inside.dtype), inside, places, axis=0)
     return counts / diff(edges) / counts.sum() if density else counts, edges
