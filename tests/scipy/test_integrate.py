@@ -223,6 +223,16 @@ def test_steps_that_are_results_cannot_be_traced():
         tape.vmap(last)(np.ones(2))
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, tape.function])
+def test_a_state_at_rest_needs_its_steps_limited(transform):
+    def response(force, **options):
+        return solve_ivp(lambda t, y: force - y, (0, 20), [0.0], t_eval=[20.0], **options).y[0, 0]
+
+    with pytest.raises(tape.GradientError, match="at rest"):
+        transform(tape.grad(response))(0.0)
+    assert transform(tape.grad(response))(0.0, max_step=0.5) == pytest.approx(1)
+
+
 def test_odeint_gives_up_after_too_many_steps():
     def blow_up(y0):
         return odeint(lambda y, t: y**2, y0, [0, 0.5, 2], mxstep=100)

@@ -19,7 +19,7 @@ from tape.scipy._solving.host import if_it_works
 from tape.scipy._solving.implicit import SPARSE_FROM, at_root, provided
 from tape.scipy.integrate import _explicit
 from tape.scipy.integrate._collocation import collocate
-from tape.scipy.integrate._paths import Path, Slope
+from tape.scipy.integrate._paths import Path, Slope, unless_at_rest
 
 Result: TypeAlias = Any  # with the fields of SciPy's
 
@@ -174,6 +174,9 @@ def _path(problem: Problem, result: Result, shift: Tensor) -> Path:
         coefficients = collocate(
             problem.name, problem.f, mesh, moved, problem.y0, result.sol, stages
         )
+    is_limited = mesh[0] == mesh[-1] or np.isfinite(problem.options.get("max_step", np.inf))
+    states = asarray(result.sol(mesh).T)
+    coefficients = unless_at_rest(coefficients, states, problem.y0, bool(is_limited))
     return Path(mesh, shift, _unless_failed(problem, result, coefficients))
 
 

@@ -14,10 +14,18 @@ from tape.jit.control import while_loop
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray, stop_gradient
 from tape.ops.basic.creation import zeros
-from tape.ops.basic.elementwise import clip, maximum, minimum, sqrt, squared_magnitude, where
+from tape.ops.basic.elementwise import (
+    clip,
+    isfinite,
+    maximum,
+    minimum,
+    sqrt,
+    squared_magnitude,
+    where,
+)
 from tape.ops.basic.requirements import require
 from tape.ops.basic.shapes import concat, stack
-from tape.scipy.integrate._paths import Slope, horner
+from tape.scipy.integrate._paths import Slope, horner, unless_at_rest
 
 METHODS = "RK23", "RK45", "DOP853"
 FAILURE_ADVICE = "Call it outside tape.function and vmap for the part that it could solve."
@@ -203,4 +211,5 @@ def integrate(
     )
     problem = "solve_ivp failed: the step that it needs is less than the spacing between numbers"
     require(is_finished(last), problem, FAILURE_ADVICE, TraceError)
-    return last.states[:count].T  # type: ignore[no-any-return]
+    states, is_limited = last.states[:count], isfinite(control.max_step) | (t0 == t1)
+    return unless_at_rest(states, concat([states, last.y[None]]), y0, is_limited).T

@@ -10,6 +10,9 @@ from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray
 from tape.ops.basic.shapes import moveaxis
 from tape.ops.indexing.sorting import searchsorted
+from tape.scipy._solving.implicit import provided
+
+_ROUNDING = 1e-13
 
 Slope: TypeAlias = Callable[[Any, Tensor], Tensor]  # from t, a tensor or a float, and y to dy/dt
 
@@ -20,6 +23,14 @@ def horner(coefficients: Tensor, x: Tensor) -> Tensor:
     for power in reversed(range(len(coefficients) - 1)):
         result = result * x + coefficients[power]
     return result
+
+
+def unless_at_rest(x: Tensor, states: Tensor, y0: Tensor, is_limited: Tensor | bool) -> Tensor:
+    """A state that never moves shows no error, however long the steps grow. Its derivatives do
+    move, and would be wrong, so they are refused unless something else has limited the steps."""
+    moves = (abs(states - y0) > _ROUNDING * abs(y0)).any()
+    problem = "the state is at rest, so the solver's steps are too long for its derivatives"
+    return provided(moves | is_limited, x, problem, "Pass max_step, or hmax to odeint.")
 
 
 class Path:

@@ -15,7 +15,7 @@ def simulate(k):
         change[1] = -change[0] - change[2]
         return change
 
-    return solve_ivp(rates, (0, 40), [1, 0, 0], "Radau", times, rtol=1e-8, atol=1e-10).y
+    return solve_ivp(rates, (0, 40), [1, 0, 0], "Radau", times, rtol=1e-9, atol=1e-12).y
 
 
 observed = simulate([0.04, 3e7, 1e4])
