@@ -5,8 +5,7 @@ gradients so far. So no rule has a second, hand-fused copy to keep right. On lar
 program serves a *run* of consecutive records, and the gradients between them are never stored.
 
 A run is compiled only once it has proved hot, if going record by record gives the same bits. That
-is so unless it has sums, whose order depends on what they are fused with. So those join runs only
-on arrays large enough to repay compiling at once.
+is so unless it has sums, whose order depends on what they are fused with.
 """
 
 import functools
@@ -30,8 +29,7 @@ from tape.ops.basic.reductions import MEAN, SUM
 from tape.ops.basic.shapes import RESHAPE, TRANSPOSE
 from tape.ops.basic.slicing import SET_SLICE, SLICE
 
-RUNS_FROM = 4096  # elements; with fewer, finding a run costs what it saves
-_SUMS_FROM = 1 << 15  # elements, from which a run may hold sums
+RUNS_FROM = 1 << 14  # elements; with fewer, finding a run costs what it saves
 _HOT = 1 << 18  # elements that a run has worked on, in earlier passes or turns
 _LONGEST = 32  # records, whose values all stay alive until their run is over
 _MAX_PROGRAMS = 1024
@@ -185,7 +183,7 @@ def _is_cold(key: Hashable, first: RecordTemplate) -> bool:
 def _take_run(record: Record, earlier: list[Record], sources: Container[int]) -> list[Record]:
     """The record, and then those before it that join it. Where a run ends depends on the tape
     alone, so a gradient has the same bits every time, and each turn of a loop finds the same."""
-    if not record[0].plan.output or (size := record[0].plan.output.size) < RUNS_FROM:
+    if not record[0].plan.output or record[0].plan.output.size < RUNS_FROM:
         return [record]
     run, revision = [record, *earlier[:-_LONGEST:-1]], len(replacements)
     del run[_first_turn(tuple([site[1] for _, _, _, site in run])) :]
@@ -194,7 +192,6 @@ def _take_run(record: Record, earlier: list[Record], sources: Container[int]) ->
         if (
             not (is_there and (template.joins_runs == revision or _can_join(template)))
             or ids[-1] in sources
-            or (template.has_sums and size < _SUMS_FROM)
         ):
             del run[max(count, 1) :]
             break

@@ -16,26 +16,25 @@ W = np.random.default_rng(1).standard_normal((64, 64)) / 8
 
 @pytest.fixture(autouse=True)
 def programs(monkeypatch):
-    """Every run is compiled at once, as on large arrays."""
+    """Every run is compiled at once, and from smaller arrays than usual."""
     monkeypatch.setattr(compiled, "_programs", {})
     monkeypatch.setattr(compiled, "_HOT", 0)
-    monkeypatch.setattr(compiled, "_SUMS_FROM", 0)
+    monkeypatch.setattr(compiled, "RUNS_FROM", 4096)
     return compiled._programs
 
 
 def test_a_run_is_compiled_once_it_is_hot_and_gives_the_same_bits(programs, monkeypatch):
-    def f(x, bias):
+    def f(x, y):
         for _ in range(2):
-            x = np.tanh(np.sin(x[1:]) * x[:-1] / 3 + x[1:] * 0.7) ** 2 + bias
+            x = np.tanh(np.sin(x[1:]) * x[:-1] / 3 + x[1:] * 0.7) ** 2 + y[: len(x) - 1]
         return np.exp(x).mean()
 
     monkeypatch.setattr(compiled, "_HOT", 3 * X.size)
-    monkeypatch.setattr(compiled, "_SUMS_FROM", 2 * X.size)
     gradient = tape.grad(f, (0, 1))
-    cold = gradient(X, W[0])
+    cold = gradient(X, Y)
     assert max(len(templates) for templates, *_ in programs) == 1
     for _ in range(5):
-        for now, then in zip(gradient(X, W[0]), cold):
+        for now, then in zip(gradient(X, Y), cold):
             assert_array_equal(now, then)
     assert max(len(templates) for templates, *_ in programs) > 1
 

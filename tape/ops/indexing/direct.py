@@ -19,7 +19,7 @@ from tape.ops.basic import aliases
 from tape.ops.basic.slicing import SET_SLICE, SLICE, Key
 
 _OWNED = Kind.OWNED
-_LARGE = 4096  # elements; a larger part has a plan, so that its rule can be compiled with others
+_LARGE = 1 << 14  # elements; a larger part has a plan, so that its rule can join a compiled run
 
 
 def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
