@@ -12,13 +12,13 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from tape.compiler.compile import fuse
 from tape.core.definition import Layouts, replacements
 from tape.core.families import Elementwise
 from tape.core.location import attributed_to, turn_lengths
-from tape.core.recording import DROPPED, Keyed, Record, RecordTemplate, gradient_of
+from tape.core.recording import DROPPED, Keyed, Record, RecordTemplate, gradient_of, with_own_plan
 from tape.core.tensor import Tensor, wrap
 from tape.gradients import slices
 from tape.gradients.invoke import input_gradients, with_values
@@ -31,6 +31,7 @@ from tape.ops.basic.slicing import SET_SLICE, SLICE
 
 RUNS_FROM = 1 << 14  # elements; with fewer, finding a run costs what it saves
 _HOT = 1 << 18  # elements that a run has worked on, in earlier passes or turns
+_HOT_KEY, _MAX_KEYS = 64, 32  # uses of a small slice, and keys for each pair of layouts
 _LONGEST = 32  # records, whose values all stay alive until their run is over
 _MAX_PROGRAMS = 1024
 _WITHOUT_SUMS = {IDENTITY, MEAN, RESHAPE, SET_SLICE, SLICE, SUM, TRANSPOSE}  # in their rules
@@ -84,14 +85,15 @@ def pull_back(
     if template.plan.op in slices.OPS:
         if not slices.can_pull_back(record):
             return False
-        if (
-            template.plan.output.size >= RUNS_FROM
-            and type(values) is not Keyed
-            and is_compilable(template)
+        if type(values) is Keyed and (own := _own_template(record)):
+            template, ids, values, _ = record = own, ids, (DROPPED,) * len(ids), record[3]
+        elif (
+            type(values) is Keyed
+            or template.plan.output.size < RUNS_FROM
+            or not is_compilable(template)
         ):
-            return _pull_back_run(record, earlier, pending, sources)
-        slices.pull_back(record, pending)
-        return True
+            slices.pull_back(record, pending)
+            return True
     # One small op, found by a key that is cheap to make: here the look-up costs as much as the op.
     first, last = ids[template.first], ids[template.last]
     grad, a, b = pending.get(ids[-1], _ZERO), pending.get(first, _ZERO), pending.get(last, _ZERO)
@@ -111,6 +113,20 @@ def pull_back(
     else:
         pending[first], pending[last] = wrap(results[0], layouts[0]), wrap(results[1], layouts[1])
     return True
+
+
+def _own_template(record: Record) -> RecordTemplate | None:
+    """For a key that keeps recurring, and that takes so much of an array that a program is best."""
+    template, _, values, _ = record
+    plan, known = template.plan, template.programs
+    if 8 * plan.output.size < plan.inputs[0].size or plan.op is not SLICE:
+        return None
+    found = known.get(key := cast(Keyed, values).key, 0)
+    if type(found) is not int:
+        return cast(RecordTemplate, found)
+    if found or len(known) < _MAX_KEYS:
+        known[key] = found + 1 if found < _HOT_KEY else with_own_plan(record)[0]
+    return None
 
 
 def _small_program(record: Record, totals: Sequence[Layout | None], same: bool) -> Program | None:

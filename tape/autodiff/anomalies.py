@@ -10,7 +10,7 @@ import numpy as np
 
 from tape.autodiff.blame import Origin, anomaly_error, is_finite
 from tape.core.definition import Plan
-from tape.core.location import current_site, locate
+from tape.core.location import current_site, locate, warn
 from tape.core.recording import Record, label, next_id
 from tape.core.scope import local, monitored
 from tape.core.tensor import Tensor
@@ -60,6 +60,8 @@ class _Detector:
 
     def observe(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         floats = {i: x for i, x in enumerate(outputs) if x.dtype.kind in "fc"}
+        if any(x._layout.device for x in floats.values()):
+            warn("detect_anomaly does not look at values on a device. Run this block on the CPU")
         if not floats or not all(isinstance(x._data, np.ndarray) for x in (*inputs, *outputs)):
             return  # an interpreter's ops are seen when it runs them on arrays
         if self.rule_of and _is_convention(plan, self.rule_of, [x._data for x in inputs]):

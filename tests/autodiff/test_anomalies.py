@@ -155,3 +155,9 @@ def test_harmless_values_are_not_kept():
         del x
         gc.collect()
         assert array() is None
+
+
+def test_values_on_a_device_are_not_passed_over_in_silence():
+    x = tape.asarray([-1.0], device=tape.devices.Async())
+    with pytest.warns(UserWarning, match="on a device"), tape.detect_anomaly():
+        tape.log(x)

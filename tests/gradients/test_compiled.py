@@ -130,3 +130,10 @@ def test_records_made_under_an_override_share_programs(programs):
         assert_allclose(t.gradient(y, v), np.sin(np.floor(X)) + X * np.cos(np.floor(X)))
         counts.append(len(programs))
     assert counts == [1, 1, 1]
+
+
+def test_a_slice_that_recurs_keeps_its_gradient():
+    gradient = tape.grad(lambda x: (np.sin(x[1:, 2:]) * x[:-1, :-2]).sum() + x[0, 0])
+    first = gradient(X[:9, :7])
+    for _ in range(70):
+        assert_array_equal(gradient(X[:9, :7]), first)
