@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 from tape.gradients import compiled
+from tape.ops.indexing import direct
 
 X, Y = np.random.default_rng(0).standard_normal((2, 130, 64))
 W = np.random.default_rng(1).standard_normal((64, 64)) / 8
@@ -20,6 +21,7 @@ def programs(monkeypatch):
     monkeypatch.setattr(compiled, "_programs", {})
     monkeypatch.setattr(compiled, "_HOT", 0)
     monkeypatch.setattr(compiled, "RUNS_FROM", 4096)
+    monkeypatch.setattr(direct, "_LARGE", 4096)
     return compiled._programs
 
 
