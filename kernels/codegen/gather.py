@@ -30,8 +30,9 @@ def offsets() -> Callable[..., int]:
     return emit
 
 
-def rows(mode: str, dtype: DType, single: bool) -> Callable[..., int]:
-    """Does "take", "put", "add" or "maximum" between some rows of a table and consecutive ones."""
+def rows(mode: str, dtype: DType, single: bool, picked: bool) -> Callable[..., int]:
+    """Does "take", "put", "add" or "maximum" between some rows of a table and those of another
+    array. Those are consecutive, or else `picked` by offsets of their own."""
     lanes = target.VECTOR_BYTES // dtype.itemsize
 
     def move(selected: Lanes, row: Lanes, width: int, mask: Lanes | None = None) -> None:
@@ -41,19 +42,23 @@ def rows(mode: str, dtype: DType, single: bool) -> Callable[..., int]:
             x = getattr(bodies, mode)(memory.load(destination, dtype, width, mask), x)
         memory.store(destination, x, mask)
 
-    def move_row(selected: Lanes, row: Lanes, upcoming: Lanes, width: Lanes) -> None:
+    def move_row(selected: Lanes, row: Lanes, upcoming: list[Lanes], width: Lanes) -> None:
+        def fetch(at: Lanes) -> None:
+            for address in upcoming:
+                memory.prefetch(address + at)
+
         whole = width & -lanes
         with loop(0, whole * dtype.itemsize, target.VECTOR_BYTES) as at:
-            memory.prefetch(upcoming + at)
+            fetch(at)
             move(selected + at, row + at, lanes)
         with when(whole < width):
             at = whole * dtype.itemsize
-            memory.prefetch(upcoming + at)
+            fetch(at)
             move(selected + at, row + at, lanes, memory.first_lanes(width - whole, lanes))
 
     @kernel
     def emit(operands: Lanes, params: Lanes, task: Lanes) -> None:
-        table, offsets, consecutive = memory.words(operands, 3)
+        table, offsets, other, *picks = memory.words(operands, 3 + picked)
         outer, stride, count, width, by_inner, outer_share, share = memory.words(params, 7)
         first_outer = select(by_inner != 0, 0, task * outer_share)
         first = select(by_inner != 0, task * share, 0)
@@ -63,18 +68,23 @@ def rows(mode: str, dtype: DType, single: bool) -> Callable[..., int]:
             loop(first, least(first + share, count)) if reads else loop(0, count) as i,
         ):
             start, offset = table + o * stride, memory.word(offsets, i)
-            row = consecutive + (o * count + i) * width * dtype.itemsize
+
+            def row(i: Lanes) -> Lanes:
+                if picked:
+                    return other + memory.word(picks[0], i)
+                return other + (o * count + i) * width * dtype.itemsize
 
             def is_mine(offset: Lanes) -> Lanes:
                 return (offset >= first) & (offset < first + share) | reads
 
             with when(is_mine(offset)):
                 if single:
-                    move(start + offset, row, 1)
+                    move(start + offset, row(i), 1)
                 else:
-                    later = memory.word(offsets, least(i + _AHEAD, count - 1))
-                    move_row(
-                        start + offset, row, start + select(is_mine(later), later, offset), width
-                    )
+                    later = memory.word(offsets, ahead := least(i + _AHEAD, count - 1))
+                    upcoming = [start + select(is_mine(later), later, offset)]
+                    if picked:
+                        upcoming.append(row(select(is_mine(later), ahead, i)))
+                    move_row(start + offset, row(i), upcoming, width)
 
     return emit

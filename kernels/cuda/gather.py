@@ -197,3 +197,10 @@ def _first_occurrences(program: GpuProgram, keys: Ref, out: Ref) -> None:
     count = keys.layout.size
     pair = _sorted(program, loops.dense(program, keys, (count,), _INT64))
     program.call(_earliest, [*pair, out], [count], threads=count)
+
+
+@gather.add_picked_rows.register(GpuProgram)
+def _add_picked_rows(program: GpuProgram, out: Ref, targets: Ref, x: Ref, sources: Ref) -> None:
+    rows = program.scratch((*sources.layout.shape, *x.layout.shape[1:]), x.layout.dtype)
+    gather.gather(program, x, [sources], 0, rows)
+    gather.scatter(program, "add", out, [targets], 0, rows)

@@ -52,6 +52,15 @@ def scatter(
 
 
 @functools.singledispatch
+def add_picked_rows(program: Program, out: Ref, targets: Ref, x: Ref, sources: Ref) -> None:
+    """Adds x[sources] to the contiguous out[targets], in order, with no array of those rows."""
+    x = loops.dense(program, x, x.layout.shape, out.layout.dtype)
+    picks, size = program.scratch(sources.layout.shape, _INT64), x.layout.shape[0]
+    _add_offsets(program, sources, picks, -size, size, x.layout.strides[0], first=True)
+    _move_rows(program, "add", out, [targets], 0, x, picks)
+
+
+@functools.singledispatch
 def check_range(program: Program, index: Ref, size: int, out: Ref) -> None:
     """Copies `index` to the int64 `out`, and fails unless 0 <= index < size."""
     _add_offsets(program, index, out, lowest=0, size=size, stride=1, first=True)
@@ -70,7 +79,13 @@ def _add_offsets(
 
 
 def _move_rows(
-    program: Program, mode: str, table: Ref, indices: Sequence[Ref], axis: int, rows: Ref
+    program: Program,
+    mode: str,
+    table: Ref,
+    indices: Sequence[Ref],
+    axis: int,
+    rows: Ref,
+    *picks: Ref,
 ) -> None:
     shape, strides, dtype = table.layout.shape, table.layout.strides, table.layout.dtype
     offsets = program.scratch(_index_shape(indices), _INT64)
@@ -79,12 +94,12 @@ def _move_rows(
         _add_offsets(program, index, offsets, -size, size, strides[place], first=place == axis)
         if not offsets.layout.size and not index.layout.shape:  # NumPy checks an integer anyway
             _add_offsets(program, index, program.scratch((), _INT64), -size, size, 0, first=True)
-    if not rows.layout.size:
+    if not rows.layout.size or not offsets.layout.size:
         return
     outer, count = math.prod(shape[:axis]), offsets.layout.size
     outer_stride = next((stride for stride in reversed(strides[:axis]) if stride), 0)
     width = math.prod(shape[axis + len(indices) :])
-    tasks = threads.share(rows.layout.nbytes, _GRAIN)
+    tasks = threads.share(outer * count * width * dtype.itemsize, _GRAIN)
     if mode != "take" and width * dtype.itemsize < ALIGNMENT:
         tasks = min(tasks, outer)  # skipping a short row costs as much as writing it
     # Tasks divide the outer axis if they can. If not, readers divide the indices, and writers the
@@ -94,5 +109,5 @@ def _move_rows(
     shares = (outer, -(-inner // tasks)) if by_inner else (-(-outer // tasks), inner)
     params = [outer, outer_stride, count, width, by_inner, *shares]
     element = np.dtype(f"u{dtype.itemsize}") if mode in ("take", "put") else dtype
-    kernel = cache.load("gather.rows", mode, element, width == 1)
-    program.launch(kernel, [table, offsets, rows], params, tasks)
+    kernel = cache.load("gather.rows", mode, element, width == 1, bool(picks))
+    program.launch(kernel, [table, offsets, rows, *picks], params, tasks)

@@ -4,7 +4,7 @@ each op rewritten by its entry in `REWRITES`."""
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
-from tape.compiler.graph import Builder, Graph, Nested, Node, Value
+from tape.compiler.graph import Builder, Graph, Nested, Node, Value, needed_for
 from tape.compiler.widening import WIDEN
 from tape.core.definition import Attrs, OpDef, Plan, Table
 from tape.core.families import View
@@ -44,7 +44,10 @@ def simplify(graph: Graph, constants: Mapping[Value, Array] = {}) -> Graph:
     for node, op, inputs, outputs in _needed(steps, results):
         simplifier.line = node.site
         new.update(zip(outputs, simplifier.emit(op, [*map(renamed, inputs)], node.attrs)))
-    return Graph(simplifier.inputs, simplifier.nodes, [*map(renamed, results)]).pruned()
+    outputs = [*map(renamed, results)]
+    checks = {node for node in simplifier.nodes if node.op.can_fail} - simplifier.checked_again
+    nodes = needed_for(outputs, simplifier.nodes, checks.__contains__)
+    return Graph(simplifier.inputs, nodes, outputs)
 
 
 def _joined(graph: Graph) -> tuple[list[_Step], list[Value]]:
@@ -91,6 +94,7 @@ class Simplifier(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.line = current_site()  # of the node that is being simplified
+        self.checked_again: set[Node] = set()  # nodes whose failures a later node would repeat
         self._seen: dict[Hashable, Sequence[Value]] = {}
 
     def site(self) -> Site:

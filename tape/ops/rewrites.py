@@ -9,6 +9,7 @@ from tape.compiler.simplify import REWRITES, Simplifier
 from tape.compiler.widening import WIDEN
 from tape.core.definition import OpDef, Plan
 from tape.core.families import Elementwise, Reduction
+from tape.core.sizes import estimate
 from tape.core.spec import normalize_axes
 from tape.kernels.plan.bfloat16 import is_bfloat16
 from tape.kernels.runtime.layout import DType, Kind, Layout, Shape
@@ -17,6 +18,7 @@ from tape.ops.basic.elementwise import ADD
 from tape.ops.basic.reductions import SUM
 from tape.ops.basic.shapes import BROADCAST_TO, RESHAPE, TRANSPOSE
 from tape.ops.basic.slicing import SLICE
+from tape.ops.indexing.gathering import GATHER, GATHER_ADD, SCATTER_ADD
 from tape.ops.linalg.products import MATMUL, with_column, with_row
 
 
@@ -113,6 +115,25 @@ def _product(graph: Simplifier, plan: Plan, a: Value, b: Value) -> Value | None:
             if [axis % rank for axis in axes] == [*range(rank - 2), rank - 1, rank - 2]:
                 factors[place], attrs[name] = inner.inputs[0], not attrs[name]
     return graph.apply(MATMUL, *factors, **attrs) if attrs != plan.attrs else None
+
+
+@REWRITES.register(SCATTER_ADD)
+def _scatter_add(
+    graph: Simplifier, plan: Plan, base: Value, rows: Value, *targets: Value
+) -> Value | None:
+    """Gathered rows are added from where they lie, if they outnumber those of both tables. So a
+    graph network makes no array with a row for each edge."""
+    gather = _made_by(rows, GATHER)
+    if not gather or gather.attrs["axis"] or plan.attrs["axis"]:
+        return None
+    x, *sources = gather.inputs
+    if [index.layout.ndim for index in (*sources, *targets)] != [1, 1]:
+        return None
+    is_larger = all(estimate(rows.layout.size) > estimate(y.layout.size) for y in (x, base))
+    if not is_larger or x.layout.dtype != base.layout.dtype:
+        return None
+    graph.checked_again.add(gather)
+    return graph.apply(GATHER_ADD, base, x, *sources, *targets)
 
 
 def _made_by(x: Value, op: OpDef) -> Node | None:

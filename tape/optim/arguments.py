@@ -27,17 +27,21 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
     return int(value)
 
 
-def checked_variables(tree: object) -> tuple[list[Variable], trees.Structure]:
+def checked_variables(
+    tree: object, may_be_empty: bool = False
+) -> tuple[list[Variable], trees.Structure]:
     variables, structure = trees.flatten(
         [*tree] if isinstance(tree, Iterator | ValuesView) else tree
     )
-    if not variables:
-        raise ArgumentError("an optimiser needs at least one variable")
+    if not variables and not may_be_empty:
+        advice = "A module's variables() leaves out those that are frozen or of bfloat16."
+        raise ArgumentError("an optimiser needs at least one variable", advice)
     places: dict[Variable, int] = {}
     for index, x in enumerate(variables):
         if not isinstance(x, Variable):
             problem = f"{trees.leaf_name('variables', structure, index)} is a {type(x).__name__}"
-            raise DTypeError(problem, "Give tape.Variables, such as model.variables().")
+            advice = "Give tape.Variables, such as model.variables(), and any groups as `groups=`."
+            raise DTypeError(problem, advice)
         require_differentiable(x, "variables", structure, index)
         if (first := places.setdefault(x, index)) != index:
             names = [trees.leaf_name("variables", structure, place) for place in (first, index)]

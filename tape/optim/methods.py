@@ -14,8 +14,6 @@ from tape.optim.optimizer import Groups, Optimizer, Schedule, State
 
 
 class _Method(Optimizer):
-    weight_decay: float
-
     def _checked_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
         if settings.get("nesterov") and not settings["momentum"]:
             raise ArgumentError("nesterov=True needs a momentum")
@@ -42,8 +40,8 @@ class SGD(_Method):
         groups: Groups = (),
         schedule: Schedule | None = None,
     ) -> None:
-        settings = {"momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay}
-        super().__init__(variables, lr, groups=groups, schedule=schedule, **settings)
+        settings: dict[str, Any] = {"momentum": momentum, "nesterov": nesterov}
+        super().__init__(variables, lr, weight_decay, groups=groups, schedule=schedule, **settings)
 
     @property
     def slots(self) -> Sequence[str]:
@@ -78,8 +76,8 @@ class RMSprop(_Method):
         groups: Groups = (),
         schedule: Schedule | None = None,
     ) -> None:
-        settings = {"alpha": alpha, "eps": eps, "momentum": momentum, "weight_decay": weight_decay}
-        super().__init__(variables, lr, groups=groups, schedule=schedule, **settings)
+        settings: dict[str, Any] = {"alpha": alpha, "eps": eps, "momentum": momentum}
+        super().__init__(variables, lr, weight_decay, groups=groups, schedule=schedule, **settings)
 
     @property
     def slots(self) -> Sequence[str]:
@@ -113,8 +111,8 @@ class Adam(_Method):
         groups: Groups = (),
         schedule: Schedule | None = None,
     ) -> None:
-        settings = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(variables, lr, groups=groups, schedule=schedule, **settings)
+        settings: dict[str, Any] = {"betas": betas, "eps": eps}
+        super().__init__(variables, lr, weight_decay, groups=groups, schedule=schedule, **settings)
 
     @property
     def slots(self) -> Sequence[str]:

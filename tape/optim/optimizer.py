@@ -38,12 +38,17 @@ class Optimizer:
     `variables` is a list, a dict or any other tree of variables. The `settings` become attributes.
     Each of `groups` is a dict of some "variables", and of the lr or the settings that they take.
     `schedule` gives the factor of the learning rate from the number of steps so far.
+    `weight_decay` is a setting like any other, for `update` to apply.
     """
+
+    weight_decay = 0.0
 
     def __init__(
         self,
         variables: object,
         lr: float,
+        weight_decay: float | None = None,
+        slots: Iterable[str] = (),
         *,
         groups: Groups = (),
         schedule: Schedule | None = None,
@@ -52,6 +57,9 @@ class Optimizer:
         if schedule is not None and not callable(schedule):
             raise ArgumentError(f"a schedule is a function of the step's number, not {schedule!r}")
         self._variables, self._structure = checked_variables(variables)
+        self._slot_names = (*slots,)
+        if weight_decay is not None:
+            settings["weight_decay"] = setting("weight_decay", weight_decay)
         vars(self).update(self._checked_settings(settings))
         self._groups = self._grouped(groups, setting("lr", lr), settings)
         home = self._variables[0].device
@@ -77,7 +85,7 @@ class Optimizer:
     @property
     def slots(self) -> Sequence[str]:
         """The names of the arrays that it keeps for each variable. They start as zeros."""
-        return ()
+        return self._slot_names
 
     def update(
         self, value: Tensor, grad: Tensor, state: State, lr: Tensor, count: Tensor
@@ -147,7 +155,7 @@ class Optimizer:
                 raise ArgumentError(f"the lr of {name} follows the optimiser's, which cannot be 0")
             mixed = {key: group.get(key, value) for key, value in settings.items()}
             vars(twin).update(self._checked_settings(mixed))
-            for x in checked_variables(group["variables"])[0]:
+            for x in checked_variables(group["variables"], may_be_empty=True)[0]:
                 if x in chosen or x not in own:
                     where = "in an earlier group" if x in chosen else "not the optimiser's"
                     raise ArgumentError(f"{name} has a variable that is {where}")

@@ -107,3 +107,15 @@ def test_listing_a_layer_s_variables_does_not_move_the_saved_state():
         second.load_state_dict(first.state_dict())
         for name, value in first.state_dict().items():
             assert (second.state_dict()[name] == value).all(), name
+
+
+def test_the_base_takes_a_weight_decay_and_slots_by_position():
+    opt = optim.Optimizer([tape.Variable(1.0)], 0.1, 0.5, ["trace"])
+    assert opt.weight_decay == 0.5 and "trace.0" in opt.state_dict()
+    assert optim.Optimizer([tape.Variable(1.0)], 0.1).weight_decay == 0.0
+
+
+def test_a_group_may_be_empty():
+    w = tape.Variable(1.0)
+    optim.SGD(w, 0.5, groups=[{"variables": [], "lr": 0.1}]).step(1.0)
+    assert w == 0.5

@@ -30,7 +30,7 @@ from tape.ops.basic.reductions import ARGMAX, ARGMIN
 from tape.ops.basic.shapes import CONCAT
 from tape.ops.basic.slicing import ASSEMBLE, SET_SLICE
 from tape.ops.indexing.checks import REQUIRE
-from tape.ops.indexing.gathering import GATHER, SCATTER, SCATTER_ADD
+from tape.ops.indexing.gathering import GATHER, GATHER_ADD, SCATTER, SCATTER_ADD
 from tape.ops.linalg.products import MATMUL
 from tape.ops.math.scans import CUMPROD, CUMSUM
 from tape.ops.math.softmax import CHECK_LABELS
@@ -44,7 +44,7 @@ from tape.ops.nn.segments import SEGMENT_MAX
 _LOWERED = {
     *(CONCAT, ASSEMBLE, SET_SLICE, GATHER, SCATTER, SCATTER_ADD, CHECK_LABELS, CHECK_PARAMETERS),
     *(ARGMAX, ARGMIN, CUMSUM, CUMPROD, PHILOX, PERMUTATION, MATMUL, WIDEN),
-    *(LOOKUP, FIRST_OCCURRENCE, SEGMENT_MAX, REQUIRE),
+    *(LOOKUP, FIRST_OCCURRENCE, SEGMENT_MAX, GATHER_ADD, REQUIRE),
     *(CONV, CONV_KERNEL, CONV_TRANSPOSE, MAX_POOL, MAX_POOL_SPREAD, MAX_POOL_TAKE),
 }
 _MAX_STRIDINGS = 32  # of one plan's inputs

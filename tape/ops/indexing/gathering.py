@@ -99,7 +99,33 @@ def _lower_scatter(
     gather.scatter(program, "put", out, indices, axis, updates)
 
 
+def _gather_add(base: Array, x: Array, sources: Array, targets: Array) -> Array:
+    return _scatter_add(base, _gather(x, sources, axis=0), targets, axis=0, reuse=False)
+
+
+def _lower_gather_add(
+    program: Program, base: Ref, x: Ref, sources: Ref, targets: Ref, out: Ref
+) -> None:
+    loops.copy(program, base, out)
+    gather.add_picked_rows(program, out, targets, x, sources)
+
+
+class _GatherAdd(OpDef):
+    """What the compiler makes of a ScatterAdd of a Gather's rows."""
+
+    def __reduce__(self) -> str:
+        return "GATHER_ADD"
+
+
 GATHER = Gather("Gather")
+GATHER_ADD = _GatherAdd(
+    "GatherAdd",
+    lambda base, x, sources, targets: TensorSpec(base.shape, base.dtype),
+    _gather_add,
+    _lower_gather_add,
+    can_fail=True,
+    register=False,
+)
 SCATTER_ADD = Update("ScatterAdd", _scattered, _scatter_add, _lower_scatter_add, can_fail=True)
 # Of several writes to one place, the last wins.
 SCATTER = Update("Scatter", _scattered, _scatter, _lower_scatter, can_fail=True, takes_strings=True)
