@@ -116,3 +116,10 @@ def test_convolutions_by_parts_of_the_batch(gpu, monkeypatch):
         return tape.grad(loss, (0, 1))(x, w)
 
     assert_as_on_cpu(gpu, f, RNG.normal(size=(2, 3, 3, 4)), RNG.normal(size=(2, 2, 2, 2)))
+
+
+def test_a_compiled_sum_of_gathered_rows(simulator):
+    x, index = np.arange(6.0).reshape(3, 2), np.arange(8) % 3
+    total = tape.function(lambda x, i: tape.nn.segment_sum(x[i], 2 - i, 3))
+    found = total(tape.asarray(x, device="cuda"), tape.asarray(index, device="cuda"))
+    assert found.tolist() == (x * [[3], [3], [2]])[::-1].tolist()
