@@ -118,7 +118,7 @@ def test_convolutions_by_parts_of_the_batch(gpu, monkeypatch):
     assert_as_on_cpu(gpu, f, RNG.normal(size=(2, 3, 3, 4)), RNG.normal(size=(2, 2, 2, 2)))
 
 
-def test_a_compiled_sum_of_gathered_rows(simulator):
+def test_a_compiled_sum_of_gathered_rows(gpu):
     x, index = np.arange(6.0).reshape(3, 2), np.arange(8) % 3
     total = tape.function(lambda x, i: tape.nn.segment_sum(x[i], 2 - i, 3))
     found = total(tape.asarray(x, device="cuda"), tape.asarray(index, device="cuda"))
