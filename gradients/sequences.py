@@ -54,7 +54,7 @@ def convolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     def pulled_back(x: Tensor, other: Tensor) -> Tensor:
         full = tuple([m + n - 1 for m, n in zip(grad.shape, other.shape)])
         mode = "full" if x.shape == full else "valid"
-        return apply(CONVOLVE, grad, flip(conj(other)), mode=mode)
+        return apply(CONVOLVE, grad, flip(conj(other)), mode=mode, zero_wins=True)
 
     a, b = op.inputs
     return (
@@ -71,7 +71,7 @@ def deconvolve_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     if not op.needs_gradient(1) or not grad.size:
         return for_x, zeros(a.shape, a.dtype)
     later = concat([for_x, zeros((*y.shape[:-1], len(a) - 1), y.dtype)], -1)
-    return for_x, -apply(CONVOLVE, later, flip(conj(y)), mode="valid").reshape(-1)
+    return for_x, -apply(CONVOLVE, later, flip(conj(y)), mode="valid", zero_wins=True).reshape(-1)
 
 
 @built_in("Windows", "nothing", fuse=False)

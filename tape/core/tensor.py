@@ -194,9 +194,10 @@ def _conversion_error(into: str, advice: str) -> ConversionError:
 _FILLING = "make an array that is assigned to with tape.numpy or tape.zeros"
 _SCALAR_ADVICE = f"Use NumPy's functions in place of math's, and {_FILLING}. Or else use .item()"
 _ARRAY_ADVICE = (
-    "Write `from tape import numpy as np`, and import from tape.scipy. Without those, write "
-    "tape.asarray([t, u]) for np.array([t, u]) and `a @ t` for a.dot(t), make a data frame an "
-    f"ndarray first, and {_FILLING}. Or else use .numpy()"
+    "Write `from tape import numpy as np`, import from tape.scipy, and write t.astype(np.float64) "
+    "for np.float64(t). Without those imports, write tape.asarray([t, u]) for np.array([t, u]) and "
+    f"`a @ t` for a.dot(t), make a data frame an ndarray first, and {_FILLING}. "
+    "Or else use .numpy()"
 )
 
 

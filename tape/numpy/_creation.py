@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tape import fft
-from tape.core.errors import DTypeError
+from tape.core.errors import ArgumentError, DTypeError
 from tape.core.scope import local
 from tape.core.spec import as_shape
 from tape.core.tensor import Tensor, TensorLike, from_array, operand
 from tape.numpy._shortcuts import small_arrays
 from tape.ops.basic import casts, creation
+from tape.ops.basic.aliases import is_contiguous
 from tape.ops.basic.dtypes import result_type
 from tape.ops.basic.elementwise import ceil
 from tape.ops.basic.shapes import concat, reshape
@@ -32,7 +33,7 @@ class Maker(Original):
     that a trace reads an array from outside afresh, and a constant takes no memory."""
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if not local.scope.is_idle or (kwargs and holds_tensor(kwargs)):
+        if not local.scope.is_idle or (kwargs and ("order" in kwargs or holds_tensor(kwargs))):
             return self._with_tensors(args, kwargs)
         if not holds_tensor(args):
             return as_tensors(self.__wrapped__(*args, **kwargs))
@@ -62,7 +63,7 @@ def _array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Tensor:
-    x = _asarray(object, dtype, copy=copy)
+    x = _asarray(object, dtype, order, copy=copy)
     return x if x.ndim >= ndmin else reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 
@@ -78,26 +79,32 @@ def _asarray(
     x = casts.asarray(a, dtype, device=device, copy=copy)
     if x.dtype.kind == "T":
         raise DTypeError("tape.numpy leaves strings to NumPy")
-    return x
+    return _in_order(x, order)
 
 
-@_makes(np.ascontiguousarray, np.asfortranarray)
-def _ascontiguousarray(a: object, dtype: _DType = None) -> Tensor:
-    return at_least(1, _asarray(a, dtype))
+def _in_order(x: Tensor, order: str | None) -> Tensor:
+    """Itself or a copy, as in NumPy. The order decides what else will be a view of it."""
+    if order == "F" and x.ndim > 1:
+        return _in_order(x.T, "C").T
+    return x if order not in ("C", "F") or is_contiguous(x) else casts.identity(x)
+
+
+_makes(np.ascontiguousarray)(lambda a, dtype=None: at_least(1, _asarray(a, dtype, "C")))
+_makes(np.asfortranarray)(lambda a, dtype=None: at_least(1, _asarray(a, dtype, "F")))
 
 
 @_makes(np.zeros, np.empty)
 def _zeros(
     shape: int | Sequence[int], dtype: _DType = None, order: str = "C", *, device: Place = None
 ) -> Tensor:
-    return _full(shape, 0.0, dtype, device=device)
+    return _full(shape, 0.0, dtype, order, device=device)
 
 
 @_makes(np.ones)
 def _ones(
     shape: int | Sequence[int], dtype: _DType = None, order: str = "C", *, device: Place = None
 ) -> Tensor:
-    return _full(shape, 1.0, dtype, device=device)
+    return _full(shape, 1.0, dtype, order, device=device)
 
 
 @_makes(np.full)
@@ -109,7 +116,7 @@ def _full(
     *,
     device: Place = None,
 ) -> Tensor:
-    return creation.full(shape, _asarray(fill_value, dtype), device=device)
+    return _in_order(creation.full(shape, _asarray(fill_value, dtype), device=device), order)
 
 
 def _arange(
@@ -175,6 +182,18 @@ def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
         x = casts.asarray(arr)
         return zip(np.ndindex(x.shape), x.flat)
     return np.ndenumerate(arr)
+
+
+@stands_in(np.nditer)
+def nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """NumPy's iterator. It runs over copies of tensors, and so refuses to write to one."""
+    operands = op if isinstance(op, list | tuple) else [op]
+    is_shared = not op_flags or isinstance(op_flags[0], str)
+    for x, modes in zip(operands, [op_flags or ()] * len(operands) if is_shared else op_flags):
+        if isinstance(x, Tensor) and not {"readwrite", "writeonly"}.isdisjoint(modes):
+            advice = "Assign to x[index], for each index in np.ndindex(x.shape)."
+            raise ArgumentError("np.nditer cannot write to a tensor", advice)
+    return np.nditer(op, flags, op_flags, *args, **kwargs)
 
 
 class _ArrayType(type):

@@ -78,9 +78,17 @@ def _by_numpy(function: _Call, general: _Call) -> _Call:
         writes = len(args) > before_out or "out" in kwargs or "overwrite_input" in kwargs
         if writes or not local.scope.is_idle or not (arrays := small_arrays(args)):
             return general(*args, **kwargs)
-        return _as_result(function(*arrays, **kwargs))
+        result = function(*arrays, **kwargs)
+        return general(*args, **kwargs) if _is_view(result, arrays) else _as_result(result)
 
     return call
+
+
+def _is_view(result: object, arrays: list[object]) -> bool:
+    """As `einsum("ij->ji", a)` is, through which a write must reach `a`."""
+    if type(result) is not np.ndarray or result.base is None:
+        return result is arrays[0]
+    return any(type(x) is np.ndarray and np.may_share_memory(result, x) for x in arrays)
 
 
 def _as_result(x: Any) -> Any:

@@ -220,7 +220,7 @@ def test_an_array_is_copied_in_and_a_tensor_is_not():
         x[0] = 9
     assert source[0] == V[0]
     assert np.asarray(x) is x
-    np.array(x)[0] = np.diff(x, 0)[0] = np.linalg.matrix_power(x.reshape(2, 2), 1)[0, 0] = 1
+    np.array(x)[0] = 1
     assert x[0] == 9
 
 
@@ -260,6 +260,9 @@ def test_an_infinite_imaginary_part_leaves_the_real_one():
     z.real = [1, 2, 3]
     numpy.testing.assert_array_equal(z.real, [1, 2, 3])
     numpy.testing.assert_array_equal(z.imag, [np.inf, -np.inf, np.nan])
+    z.imag[:2] = [-0.0, 0.0]
+    z.real *= -1
+    assert np.signbit(z.imag[:2]).tolist() == [True, False]
     with pytest.raises(TypeError):
         np.ones(2).imag = 1
     with pytest.raises(IndexError):
@@ -297,3 +300,42 @@ def test_a_compiled_function_sees_an_array_and_serves_many_sizes():
             assert compiled(numpy.ones(n)) == n * (n + 1) / 2
             traces.append(tape.metrics()["traces"])
     assert traces[1] == traces[-1]
+
+
+def test_a_write_through_a_view_reaches_the_array_or_raises():
+    a = np.zeros((2, 2))
+    np.einsum("ij->ji", a)[0, 1] = 5
+    np.require(a)[0, 0] = 7
+    for view in np.einsum("ii->i", a), np.lib.stride_tricks.as_strided(a, (2,), (24,)):
+        assert view.tolist() == [7, 0]
+        with pytest.raises(tape.ArgumentError, match="read-only"):
+            view[1] = 1
+    with pytest.raises(tape.ArgumentError, match="nditer"):
+        np.nditer([V, a.ravel()], op_flags=[["readonly"], ["readwrite"]])
+    assert [*np.nditer(a)] == [7, 0, 5, 0]
+
+
+def test_a_cast_by_a_scalar_type_names_its_replacement():
+    with pytest.raises(tape.ConversionError, match="astype"):
+        tape.grad(np.float64)(1.0)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.ascontiguousarray(a)", "np.ascontiguousarray(a.T)", "np.ascontiguousarray(a[:, 0])",
+        "np.asfortranarray(a)", "np.asfortranarray(a[1])", "np.asarray(a.T, order='C')",
+        "np.array(a, order='F')", "a.ravel()", "a.reshape(-1, order='F')", "np.diff(a, 0)",
+        "np.linalg.matrix_power(a, 1)",
+    ],
+)  # fmt: skip
+def test_what_is_a_view_in_numpy_is_one_here(code, order):
+    def written(np, value):
+        a = np.zeros((3, 3), order=order)
+        eval(code)[1] = value
+        return a
+
+    numpy.testing.assert_array_equal(written(np, 2.0), written(numpy, 2.0))
+    slope = tape.function(tape.jacobian(lambda value: written(np, value)))(2.0)
+    numpy.testing.assert_array_equal(slope, written(numpy, 1.0))

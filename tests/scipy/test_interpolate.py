@@ -134,3 +134,9 @@ def test_what_is_scipys_own_raises_if_a_gradient_is_lost():
         tape.grad(lambda y: interpolate.interp1d(X, y, "quadratic")(1.0))(Y[:, 0])
     with pytest.raises(tape.ConversionError, match=r"PPoly\.roots"):
         tape.grad(lambda y: interpolate.CubicSpline(X, y).roots()[0])(Y[:, 0])
+
+
+def test_a_knot_of_interp1d_ignores_a_missing_neighbour():
+    knots, values, x = [0, 1, 2, 3], [1, 2, np.nan, 4], [0.5, 1, 1.5, 3]
+    ours, theirs = (m.interp1d(knots, values)(x) for m in (interpolate, scipy.interpolate))
+    np.testing.assert_array_equal(ours, theirs)

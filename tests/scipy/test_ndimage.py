@@ -52,3 +52,11 @@ def test_an_image_of_integers_is_scipys_unless_a_gradient_is_lost():
     assert_same(ndimage.gaussian_filter(image, 1.0), scipy.ndimage.gaussian_filter(image, 1.0), 0)
     with pytest.raises(tape.ConversionError, match=r"ndimage\.convolve with an input of int64"):
         tape.grad(lambda w: 1.0 * ndimage.convolve(image, w).sum())(KERNEL)
+
+
+@pytest.mark.parametrize("name", ["convolve", "correlate", "convolve1d"])
+def test_a_nan_under_a_weight_of_zero_counts_as_in_scipy(name):
+    x, ring = np.arange(20.0).reshape(4, 5), np.array([[1.0, 1, 0], [1, 0, 2], [0, 3, 1]])
+    x[1, 2] = np.nan
+    args = x, ring[1] if name.endswith("1d") else ring
+    np.testing.assert_allclose(getattr(ndimage, name)(*args), getattr(scipy.ndimage, name)(*args))

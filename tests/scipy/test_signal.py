@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
+import tape
 from tape.scipy import signal
 from tests.scipy.table import Table, assert_same, row
 
@@ -63,3 +64,18 @@ def test_errors_are_those_that_scipy_raises(call):
     for module in scipy.signal, signal:
         with pytest.raises(ValueError):
             call(module)
+
+
+@pytest.mark.parametrize(
+    "filtered",
+    [
+        lambda w, x: signal.lfilter(w, [1, 0.5], x),
+        lambda w, x: signal.lfilter([1, 2], w, x),
+        lambda w, x: signal.convolve(x, w, method="direct"),
+        lambda w, x: signal.convolve2d(x[:, None], w[:, None]),
+    ],
+)
+def test_a_missing_sample_spoils_no_gradient_of_the_results_before_it(filtered):
+    slope, w = tape.grad(lambda w, x: filtered(w, x)[:3].sum()), np.array([1.0, 0.3])
+    with_gap, whole = (slope(w, np.array([1, 2, 3, last, 5])) for last in (np.nan, 4.0))
+    np.testing.assert_allclose(with_gap, whole, equal_nan=False)

@@ -193,6 +193,15 @@ def smooth_square(x: object) -> Callable[[], Tensor] | None:
     return aliases.smooth_square if type(aliases) is Family and not aliases.was_written else None
 
 
+def is_contiguous(x: Tensor) -> bool:
+    """Whether NumPy would hold it in C order, with no gaps. Every root counts as such."""
+    if not (made := origin(x)):
+        return True
+    memory = made.phantom()
+    is_dense = memory.flags.c_contiguous and memory.size == x.size
+    return is_dense and all(isinstance(op, View) for op, _ in made.steps())  # `.real` is no `View`
+
+
 def has_aliases(x: Tensor) -> bool:
     return bool(origin(x)) or family(x).has_views()
 

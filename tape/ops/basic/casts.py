@@ -143,7 +143,9 @@ def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
     unit = np.result_type(imag.dtype, 1j).type
     beyond = where(imag > 0, unit(complex(0, np.inf)), unit(complex(0, -np.inf)))
     beyond = where(isnan(imag), unit(complex(0, np.nan)), beyond)
-    return real + where(isfinite(imag), imag * 1j, beyond)
+    # A conjugate's imaginary part is -0.0, and adding that keeps the sign of a zero.
+    first, second = (apply(CONJ, x + 0j) for x in (operand(real), imag))
+    return first + where(isfinite(imag), second * 1j, beyond)
 
 
 def conj(x: TensorLike, /) -> Tensor:

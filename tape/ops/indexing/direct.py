@@ -6,6 +6,7 @@ These record `Slice` and `SetSlice` with templates that all keys share.
 
 import functools
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,51 @@ from tape.core.location import attribution, user_site
 from tape.core.recording import Flags, Keyed, RecordTemplate, new_template, next_id
 from tape.core.scope import local
 from tape.core.tensor import Tensor, is_unshared, new_handle
-from tape.kernels.runtime.layout import Kind, Layout, layout
+from tape.kernels.runtime.layout import DType, Kind, Layout, layout
 from tape.ops.basic import aliases
 from tape.ops.basic.slicing import SET_SLICE, SLICE, Key
 
-_OWNED = Kind.OWNED
+_OWNED, _INT, _DOUBLE = Kind.OWNED, frozenset([int]), np.dtype(float)
 _LARGE = 1 << 14  # elements; a larger part has a plan, so that its rule can join a compiled run
+
+
+def is_element(x: Tensor, key: object) -> bool:
+    """Whether a key is an int for each axis of an array, and nothing is watching."""
+    if not local.scope.is_idle or (like := x._layout).strides is None:
+        return False
+    if type(key) is int:
+        return len(like.shape) == 1
+    return type(key) is tuple and len(key) == len(like.shape) and _INT.issuperset(map(type, key))
+
+
+def read_element(x: Tensor, key: Any) -> Tensor | None:
+    """`read`, for a key that `is_element`."""
+    dtype = x._layout.dtype
+    try:
+        part = np.asarray(x._data[key], dtype)
+    except IndexError:
+        return None
+    out = new_handle(Tensor)
+    out._data, out._id, out._aliases = part, next_id(), None
+    out._layout = _scalar_layout(dtype)
+    return out
+
+
+def write_element(x: Tensor, key: Any, value: object) -> bool:
+    """`write`, for a key that `is_element`."""
+    dtype = x._layout.dtype
+    if type(value) is Tensor and value._layout is _scalar_layout(dtype):
+        value = value._data
+    elif type(value) is not float or dtype is not _DOUBLE:
+        return False
+    if not _is_alone(x):
+        return False
+    try:
+        x._data[key] = value
+    except IndexError:
+        return False
+    x._id = next_id()
+    return True
 
 
 def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
@@ -54,17 +94,10 @@ def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
 
 def write(x: Tensor, items: tuple[object, ...], key: Key, piece: Tensor) -> bool:
     """Does `x[items] = piece` if `x` is alone with its buffer and the piece fits as it is."""
-    scope, like, family = local.scope, piece._layout, x._aliases
-    if not scope.plain or type(family) is not aliases.Family or not family.was_written:
+    scope, like = local.scope, piece._layout
+    if not scope.plain or not _is_alone(x) or SET_SLICE.name in replacements:
         return False
     if like.strides is None or like.dtype != x._layout.dtype or like.size >= _LARGE:
-        return False
-    if (
-        x._is_variable
-        or not is_unshared(x)
-        or family.may_have_views()
-        or SET_SLICE.name in replacements
-    ):
         return False
     try:
         part = x._data[items if ... in key else (*items, ...)]
@@ -91,6 +124,19 @@ def replace(x: Tensor, value: Tensor) -> bool:
     family.was_written = True
     x._take(value)
     return True
+
+
+def _is_alone(x: Tensor) -> bool:
+    """Whether it has been written to before, and nothing else can see its buffer."""
+    family = x._aliases
+    if type(family) is not aliases.Family or not family.was_written or x._is_variable:
+        return False
+    return is_unshared(x) and not family.may_have_views()
+
+
+@functools.cache
+def _scalar_layout(dtype: DType) -> Layout:
+    return layout((), dtype, ())
 
 
 @functools.lru_cache(maxsize=4096)

@@ -25,6 +25,8 @@ _PLAIN_BOUND = frozenset((int, Size, type(None)))
 
 
 def getitem(x: Tensor, key: object) -> Tensor:
+    if direct.is_element(x, key) and (result := direct.read_element(x, key)) is not None:
+        return result
     items = key if type(key) is tuple else (key,)
     if (basic := basic_key(items)) is not None:
         if (result := direct.read(x, items, basic)) is not None:

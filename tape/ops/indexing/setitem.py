@@ -24,6 +24,8 @@ from tape.ops.indexing.writes import is_sparse, is_watched, scattered, write
 
 
 def setitem(x: Tensor, key: object, value: TensorLike) -> None:
+    if direct.is_element(x, key) and direct.write_element(x, key, value):
+        return
     items = key if type(key) is tuple else (key,)
     basic, value = basic_key(items), operand(value)
     if basic is not None and direct.write(x, items, basic, value):

@@ -20,11 +20,14 @@ import numpy as np
 
 from tape.core.arrays import as_array
 from tape.core.errors import ConversionError, DTypeError
+from tape.core.families import View
 from tape.core.scope import local
-from tape.core.tensor import Tensor, from_array
+from tape.core.spec import TensorSpec
+from tape.core.tensor import Tensor, from_array, snapshot
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, contents
-from tape.ops.basic.casts import asarray
+from tape.ops.basic import aliases
+from tape.ops.basic.casts import IDENTITY, asarray
 from tape.ops.interop.protocols import (
     IMPLEMENTATIONS,
     Unsupported as Unsupported,
@@ -191,7 +194,24 @@ def call_original(
     for x, value, array in lent:
         if contents(array) != contents(value):  # as after `np.random.shuffle`
             x[...] = array
+    for x, value, array in lent if type(result) is np.ndarray else ():
+        if result is array and aliases.is_contiguous(x):  # as from `np.require`, or with `out=`
+            return x
+        if np.may_share_memory(result, array) and contents(array) == contents(value):
+            return _read_only(as_tensors(result), name)
     return as_tensors(result)
+
+
+def _read_only(copy: Any, name: str) -> Any:
+    """What stands for a view, such as that of `as_strided`. A write to it would be lost."""
+    if not isinstance(copy, Tensor):
+        return copy
+    return aliases.link(snapshot(copy), copy, _maker_of_views(name), {})
+
+
+@functools.cache
+def _maker_of_views(name: str) -> View:
+    return View(name, lambda x: TensorSpec(x.shape, x.dtype), IDENTITY.viewer, register=False)
 
 
 def _references(result: Array) -> int:

@@ -12,7 +12,7 @@ from tape.ops.basic.batching import BATCHING, looping
 from tape.ops.basic.extras import scipy_module
 
 
-def _convolved(a: Layout, b: Layout, *, mode: str = "full") -> TensorSpec:
+def _convolved(a: Layout, b: Layout, *, mode: str = "full", zero_wins: bool = False) -> TensorSpec:
     if a.ndim != b.ndim or not a.ndim or a.size == 0 or b.size == 0:
         problem = f"arrays of one rank that are not empty, not {a.shape} and {b.shape}"
         raise ShapeError(f"Convolve needs {problem}")
@@ -26,7 +26,17 @@ def _convolved(a: Layout, b: Layout, *, mode: str = "full") -> TensorSpec:
     return TensorSpec([max(m - n, n - m) + 1 for m, n in sizes], promoted(a, b))
 
 
-def _convolve(a: Array, b: Array, *, mode: str) -> Array:
+def _convolve(a: Array, b: Array, *, mode: str, zero_wins: bool) -> Array:
+    """With `zero_wins`, zero times anything is zero, as in the chain rule."""
+    result = _sums(a, b, mode)
+    if not zero_wins or not np.isnan(result).any():
+        return result
+    bad_a, bad_b = ~np.isfinite(a), ~np.isfinite(b)
+    is_spoilt = _sums(bad_a, b != 0, mode) | _sums(a != 0, bad_b, mode)
+    return np.where(is_spoilt, result, _sums(np.where(bad_a, 0, a), np.where(bad_b, 0, b), mode))
+
+
+def _sums(a: Array, b: Array, mode: str) -> Array:
     if a.ndim == 1:
         return np.convolve(a, b, mode)  # type: ignore[call-overload, no-any-return]
     a, b = (a, b) if a.size >= b.size else (b, a)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import scipy.interpolate
 
 from tape.core.errors import ArgumentError, ShapeError
@@ -103,6 +104,9 @@ class interp1d:
                 else searchsorted(knots, x, "right") - 1
             )
             return rows[clip(place, 0, len(knots) - 1)]
+        is_plain = rows.ndim == 1 and rows.dtype == knots.dtype == float and not self._extrapolates
+        if self._kind == "linear" and is_plain:  # as in SciPy, so a knot ignores a NaN beside it
+            return asarray(np.interp(x, knots, rows))
         i = interval(knots, x)
         width = knots[i + 1] - knots[i]  # which is 0 only at a repeated end
         fraction = where(width == 0, 1.0, (x - knots[i]) / width)

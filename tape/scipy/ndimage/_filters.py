@@ -49,8 +49,10 @@ def _filtered(
     cval: TensorLike,
     origin: Any,
     flips: bool,
+    skips_zeros: bool = False,
 ) -> Tensor:
-    """The convolution along some axes. With `flips`, the correlation."""
+    """The convolution along some axes. With `flips`, the correlation. With `skips_zeros`, a NaN
+    under a weight of 0 does not count."""
     axes, weights = normalize_axes("a filter", axes, x.ndim), widened(asarray(weights), float)
     if weights.ndim != len(axes) or not weights.size:
         raise ShapeError(f"weights of shape {weights.shape} do not fit {len(axes)} axes")
@@ -65,7 +67,8 @@ def _filtered(
     kernel = moveaxis(kernel[(..., *[None] * (x.ndim - len(axes)))], range(len(axes)), axes)
     padded = pad(widened(x, float), widths, PADDING[mode], constant_values=cval)
     dtype = result_type(x, 1j) if weights.dtype.kind == "c" else x.dtype
-    return astype(apply(CONVOLVE, padded, kernel, mode="valid"), dtype, copy=False)
+    result = apply(CONVOLVE, padded, kernel, mode="valid", zero_wins=skips_zeros)
+    return astype(result, dtype, copy=False)
 
 
 @or_original("scipy.ndimage.convolve")
@@ -74,7 +77,9 @@ def convolve(
     cval: TensorLike = 0.0, origin: Any = 0, *, axes: Axes = None,
 ) -> Tensor:  # fmt: skip
     """The convolution with some weights, in the shape of the input."""
-    return _filtered(image(input, output), weights, axes, mode, cval, origin, flips=False)
+    return _filtered(
+        image(input, output), weights, axes, mode, cval, origin, flips=False, skips_zeros=True
+    )
 
 
 @or_original("scipy.ndimage.correlate")
@@ -83,7 +88,9 @@ def correlate(
     cval: TensorLike = 0.0, origin: Any = 0, *, axes: Axes = None,
 ) -> Tensor:  # fmt: skip
     """The correlation with some weights, in the shape of the input."""
-    return _filtered(image(input, output), weights, axes, mode, cval, origin, flips=True)
+    return _filtered(
+        image(input, output), weights, axes, mode, cval, origin, flips=True, skips_zeros=True
+    )
 
 
 @or_original("scipy.ndimage.convolve1d")

@@ -1,6 +1,7 @@
 """Each continuous distribution: the logarithm of its density, its `cdf` and its `sf`."""
 
 import math
+from typing import Any
 
 from tape.core.tensor import Tensor
 from tape.ops.basic.creation import zeros_like
@@ -9,7 +10,8 @@ from tape.ops.math.special.gamma import betaln, gammaln
 from tape.ops.math.special.incomplete import betainc, betaincc, gammainc, gammaincc
 from tape.ops.math.special.logarithms import expit, log_expit, xlog1py, xlogy
 from tape.ops.math.special.normal import LOG_ROOT_TWO_PI, erfc, log_ndtr, ndtr
-from tape.scipy.stats._distributions import Continuous, Formula
+from tape.scipy.stats._distributions import Continuous
+from tape.scipy.stats._quantiles import Formula
 
 _LOG_TWO, _LOG_PI, _ROOT_HALF = math.log(2), math.log(math.pi), math.sqrt(0.5)
 
@@ -22,9 +24,7 @@ def _log_gamma(z: Tensor, a: Tensor) -> Tensor:
     return xlogy(a - 1, z) - z - gammaln(a)
 
 
-def _by_hazard(
-    name: str, log_density: Formula, hazard: Formula, is_open: bool = False
-) -> Continuous:
+def _by_hazard(name: str, log_density: Formula, hazard: Formula, **options: Any) -> Continuous:
     """A distribution whose `sf` is exp(-hazard)."""
     return Continuous(
         name,
@@ -32,7 +32,7 @@ def _by_hazard(
         lambda *args: -expm1(-hazard(*args)),
         lambda *args: exp(-hazard(*args)),
         logsf=lambda *args: -hazard(*args),
-        is_open=is_open,
+        **options,
     )
 
 
@@ -83,6 +83,11 @@ def _truncated_logsf(z: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return _log_mass(z, b) - _log_mass(a, b)
 
 
+def _weibull_moments(c: Tensor) -> tuple[Tensor, Tensor]:
+    first, second = gammaln(1 + 1 / c), gammaln(1 + 2 / c)
+    return exp(first), exp(2 * first) * expm1(second - 2 * first)
+
+
 norm = Continuous(
     "norm", _log_normal, ndtr, lambda z: ndtr(-z), logcdf=log_ndtr, logsf=lambda z: log_ndtr(-z)
 )
@@ -100,6 +105,7 @@ lognorm = Continuous(
     lambda z, s: ndtr(-log(z) / s),
     logcdf=lambda z, s: log_ndtr(log(z) / s),
     logsf=lambda z, s: log_ndtr(-log(z) / s),
+    moments=lambda s: (exp(s * s / 2), exp(s * s) * expm1(s * s)),
     is_open=True,
 )
 truncnorm = Continuous(
@@ -153,16 +159,26 @@ uniform = Continuous("uniform", lambda z: 0.0 * z, lambda z: z, lambda z: 1 - z)
 expon = _by_hazard("expon", lambda z: -z, lambda z: z)
 rayleigh = _by_hazard("rayleigh", lambda z: log(z) - z * z / 2, lambda z: z * z / 2, is_open=True)
 weibull_min = _by_hazard(
-    "weibull_min", lambda z, c: log(c) + xlogy(c - 1, z) - z**c, lambda z, c: z**c
+    "weibull_min",
+    lambda z, c: log(c) + xlogy(c - 1, z) - z**c,
+    lambda z, c: z**c,
+    moments=_weibull_moments,
 )
 pareto = _by_hazard("pareto", lambda z, b: log(b) - (b + 1) * log(z), lambda z, b: b * log(z))
 
-gamma = Continuous("gamma", _log_gamma, lambda z, a: gammainc(a, z), lambda z, a: gammaincc(a, z))
+gamma = Continuous(
+    "gamma",
+    _log_gamma,
+    lambda z, a: gammainc(a, z),
+    lambda z, a: gammaincc(a, z),
+    moments=lambda a: (a, a),
+)
 chi2 = Continuous(
     "chi2",
     lambda z, df: _log_gamma(z / 2, df / 2) - _LOG_TWO,
     lambda z, df: gammainc(df / 2, z / 2),
     lambda z, df: gammaincc(df / 2, z / 2),
+    moments=lambda df: (df, 2 * df),
 )
 invgamma = Continuous(
     "invgamma",
@@ -176,6 +192,7 @@ beta = Continuous(
     lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b),
     lambda z, a, b: betainc(a, b, z),
     lambda z, a, b: betaincc(a, b, z),
+    moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
 )
 f = Continuous(
     "f",

@@ -46,6 +46,7 @@ bernoulli = Discrete(
     lambda k, p: 1 - p,
     lambda k, p: p,
     density=lambda k, p: where(k == 1, p, 1 - p),
+    moments=lambda p: (p, p * (1 - p)),
     is_valid=_is_probability,
     support=lambda p: (0, 1),
 )
@@ -55,6 +56,7 @@ binom = Discrete(
     lambda k, n, p: betaincc(k + 1, floor(n) - k, p),
     lambda k, n, p: betainc(k + 1, floor(n) - k, p),
     density=lambda *args: _trials(*_binomial(*args)),
+    moments=lambda n, p: (floor(n) * p, floor(n) * p * (1 - p)),
     is_valid=lambda n, p: (n >= 0) & (n == floor(n)) & _is_probability(p),
     support=lambda n, p: (0, n),
 )
@@ -64,6 +66,7 @@ nbinom = Discrete(
     lambda k, n, p: betainc(n, k + 1, p),
     lambda k, n, p: betaincc(n, k + 1, p),
     density=lambda *args: _trials(*_negative_binomial(*args)),
+    moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
     is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
 )
 geom = Discrete(
@@ -73,6 +76,7 @@ geom = Discrete(
     lambda k, p: where(p < 0.5, exp(k * log1p(-p)), (1 - p) ** k),
     logsf=lambda k, p: k * log1p(-p),
     density=lambda k, p: p * (1 - p) ** (k - 1),
+    moments=lambda p: (1 / p, (1 - p) / p**2),
     is_valid=lambda p: (p > 0) & (p <= 1),
 )
 poisson = Discrete(
@@ -83,5 +87,6 @@ poisson = Discrete(
     density=lambda k, mu: where(
         mu == 0, mu**k * exp(-mu - gammaln(k + 1)), exp(_log_poisson(k, mu))
     ),
+    moments=lambda mu: (mu, mu),
     is_valid=lambda mu: mu >= 0,
 )

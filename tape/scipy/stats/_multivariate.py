@@ -1,6 +1,9 @@
 """The distributions of vectors."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from tape.core.errors import ShapeError
 from tape.core.tensor import Tensor, TensorLike
@@ -15,10 +18,22 @@ from tape.ops.linalg.solvers import solve_triangular
 from tape.ops.math.special.gamma import gammaln
 from tape.ops.math.special.logarithms import xlogy
 from tape.ops.math.special.normal import LOG_ROOT_TWO_PI
-from tape.scipy.stats._distributions import Distribution
+from tape.scipy.stats._distributions import Distribution, Frozen
 
 
 class MultivariateNormal(Distribution):
+    def __call__(  # type: ignore[override]
+        self,
+        mean: Any = None,
+        cov: Any = 1,
+        allow_singular: bool = False,
+        seed: Any = None,
+        **kwds: Any,
+    ) -> Frozen:
+        """As in SciPy, which factorises it now, a later write to `cov` has no effect."""
+        kept = cov.copy() if isinstance(cov, Tensor | np.ndarray) else cov
+        return super().__call__(mean, kept, allow_singular, seed=seed, **kwds)
+
     @staticmethod
     @or_original("scipy.stats.multivariate_normal.logpdf")
     def logpdf(

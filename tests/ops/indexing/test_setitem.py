@@ -248,3 +248,19 @@ def test_a_chain_of_views_takes_each_step_once(monkeypatch):
     assert after.call_count <= 3 * 100
     block[1, 0] = 7
     assert np.flatnonzero(whole).tolist() == [398]
+
+
+def test_an_element_written_with_no_tape_changes_no_other_value():
+    x = tape.zeros((2, 2))
+    x[0, 0] = 1.0
+    with tape.GradientTape() as t:
+        t.watch(x)
+        total = (x * x).sum()
+    element, row, kept = x[0, 0], x[1], x.copy()
+    for value in 2.0, element, 3, tape.asarray(4.0, np.float32):
+        x[0, 0] = x[1, -1] = value
+        assert x[0, 0] == row[1] == value
+    assert element == 1 and kept.tolist() == [[1, 0], [0, 0]] and total == 1
+    for access in lambda: x[2, 0], lambda: x.__setitem__((0, 2), 1.0):
+        with pytest.raises(tape.IndexingError):
+            access()

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from tape.core.errors import AxisError, ShapeError
-from tape.core.families import View
 from tape.core.spec import Axes, as_shape, normalize_axes, normalize_axis
 from tape.core.tensor import Tensor, TensorLike, operand
 from tape.ops.basic import aliases, shapes
@@ -54,14 +53,9 @@ def ravel(a: TensorLike, order: str = "C") -> Tensor:
     """The elements along one axis. Unlike `reshape`, it copies unless they are adjacent."""
     flat = reshape(a, -1, order)
     made = aliases.origin(flat)
-    return aliases.unlinked(flat) if made and made.parent and _has_gaps(made, flat.size) else flat
-
-
-def _has_gaps(view: aliases.Origin, size: int) -> bool:
-    """Whether a view skips or repeats elements of its root, or takes only a part of each."""
-    memory, ops = view.phantom(), [op for op, _ in view.steps()]
-    is_dense = memory.flags.c_contiguous and memory.size == size
-    return not (is_dense and all(isinstance(op, View) for op in ops))
+    return (
+        aliases.unlinked(flat) if made and made.parent and not aliases.is_contiguous(flat) else flat
+    )
 
 
 @overrides(np.copy)

@@ -52,7 +52,9 @@ def from_formula(name: str, formula: Callable[..., Tensor]) -> Composite:
     return op
 
 
-def from_scipy(name: str, arity: int, function: Callable[..., Array]) -> Elementwise:
+def from_scipy(
+    name: str, arity: int, function: Callable[..., Array], register: bool = True
+) -> Elementwise:
     """A function of float64 arrays that calls `scipy_special`."""
 
     @functools.wraps(function)
@@ -63,7 +65,7 @@ def from_scipy(name: str, arity: int, function: Callable[..., Array]) -> Element
     def kernel(*arrays: Array, **attrs: object) -> Array:
         return function(*(np.asarray(x, np.float64) for x in arrays), **attrs)
 
-    return Elementwise(name, None, kernel, typing, arity)
+    return Elementwise(name, None, kernel, typing, arity, register=register)
 
 
 def scipy_special(user: str = "this function") -> ModuleType:
