@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -214,3 +215,11 @@ def test_bad_input_is_refused_and_draws_nothing(call, message):
     with pytest.raises(tape.TapeError, match=message):
         call(rng)
     assert rng.state_dict() == Generator(0).state_dict()
+
+
+def test_a_gamma_without_scipy_names_the_extra_and_draws_nothing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.special", None)
+    rng = tape.random.Generator(0)
+    with pytest.raises(tape.MissingExtraError, match=r"(?s)beta .* needs SciPy.*tape\[scipy\]"):
+        rng.beta(1.0, 2.0)
+    assert rng.state_dict()["draws"] == 0

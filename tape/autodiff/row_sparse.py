@@ -19,7 +19,7 @@ from tape.gradients.registry import ForwardOp
 from tape.kernels.runtime.layout import Array, DType, Shape
 from tape.ops.basic.casts import widened
 from tape.ops.basic.creation import zeros, zeros_like
-from tape.ops.basic.shapes import broadcast_to, concat, reshape
+from tape.ops.basic.shapes import RESHAPE, broadcast_to, concat
 from tape.ops.indexing.gathering import SCATTER_ADD
 from tape.ops.nn.lookups import FIRST_OCCURRENCE, LOOKUP, row_numbers
 
@@ -158,6 +158,7 @@ def table_gradient(
     parts = []
     for rows, id in lookups:
         if id in grads:
-            values = reshape(announce(grads[id], "a gradient"), (rows.size, *table.shape[1:]))
-            parts.append(RowSparse(reshape(rows, -1), values, table.shape))
+            grad, shape = announce(grads[id], "a gradient"), (rows.size, *table.shape[1:])
+            indices = apply(RESHAPE, rows, shape=shape[:1])
+            parts.append(RowSparse(indices, apply(RESHAPE, grad, shape=shape), table.shape))
     return _joined(parts) if parts else None

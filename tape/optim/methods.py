@@ -47,6 +47,11 @@ class SGD(_Method):
     def slots(self) -> Sequence[str]:
         return ["velocity"] if self.momentum else []
 
+    @property
+    def _is_additive(self) -> bool:
+        is_plain = type(self).update is SGD.update
+        return is_plain and not (self.momentum or self.weight_decay or self.slots)
+
     def update(
         self, value: Tensor, grad: Tensor, state: State, lr: Tensor, count: Tensor
     ) -> Tensor:

@@ -22,8 +22,9 @@ from tape.jit.floats import WEAKEN, TracedFloat
 from tape.jit.function import function
 from tape.kernels.runtime.layout import Array
 from tape.ops.basic.casts import asarray, astype, widened
-from tape.ops.basic.creation import arange
+from tape.ops.basic.creation import arange, zeros
 from tape.ops.basic.elementwise import add, where
+from tape.ops.indexing.gathering import SCATTER_ADD
 from tape.ops.nn.lookups import row_numbers
 from tape.optim.arguments import checked_variables, module_names, setting
 
@@ -135,6 +136,12 @@ class Optimizer:
                 self._steps.assign(self._steps.numpy()[by_rank[_ranks(self._labels)]])
                 self._order.assign(_ranks(self._labels))
 
+    @property
+    def _is_additive(self) -> bool:
+        """Whether `update` only adds a multiple of the gradient. A compiled step then adds each
+        entry of a `RowSparse` to its row, with no search for repeats."""
+        return False
+
     def _checked_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
         return settings
 
@@ -229,8 +236,13 @@ class Optimizer:
         if not isinstance(grad, RowSparse):
             results = self._updated(index, targets, grad, lr, steps)
             return [(x, None, new) for x, new in zip(targets, results)]
+        rows, table = row_numbers(grad.indices, grad.shape[0]), targets[0]
+        if self._groups[index][0]._is_additive and table.dtype != np.float16 and local.scope.tracer:
+            blanks = zeros(np.shape(grad.values), table.dtype)
+            (change,) = self._updated(index, [blanks], grad.values, lr, steps)
+            return [(table, None, apply(SCATTER_ADD, table, change, rows))]
         # A repeat of a row is zeros to `update`, so that a norm counts the row once.
-        (totals, first), rows = summed_repeats(grad), row_numbers(grad.indices, grad.shape[0])
+        totals, first = summed_repeats(grad)
         places = arange(first.shape[0], device=first._layout.device)
         is_first = (first == places).reshape(*first.shape, *[1] * (totals.ndim - 1))
         olds = [where(is_first, x[rows], 0) for x in targets]

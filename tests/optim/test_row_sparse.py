@@ -155,3 +155,17 @@ def test_a_norm_in_an_update_counts_each_row_once(compile):
     opt = Lars(table, 0.1)
     compile(lambda grad: opt.step(grad))(grad)
     assert_allclose(table, expected)
+
+
+@both_ways
+def test_plain_sgd_adds_every_repeat_and_a_bad_row_changes_nothing(compile):
+    table, bias = tape.Variable(np.zeros((5000, 4))), tape.Variable(0.0)
+    opt = optim.SGD([table, bias], 0.5)
+    step = compile(
+        lambda rows: opt.step([optim.RowSparse(rows, np.ones((3, 4)), table.shape), 1.0])
+    )
+    step(np.array([7, 2, 7]))
+    for stray in 5000, -1:
+        with pytest.raises(tape.IndexingError):
+            step(np.array([7, 2, stray]))
+    assert (table[7, 0], table[2, 0], table.sum(), bias) == (-1.0, -0.5, -6.0, -0.5)
