@@ -1,10 +1,11 @@
 """Rules of sparse products and linear systems."""
 
+from tape.core.errors import GradientError
 from tape.core.execute import apply, apply_all
 from tape.core.tensor import Tensor
 from tape.gradients.registry import ForwardOp, Gradients, built_in
 from tape.ops.basic.casts import conj
-from tape.ops.basic.requirements import require
+from tape.ops.indexing.checks import require
 from tape.ops.sparse.products import SAMPLED_MATMUL, SPARSE_MATMUL
 from tape.ops.sparse.systems import LINEAR_SOLVE
 
@@ -44,7 +45,8 @@ def linear_solve_gradient(op: ForwardOp, grad: Tensor, *_: Tensor) -> Gradients:
     parameters, (x, *status) = op.inputs[1:], op.outputs
     system, adjoint = op.attrs["system"], op.attrs["adjoint"]
     if status:
-        require(status[0] == 0, f"{system.name} found no solution, so there is no gradient")
+        problem = f"{system.name} found no solution, so there is no gradient"
+        require(status[0] == 0, problem, error=GradientError)
     attrs = {"system": system, "adjoint": not adjoint, "is_derivative": True}
     for_b = apply_all(LINEAR_SOLVE, [grad, *parameters], attrs)[0]
     if not any(map(op.needs_gradient, range(1, len(op.inputs)))):

@@ -52,6 +52,10 @@ class KernelFailure(Exception):
     def __init__(self, label: object) -> None:
         self.label = label
 
+    def __reduce__(self) -> tuple[type, tuple[None]]:
+        """Dask pickles an error with its context. The label means nothing in another process."""
+        return KernelFailure, (None,)
+
 
 class Step(NamedTuple):
     kernel: int

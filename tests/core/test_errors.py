@@ -34,7 +34,7 @@ def test_an_error_names_the_line_and_survives_pickling(mistake, built_in, messag
     assert isinstance(error, tape.TapeError)
     assert error.location == (__file__, line)
     assert f"(test_errors.py:{line})" in str(error)
-    copy = pickle.loads(pickle.dumps(error))
+    copy, _ = pickle.loads(pickle.dumps((error, error.__context__)))  # Dask sends both
     assert (type(copy), str(copy)) == (type(error), str(error))
 
 

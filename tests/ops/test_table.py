@@ -241,8 +241,9 @@ def test_a_row_runs_the_op_that_it_names(row, monkeypatch):
     op.plans.clear()
     plan = type(op).plan
     monkeypatch.setattr(OpDef, "plan", lambda op, *args: planned.append(op) or plan(op, *args))
-    for call in row.calls:
-        call.bind(row.function)(*tensors(call.draw(row.dtypes[0])))
+    with tape.profile():  # which sees every op, so a small slice takes no shortcut past its plan
+        for call in row.calls:
+            call.bind(row.function)(*tensors(call.draw(row.dtypes[0])))
     assert op in planned
 
 

@@ -107,5 +107,7 @@ ROWS = [
         [Call(np.arange(2))],
         ("int64",),
         problem="it does not hold",
+        advice="",
+        error=tape.ArgumentError,
     ),
 ]

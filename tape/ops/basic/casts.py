@@ -144,7 +144,7 @@ def from_parts(real: TensorLike, imag: TensorLike) -> Tensor:
     beyond = where(imag > 0, unit(complex(0, np.inf)), unit(complex(0, -np.inf)))
     beyond = where(isnan(imag), unit(complex(0, np.nan)), beyond)
     # A conjugate's imaginary part is -0.0, and adding that keeps the sign of a zero.
-    first, second = (apply(CONJ, x + 0j) for x in (operand(real), imag))
+    first, second = (apply(CONJ, x - 0j) for x in (operand(real), imag))
     return first + where(isfinite(imag), second * 1j, beyond)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tape.core.definition import OpDef
-from tape.core.errors import ArgumentError
+from tape.core.errors import ArgumentError, TapeError
 from tape.core.execute import apply
 from tape.core.spec import TensorSpec
 from tape.core.tensor import TensorLike
@@ -15,17 +15,17 @@ from tape.ops.basic.casts import astype
 from tape.ops.basic.reductions import sum
 
 
-def _require(failures: Array, *, problem: str) -> Array:
+def _require(failures: Array, *, error: type[TapeError], problem: str, advice: str) -> Array:
     if np.any(failures):
-        raise ArgumentError(problem)
+        raise error(problem, advice)
     return np.zeros(np.shape(failures), np.int64)
 
 
-def _zeros(failures: Layout, *, problem: str) -> TensorSpec:
+def _zeros(failures: Layout, *, error: type[TapeError], problem: str, advice: str) -> TensorSpec:
     return TensorSpec(failures.shape, np.int64)
 
 
-def _lower(program: Program, failures: Ref, out: Ref, *, problem: str) -> None:
+def _lower(program: Program, failures: Ref, out: Ref, **attrs: object) -> None:
     """A gather from one element fails unless its index is 0."""
     gather.gather(program, program.constant(np.zeros(1, np.int64)), [failures], 0, out)
 
@@ -34,6 +34,9 @@ REQUIRE = OpDef("Require", _zeros, _require, _lower, can_fail=True)
 BATCHING[REQUIRE] = broadcasting
 
 
-def require(holds: TensorLike, problem: str) -> None:
-    """Raises an `ArgumentError` unless every element holds."""
-    apply(REQUIRE, sum(~astype(holds, bool, copy=False)), problem=problem)
+def require(
+    holds: TensorLike, problem: str, advice: str = "", error: type[TapeError] = ArgumentError
+) -> None:
+    """Raises the error unless every element holds."""
+    failures = sum(~astype(holds, bool, copy=False))
+    apply(REQUIRE, failures, error=error, problem=problem, advice=advice)

@@ -11,7 +11,7 @@ from tape.autodiff.reverse import Recording, vjp
 from tape.autodiff.sparse.jacobian import sparse_block
 from tape.compiler.composite import Composite
 from tape.core.definition import Attrs, Layouts, OpDef, Plan
-from tape.core.errors import ConversionError, LinAlgError, ShapeError
+from tape.core.errors import ConversionError, GradientError, LinAlgError, ShapeError
 from tape.core.execute import apply
 from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor
@@ -21,8 +21,8 @@ from tape.gradients.walk import upstream
 from tape.kernels.runtime.layout import DType
 from tape.ops.basic.casts import COPY, asarray, astype, imag, real, stop_gradient
 from tape.ops.basic.elementwise import where
-from tape.ops.basic.requirements import require
 from tape.ops.basic.shapes import reshape, stack
+from tape.ops.indexing.checks import require
 from tape.ops.linalg.solvers import slogdet, solve
 from tape.ops.sparse import systems
 from tape.ops.sparse.patterns import Pattern
@@ -78,7 +78,7 @@ def provided(holds: Tensor | bool, x: Tensor, problem: str, advice: str = "") ->
 def _proviso_gradient(op: ForwardOp, grad: Tensor) -> Gradients:
     proviso = op._plan.op
     assert isinstance(proviso, _Proviso)
-    require(op.inputs[1], *proviso.message)
+    require(op.inputs[1], *proviso.message, error=GradientError)
     return grad, None
 
 
@@ -164,15 +164,14 @@ class _Linearized:
         else:
             ((self._jacobian,),) = sweeps.blocks(records, [residual], [source])
             is_regular = slogdet(stop_gradient(self._jacobian)).sign != 0
-            require(is_regular | success, failure)
+            require(is_regular | success, failure, error=GradientError)
             problem = f"the solution of {root.name} has no derivative: the Jacobian is singular"
             require(is_regular, problem, error=LinAlgError)
         if root.is_checked:
             distance, size = abs(self.solve(residual)).max(), abs(x).max()  # by Newton's method
             near = where(success, _NEAR_IF_SOLVED * (size + 1), _NEAR_IF_FAILED * (size + 1e-3))
-            require(
-                distance <= near, failure, "Check its result, or try another tolerance or start."
-            )
+            advice = "Check its result, or try another tolerance or start."
+            require(distance <= near, failure, advice, GradientError)
 
     def solve(self, b: Tensor, transposed: bool = False) -> Tensor:
         """With the Jacobian of the residual for the solution."""

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.integrate
 from numpy.polynomial import Polynomial
 
-from tape.core.errors import ArgumentError, TraceError
+from tape.core.errors import TraceError
 from tape.core.tensor import Tensor, TensorLike, from_array
 from tape.jit.control import while_loop
 from tape.kernels.runtime.layout import Array
@@ -23,8 +23,8 @@ from tape.ops.basic.elementwise import (
     squared_magnitude,
     where,
 )
-from tape.ops.basic.requirements import require
 from tape.ops.basic.shapes import concat, stack
+from tape.ops.indexing.checks import require
 from tape.scipy.integrate._paths import Slope, horner, unless_at_rest
 
 METHODS = "RK23", "RK45", "DOP853"
@@ -161,9 +161,7 @@ def integrate(
     t0, t1 = stop_gradient(start), stop_gradient(end)
     shift, sign, count = start - t0, where(t1 < t0, -1.0, 1.0), len(times)
     is_valid = (asarray(control.max_step) > 0) & (asarray(control.atol) >= 0).all()
-    require(
-        is_valid, "max_step must be positive, and atol must not be negative", error=ArgumentError
-    )
+    require(is_valid, "max_step must be positive, and atol must not be negative")
     pending = concat([times - shift, sign[None] * math.inf])
     slope = f(start, y0)
     first = stop_gradient(control.first(method, f, t0, y0, slope, t1 - t0))

@@ -14,8 +14,8 @@ from tape.core.tensor import Tensor, TensorLike
 from tape.ops.basic.casts import asarray, astype, stop_gradient
 from tape.ops.basic.creation import full
 from tape.ops.basic.elementwise import where
-from tape.ops.basic.requirements import require
 from tape.ops.basic.shapes import broadcast_to, concat, reshape
+from tape.ops.indexing.checks import require
 from tape.ops.interop.originals import Unsupported, or_original
 from tape.scipy._solving.closures import has_values, is_tracked
 from tape.scipy._solving.host import inexact, with_args
@@ -90,9 +90,9 @@ def solve_ivp(
             raise ShapeError(f"t_eval must have one axis, not the shape {times.shape}")
         sign = where(end < start, -1.0, 1.0)
         inside = (sign * (times - start) >= 0) & (sign * (end - times) >= 0)
-        require(inside, "values in t_eval are not within t_span", error=ArgumentError)
+        require(inside, "values in t_eval are not within t_span")
         rises = sign * (times[1:] - times[:-1]) > 0
-        require(rises, "values in t_eval are not properly sorted", error=ArgumentError)
+        require(rises, "values in t_eval are not properly sorted")
     f = _slope((lambda t, y, *rest: fun(t, y[:, None], *rest)) if vectorized else fun, args, state)
     listed = [events] if callable(events) else events
     sought = None if listed is None else [_event(event, args) for event in listed]
@@ -134,7 +134,7 @@ def odeint(
         raise ArgumentError("odeint needs a vector of times, and a real state")
     gaps = times[1:] - times[:-1]
     problem = "the values in t must rise or fall throughout, though they may repeat"
-    require((gaps >= 0).all() | (gaps <= 0).all(), problem, error=ArgumentError)
+    require((gaps >= 0).all() | (gaps <= 0).all(), problem)
     f = _slope(func if tfirst else lambda t, y, *rest: func(y, t, *rest), args, state)
     options: dict[str, object] = {"lband": ml, "uband": mu, "first_step": abs(h0) or None}
     options |= {"min_step": hmin, "max_step": hmax or math.inf, "times": times}
