@@ -18,10 +18,11 @@ from tape.core.recording import DROPPED, Keyed, Record, label, next_id, template
 from tape.core.scope import entered, local
 from tape.core.tensor import Tensor, outwards, wrap
 from tape.gradients import slices
-from tape.gradients.compiled import compile_rules, is_compilable
+from tape.gradients.compiled import compile_rules
 from tape.gradients.custom import CUSTOM_GRADIENT
 from tape.gradients.invoke import gradient_for, input_gradients
 from tape.gradients.registry import ForwardOp
+from tape.gradients.runs import is_compilable
 from tape.gradients.sums import Pending, accumulate, dense_part, densify
 from tape.gradients.walk import backward
 from tape.kernels.runtime.layout import Kind, Layout, layout

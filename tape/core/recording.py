@@ -80,8 +80,12 @@ class RecordTemplate:
     continues: Flags  # for each output, whether the tape goes on to track it
     rule: Rule | None  # one that overrides the op's own
     programs: dict[object, Any] = dataclasses.field(default_factory=dict)  # the rule, compiled
-    joins_runs: int = -1  # the revision of the rules in which its own was found fit to join runs
-    has_sums: bool = False  # in its rule, if that is so fit
+    key_recurs: bool = False  # for a small slice, whether it is worth a program of its own
+    # Set by `runs.classify`, for this revision of the rules.
+    revision: int = -1
+    joins_large: bool = False
+    joins_small: bool = False
+    has_sums: bool = False
 
 
 # A template, the ids and the values of the inputs and then the outputs, and the site.

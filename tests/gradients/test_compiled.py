@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
-from tape.gradients import compiled
+from tape.gradients import compiled, runs
 from tape.ops.indexing import direct
 
 X, Y = np.random.default_rng(0).standard_normal((2, 130, 64))
@@ -20,7 +20,7 @@ def programs(monkeypatch):
     """Every run is compiled at once, and from smaller arrays than usual."""
     monkeypatch.setattr(compiled, "_programs", {})
     monkeypatch.setattr(compiled, "_HOT", 0)
-    monkeypatch.setattr(compiled, "RUNS_FROM", 4096)
+    monkeypatch.setattr(runs, "LARGE", 4096)
     monkeypatch.setattr(direct, "_LARGE", 4096)
     return compiled._programs
 
@@ -139,3 +139,44 @@ def test_a_slice_that_recurs_keeps_its_gradient():
     first = gradient(X[:9, :7])
     for _ in range(70):
         assert_array_equal(gradient(X[:9, :7]), first)
+
+
+def cell(x, y, turns):
+    for _ in range(turns):
+        gate = np.tanh(x[:, 1:] * y[:, :-1] + x[:, :-1] / 3)
+        mixed = gate * x[:, 1:] - np.sin(gate) * 0.7 + x[:, :-1] ** 2 / 9
+        x = x + 0.01 * np.concat([mixed, y[:, :1]], 1) * np.cos(x)
+    return (x * x).sum()
+
+
+def pendulum(q, v, turns):
+    for _ in range(turns):
+        v = v - 0.1 * np.sin(q) * q.reshape(-1).reshape(q.shape)
+        q = q + 0.1 * v
+    return (q * v).sum()
+
+
+@pytest.mark.parametrize("f", [cell, pendulum])
+def test_small_rules_run_together_once_hot_with_the_same_bits(f, programs, monkeypatch):
+    gradient, args = tape.grad(f, (0, 1)), (X[:3, :5] / 4, Y[:3, :5] / 4, 70)
+    monkeypatch.setattr(compiled, "_HOT", float("inf"))
+    cold = gradient(*args)
+    assert not [templates for templates, *_ in programs if templates[1:]]
+    monkeypatch.setattr(compiled, "_HOT", 0)
+    for now, then in zip(gradient(*args), cold):
+        assert_array_equal(now, then)
+    assert 0 < len([templates for templates, *_ in programs if templates[1:]]) <= 4
+    ahead, behind = (f(args[0] + h, *args[1:]) for h in (1e-6, -1e-6))
+    assert_allclose(cold[0].sum(), (ahead - behind) / 2e-6, rtol=1e-5)
+
+
+def test_a_small_run_stops_at_a_source_and_skips_what_no_gradient_reaches():
+    v = tape.Variable(X[0, :4])
+    with tape.GradientTape() as t:
+        steps = [v]
+        for _ in range(20):
+            np.exp(steps[-1])
+            steps.append(steps[-1] * 1.5)
+    for_v, for_middle = t.gradient(steps[-1], [v, steps[12]])
+    assert_allclose(for_v, 1.5**20)
+    assert_allclose(for_middle, 1.5**8)

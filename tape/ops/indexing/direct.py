@@ -1,7 +1,7 @@
 """Basic indexing of small parts, by NumPy itself, where nothing but tapes is following.
 
 A loop over elements uses each key only once, so to plan each op would cost more than all the rest.
-These record `Slice` and `SetSlice` with templates that all keys share.
+These record `Slice` and `SetSlice` with templates that all keys share, until one keeps recurring.
 """
 
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 
 from tape.core.definition import OpDef, Plan, replacements
 from tape.core.location import attribution, user_site
-from tape.core.recording import Flags, Keyed, RecordTemplate, new_template, next_id
+from tape.core.recording import DROPPED, Flags, Keyed, RecordTemplate, new_template, next_id
 from tape.core.scope import local
 from tape.core.tensor import Tensor, is_unshared, new_handle
 from tape.kernels.runtime.layout import DType, Kind, Layout, layout
@@ -21,6 +21,8 @@ from tape.ops.basic.slicing import SET_SLICE, SLICE, Key
 
 _OWNED, _INT, _DOUBLE = Kind.OWNED, frozenset([int]), np.dtype(float)
 _LARGE = 1 << 14  # elements; a larger part has a plan, so that its rule can join a compiled run
+_RECURS, _MAX_KEYS = 64, 32  # uses of a key, and keys that are counted for each pair of layouts
+_NO_VALUES = DROPPED, DROPPED
 
 
 def is_element(x: Tensor, key: object) -> bool:
@@ -87,7 +89,10 @@ def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
         if x._id in tape.tracked or tape.tracks(x):
             site = attribution.site or user_site(sys._getframe(2))
             template = _template(SLICE, (True,), like, out._layout)
-            tape.records.append((template, (x._id, out._id), Keyed(key, 2), site))
+            if 8 * out._layout.size >= like.size and (own := _if_recurring(template, key)):
+                tape.records.append((own, (x._id, out._id), _NO_VALUES, site))
+            else:
+                tape.records.append((template, (x._id, out._id), Keyed(key, 2), site))
             tape.tracked.add(out._id)
     return aliases.link(out, x, SLICE, {"key": key}) if is_view else out
 
@@ -124,6 +129,21 @@ def replace(x: Tensor, value: Tensor) -> bool:
     family.was_written = True
     x._take(value)
     return True
+
+
+def _if_recurring(shared: RecordTemplate, key: Key) -> RecordTemplate | None:
+    """The key's own template, whose rule is compiled, if it has been used often enough."""
+    found = shared.programs.get(key, 0)
+    if type(found) is RecordTemplate:
+        return found
+    if found >= _RECURS:
+        plan = shared.plan
+        plan = Plan(SLICE, {"key": key}, plan.inputs, plan.outputs, plan.run)
+        own = shared.programs[key] = new_template(plan, shared.tracked, "nothing", None)
+        own.key_recurs = True
+    elif found or len(shared.programs) < _MAX_KEYS:
+        shared.programs[key] = found + 1
+    return None
 
 
 def _is_alone(x: Tensor) -> bool:
