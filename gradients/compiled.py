@@ -4,8 +4,9 @@ A program is traced from the rules themselves, with the undoing of broadcasts an
 gradients so far. So no rule has a second, hand-fused copy to keep right. One program may serve a
 whole run of records.
 
-A run is compiled only once it has proved hot, if going record by record gives the same bits. That
-is so unless it has sums, whose order depends on what they are fused with.
+A run is compiled only once it has proved hot, if going record by record gives the same bits. The
+order of a sum depends on what it is fused with. So a large run that has one is compiled at once,
+and in a small run each rule that is not pointwise is fenced off from the rest.
 """
 
 import itertools
@@ -13,10 +14,15 @@ from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tape.compiler.compile import fuse
 from tape.core.definition import Layouts, replacements
+from tape.core.execute import apply
+from tape.core.families import View
 from tape.core.location import attributed_to
 from tape.core.recording import DROPPED, Keyed, Record
+from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, wrap
 from tape.gradients import runs, slices
 from tape.gradients.invoke import input_gradients, with_values
@@ -37,6 +43,15 @@ _ZERO = wrap(DROPPED, layout((0,), DROPPED.dtype, (0,), Kind.WEAK))
 
 _programs: dict[Hashable, tuple[Program, _Places]] = {}
 _heat: Counter[int] = Counter()  # of the runs that have no program, by the hash of their key
+
+
+class _Fence(View):
+    """The identity, but the compiler does not rewrite, share or fuse across it."""
+
+    cacheable = False
+
+
+_FENCE = _Fence("Fence", lambda x: TensorSpec(x.shape, x.dtype), lambda: np.asarray, register=False)
 
 
 def compile_rules(
@@ -69,15 +84,14 @@ def pull_back(
     if template.plan.op in slices.OPS and not template.key_recurs:
         if not slices.can_pull_back(record):
             return False
-        is_small = type(values) is Keyed or template.plan.output.size < runs.LARGE
-        if is_small or not is_compilable(template):
+        if type(values) is Keyed or runs.is_small_part(template) or not is_compilable(template):
             slices.pull_back(record, pending)
             return True
     if template.revision != len(replacements):
         runs.classify(template)
     if template.joins_small and type(values) is tuple and ids[-1] in pending:
         run = runs.take_small(record, earlier, sources)
-        if len(run) == 1 or not _run(run, pending, heat=_SMALL_RECORD * len(run)):
+        if len(run) < runs.SHORTEST or not _run(run, pending, heat=_SMALL_RECORD * len(run)):
             for each in run:
                 if not _pull_back_small(each, pending) and each[1][-1] in pending:
                     _run([each], pending)
@@ -131,6 +145,7 @@ def _pull_back_large(
     if not pending.keys().isdisjoint(ids[len(template.tracked) :]):
         run = runs.take_large(record, earlier, sources)
         may_wait = len(run) > 1 or slices.can_pull_back(record)
+        may_wait = may_wait and not any(each[0].has_sums for each in run)
         if not _run(run, pending, heat=template.plan.output.size if may_wait else 0):
             for each in run:
                 if slices.can_pull_back(each):
@@ -154,7 +169,7 @@ def _run(run: list[Record], pending: Pending, heat: int = 0) -> bool:
         if not (
             found := _programs.get(key := (templates, wiring, places, given, len(replacements)))
         ):
-            if heat and not any(x.has_sums for x in templates) and _is_cold(key, heat):
+            if heat and _is_cold(key, heat):
                 return False
             if len(_programs) >= _MAX_PROGRAMS:
                 _programs.clear()
@@ -184,15 +199,18 @@ def _compile(
     `wiring` has a place for every value of every record, the same wherever a value recurs.
     """
     reached: list[int] = []
+    is_small = len(run) > 1 and run[0][0].joins_small
+    fenced = [is_small and not template.is_pointwise for template, *_ in run]
 
     def walk(records: list[Record], totals: list[Tensor | None]) -> list[Tensor]:
         pending: Pending = {place: x for place, x in zip(places, totals) if x is not None}
         rest, needed = iter(wiring), dict[int, Layout]()
-        for record in records:
+        for record, is_fenced in zip(records, fenced):
             plan, tracked = record[0].plan, record[0].tracked
             inputs = [*zip(plan.inputs, rest)]
             outputs = [*zip(plan.outputs, rest)]
             if any(place in pending for _, place in outputs):
+                _fence(pending, [place for _, place in inputs + outputs if is_fenced])
                 grads = [take(pending, place, x) for x, place in outputs]
                 needed = {i: x for i, x in needed.items() if i != outputs[0][1]}
                 for (x, place), part, needs in zip(inputs, input_gradients(record, grads), tracked):
@@ -201,9 +219,16 @@ def _compile(
                         pending[place] = densify(pending[place])
                     if part is not None:
                         accumulate(pending, place, x, part)
+                _fence(pending, [place for _, place in inputs if is_fenced])
         reached[:] = needed | pending
         return [
             take(pending, i, needed[i]) if i in needed else densify(pending[i]) for i in reached
         ]
 
     return compile_rules(walk, run, given), reached
+
+
+def _fence(pending: Pending, places: _Places) -> None:
+    for place in dict.fromkeys(places):
+        if place in pending:
+            pending[place] = apply(_FENCE, densify(pending[place]))

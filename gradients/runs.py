@@ -16,11 +16,12 @@ from tape.core.recording import Record, RecordTemplate, gradient_of
 from tape.ops.basic.casts import IDENTITY
 from tape.ops.basic.reductions import MEAN, SUM
 from tape.ops.basic.shapes import RESHAPE, TRANSPOSE
-from tape.ops.basic.slicing import SET_SLICE, SLICE
+from tape.ops.basic.slicing import SET_SLICE, SLICE, only_adds_axes
 
 LARGE = 1 << 14  # elements
 _LONGEST = 32  # records of a large run, whose values all stay alive until it is over
-_SHORTEST_SMALL, _LONGEST_SMALL = 6, 128  # with fewer records, finding a run costs what it saves
+_LONGEST_SMALL = 128
+SHORTEST = 5  # with fewer records, looking up a small run's program costs what it saves
 _WITHOUT_SUMS = {IDENTITY, MEAN, RESHAPE, SET_SLICE, SLICE, SUM, TRANSPOSE}  # in their rules
 
 _site, _offset = operator.itemgetter(3), operator.itemgetter(1)
@@ -34,6 +35,15 @@ def is_compilable(template: RecordTemplate) -> bool:
     return not any(x.device for x in plan.inputs + plan.outputs)
 
 
+def is_small_part(template: RecordTemplate) -> bool:
+    """Whether it reads or writes a few elements, by a key that may never be used again."""
+    plan = template.plan
+    if plan.op not in (SLICE, SET_SLICE) or template.key_recurs:
+        return False
+    is_reshape = plan.op is SLICE and only_adds_axes(plan.attrs.get("key", (0,)))
+    return plan.output.size < LARGE and not is_reshape
+
+
 def classify(template: RecordTemplate) -> None:
     """Notes which runs its records can join, under the rules as they are now.
 
@@ -43,18 +53,15 @@ def classify(template: RecordTemplate) -> None:
     joins = template.continues == (True,) and not plan.op.can_fail and is_compilable(template)
     sizes = {x.size for x in itertools.compress(plan.inputs, template.tracked)}
     is_pointwise = isinstance(plan.op, Elementwise) and sizes == {plan.outputs[0].size}
-    is_light = is_pointwise or plan.op in (IDENTITY, RESHAPE) or template.key_recurs
     template.joins_large = joins and not template.key_recurs  # which the tape alone does not say
-    template.joins_small = joins and is_light and max(sizes) < LARGE
+    template.joins_small = joins and plan.output.size < LARGE and not is_small_part(template)
+    template.is_pointwise = is_pointwise or template.key_recurs
     template.has_sums = not is_pointwise and plan.op not in _WITHOUT_SUMS
     template.revision = len(replacements)
 
 
 def take_small(record: Record, earlier: list[Record], sources: Container[int]) -> list[Record]:
-    """The record, which `joins_small`, and those before it that do too, if they are enough.
-
-    None has a sum, so where the run ends makes no difference to any bit.
-    """
+    """The record, which `joins_small`, and those before it that do too."""
     count, revision = 0, len(replacements)
     for template, ids, values, _ in itertools.islice(reversed(earlier), _LONGEST_SMALL - 1):
         if template.revision != revision:
@@ -62,8 +69,6 @@ def take_small(record: Record, earlier: list[Record], sources: Container[int]) -
         if not template.joins_small or type(values) is not tuple or ids[-1] in sources:
             break
         count += 1
-    if count + 1 < _SHORTEST_SMALL:
-        return [record]
     run = [record, *earlier[: -count - 1 : -1]]
     if len(run) == _LONGEST_SMALL:
         del run[_whole_turns(_offsets(run)) :]
@@ -102,5 +107,5 @@ def _first_turn(offsets: tuple[int, ...]) -> int:
 def _whole_turns(offsets: tuple[int, ...]) -> int:
     """How many records to take so that, in a loop, the next run is the same as this one."""
     count = len(offsets)
-    periods = (n for n in range(1, count - _SHORTEST_SMALL) if offsets[n:] == offsets[:-n])
+    periods = (n for n in range(1, count - SHORTEST) if offsets[n:] == offsets[:-n])
     return count - count % next(periods, count)

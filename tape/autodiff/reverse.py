@@ -113,7 +113,7 @@ class Recording:
 
     def refuse_cut_paths(self, targets: Iterable[int]) -> None:
         """Zeros are right for a source that was not used, but not for one that left the tape."""
-        if not self.recorder.cuts:
+        if all(cut.is_op for cut in self.recorder.cuts):
             return
         _, reached = upstream(self.recorder.records, targets)
         for index, x in enumerate(self.sources):

@@ -85,6 +85,7 @@ class RecordTemplate:
     revision: int = -1
     joins_large: bool = False
     joins_small: bool = False
+    is_pointwise: bool = False
     has_sums: bool = False
 
 

@@ -156,9 +156,18 @@ def pendulum(q, v, turns):
     return (q * v).sum()
 
 
-@pytest.mark.parametrize("f", [cell, pendulum])
-def test_small_rules_run_together_once_hot_with_the_same_bits(f, programs, monkeypatch):
-    gradient, args = tape.grad(f, (0, 1)), (X[:3, :5] / 4, Y[:3, :5] / 4, 70)
+def layers(x, y, turns):
+    bias = y.mean(0)
+    for _ in range(turns):
+        centred = x - x.mean(-1)[:, None]
+        x = x + 0.01 * np.tanh(centred @ (y.T @ y) + bias) * centred.sum() / (x * bias).max()
+    return (x * x).sum()
+
+
+@pytest.mark.parametrize("f", [cell, pendulum, layers])
+@pytest.mark.parametrize("part", [np.s_[:3, :5], np.s_[:45, :31]])
+def test_small_rules_run_together_once_hot_with_the_same_bits(f, part, programs, monkeypatch):
+    gradient, args = tape.grad(f, (0, 1)), (X[part] / 9, Y[part] / 9, 70)
     monkeypatch.setattr(compiled, "_HOT", float("inf"))
     cold = gradient(*args)
     assert not [templates for templates, *_ in programs if templates[1:]]

@@ -25,6 +25,7 @@ Bounds: TypeAlias = tuple[int | None, int | None, int | None]
 Key: TypeAlias = tuple[int | Bounds | EllipsisType | None, ...]
 
 EVERYTHING: Bounds = (None, None, None)
+_WHOLE_ITEMS = frozenset([EVERYTHING, None, ...])
 
 _BASIC = frozenset((int, tuple, EllipsisType, NoneType))
 _THREADED_BYTES = 1 << 20  # of a copy that repays planning a native one
@@ -83,6 +84,11 @@ def _open_length(start: int | None, stop: int | None, step: int, size: int) -> i
 
 def _sliced(x: Layout, *, key: Key) -> TensorSpec:
     return TensorSpec(sliced_shape(x.shape, key), x.dtype)
+
+
+def only_adds_axes(key: Key) -> bool:
+    """Whether it is a key such as `[:, None]`, which has no index and no bound."""
+    return _WHOLE_ITEMS.issuperset(key)
 
 
 def index_of(key: Key) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from tape.core.scope import local
 from tape.core.tensor import Tensor, is_unshared, new_handle
 from tape.kernels.runtime.layout import DType, Kind, Layout, layout
 from tape.ops.basic import aliases
-from tape.ops.basic.slicing import SET_SLICE, SLICE, Key
+from tape.ops.basic.slicing import SET_SLICE, SLICE, Key, only_adds_axes
 
 _OWNED, _INT, _DOUBLE = Kind.OWNED, frozenset([int]), np.dtype(float)
 _LARGE = 1 << 14  # elements; a larger part has a plan, so that its rule can join a compiled run
@@ -70,6 +70,8 @@ def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
     if not scope.plain or like.strides is None or like.kind is not _OWNED:
         return None
     if SLICE.name in replacements:  # a user's rule may read the values
+        return None
+    if only_adds_axes(key):  # there are few such keys, and their rules can join runs
         return None
     try:
         part = x._data[items]
