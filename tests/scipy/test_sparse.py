@@ -63,6 +63,25 @@ def arithmetic(m, a, b):
     ]
 
 
+def elementwise(m, a):
+    return [np.sqrt(a), np.sin(a), a.tanh(), a.expm1(), a.log1p(), a.sign()]
+
+
+def compared(m, a):
+    masks = [a != a.T, a > 0.5, a >= a.T, a != 0, a[1, 1] < a, a <= -1, a == np.zeros((4, 4))]
+    return [a.multiply(mask) for mask in masks]
+
+
+def in_place(m, a, b):
+    a = a.copy()
+    same, transpose = a, a.T
+    a *= b[0]
+    a /= b[1]
+    a[2, 2] = b[2]
+    a *= a
+    return [a, same, transpose]
+
+
 def parts(m, a):
     free = np.array([0, 2, 3])
     return [
@@ -88,6 +107,9 @@ class TestSparse(Table):
         of_matrix("coo_array products", products, X, B, order=1),
         of_matrix("csr_array complex", products, X * (1 + 2j), B, v=Z),
         of_matrix("csr_array arithmetic", arithmetic, B, order=1, batches=True),
+        of_matrix("coo_array elementwise", elementwise, order=1),
+        of_matrix("csr_array compared", compared, order=1, compiles=False),
+        of_matrix("csr_array in place", in_place, B, order=1),
         of_matrix("csc_array parts", parts, order=1),
         of_matrix("coo_array sums", sums, order=1),
         of_matrix("csr_array assigned", assigned, B, order=1),
@@ -204,6 +226,34 @@ def test_a_stored_zero_has_a_gradient():
 
     assert (tape.grad(total)(np.eye(2)) == 2).all()
     assert sparse.csr_array(np.eye(2)).nnz == 2
+
+
+def test_a_comparison_stores_only_what_is_true():
+    a = built(sparse, V)
+    symmetric = a + a.T
+    assert (symmetric != symmetric.T).nnz == 0 < (a != a.T).nnz
+    assert a[:1, :1] and not a[1:2, :1]
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(a != a)
+
+
+def test_a_compiled_function_follows_comparisons_and_scaling_in_place():
+    held = built(sparse, V)
+
+    @tape.function
+    def f(v):
+        a = built(sparse, v)
+        return a.multiply(a > held) @ B
+
+    for v in 2 * V, V[::-1], V[::-1]:
+        a, dense = built(scipy.sparse, v).toarray(), held.toarray()
+        np.testing.assert_allclose(f(v), a * (a > dense) @ B)
+        held *= 0.1
+
+
+def test_a_sum_refuses_an_out_that_it_would_not_fill():
+    with pytest.raises(tape.ArgumentError, match="`out`"):
+        built(sparse, V).mean(0, out=tape.zeros(4))
 
 
 def test_a_sparse_array_is_an_argument_and_a_result():

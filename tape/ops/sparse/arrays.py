@@ -30,6 +30,11 @@ from tape.ops.sparse.patterns import FORMATS, Pattern, SciPyArray, merged, scipy
 CLASSES: dict[tuple[str, str], type[SparseArray]] = {}  # by format and kind
 
 _ADVICE = "Use tape.stop_gradient of its data if a constant is meant."
+# The ufuncs that SciPy's arrays have as methods, which is how NumPy applies them to those.
+_KEEP_ZERO = frozenset({
+    "arcsin", "arcsinh", "arctan", "arctanh", "ceil", "deg2rad", "expm1", "floor", "log1p",
+    "rad2deg", "rint", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+})  # fmt: skip
 
 
 class SparseArray:
@@ -135,6 +140,8 @@ class SparseArray:
 
     def sum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None) -> Any:
         """A dense tensor."""
+        if out is not None:
+            raise ArgumentError("a sparse array's sum and mean cannot write to `out`")
         axes = normalize_axes("sum", axis, self.ndim)
         if len(axes) == self.ndim:
             return self.data.sum(dtype=dtype)
@@ -146,7 +153,7 @@ class SparseArray:
         self, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
     ) -> Any:
         axes = normalize_axes("mean", axis, self.ndim)
-        return self.sum(axis, dtype) / math.prod(self.shape[a] for a in axes)
+        return self.sum(axis, dtype, out) / math.prod(self.shape[a] for a in axes)
 
     def diagonal(self, k: int = 0) -> Tensor:
         result: Tensor = rearranged(lambda x: x.diagonal(k), self)
@@ -221,8 +228,33 @@ class SparseArray:
     def __truediv__(self, other: object) -> SparseArray:
         return self._combined(operator.truediv, other)
 
+    def __imul__(self, other: object) -> Any:
+        return self._scaled_in_place(operator.imul, other)
+
+    def __itruediv__(self, other: object) -> Any:
+        return self._scaled_in_place(operator.itruediv, other)
+
     def __pow__(self, n: Any) -> SparseArray:
         return self.power(n)
+
+    def _compared(self, relation: Callable[[Any, Any], Any], other: object) -> Any:
+        """A comparison has no derivative, and its values decide its pattern, so SciPy makes it."""
+        result = relation(_values(self), _values(other))
+        if is_sparse(result):
+            return as_sparse(result)
+        return asarray(np.asarray(result)) if isinstance(result, np.ndarray) else result
+
+    __eq__ = functools.partialmethod(_compared, operator.eq)  # type: ignore[assignment]
+    __ne__ = functools.partialmethod(_compared, operator.ne)  # type: ignore[assignment]
+    __lt__ = functools.partialmethod(_compared, operator.lt)
+    __le__ = functools.partialmethod(_compared, operator.le)
+    __gt__ = functools.partialmethod(_compared, operator.gt)
+    __ge__ = functools.partialmethod(_compared, operator.ge)
+
+    def __bool__(self) -> bool:
+        if math.prod(self.shape) != 1:
+            raise ShapeError(f"the truth of a sparse array of shape {self.shape} is ambiguous")
+        return bool(self.sum())
 
     def __matmul__(self, other: Any) -> Any:
         if self.ndim == 1:
@@ -253,6 +285,8 @@ class SparseArray:
             indices = dict(zip(("indices", "indptr"), pattern.arrays))
         if name in indices:
             return indices[name]
+        if name in _KEEP_ZERO:
+            return functools.partial(self._mapped, getattr(np, name))
         if name in ("nonzero", "count_nonzero", "getnnz") or name.startswith("has_"):
             return getattr(pattern.matrix(self.data._read() != 0, self._kind), name)
         if name == "resize" or not hasattr(getattr(scipy_sparse(), type(self).__name__), name):
@@ -297,13 +331,24 @@ class SparseArray:
             other = _taken(other, *coords)
         return self._with_data(function(self.data, other))
 
+    def _scaled_in_place(self, function: Callable[[Tensor, Any], Tensor], other: Any) -> Any:
+        """As in SciPy, only a number scales in place. Else Python makes a new array."""
+        if is_sparse(other) or operand(other).ndim:
+            return NotImplemented
+        function(self.data, other)
+        return self
+
     def _update(self, write: Callable[[SciPyArray, Any], None], value: object) -> None:
         def written(matrix: SciPyArray, new: object) -> SciPyArray:
             write(matrix, new)
             return matrix
 
         new = as_sparse(value) if is_sparse(value) else asarray(value)
-        vars(self).update(vars(rearranged(written, self, new.astype(self.dtype))))
+        result = rearranged(written, self, new.astype(self.dtype))
+        if result._pattern == self._pattern:
+            self.data[...] = result.data  # which a transpose shares
+        else:
+            vars(self).update(vars(result))
 
     def _times_dense(self, x: Tensor, transpose: bool) -> Tensor:
         if x.ndim not in (1, 2):
@@ -485,6 +530,13 @@ def is_constant(x: Tensor) -> bool:
     scope = local.scope
     is_known = not scope.tracer and not isinstance(x._data, Placeholder)
     return is_known and not any(tape.tracks(x) for tape in scope.all_tapes())
+
+
+def _values(x: object) -> object:
+    """What SciPy can compute with, where no derivative is at stake."""
+    if isinstance(x, SparseArray):
+        return x._pattern.matrix(x.data._read().copy(), x._kind)
+    return _plain(x)
 
 
 def _plain(key: object) -> object:
