@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.constants
 import scipy.linalg
+import scipy.optimize
 
 import tape
 from tape.ops.interop.originals import Unsupported, or_original
@@ -97,3 +98,32 @@ def test_an_original_takes_and_gives_sparse_arrays():
     assert tape.grad(lambda x: (tree @ x).sum())(np.ones(3)).tolist() == [0, 1, 2]
     with pytest.raises(tape.ConversionError, match=r"csgraph\.shortest_path"):
         tape.grad(lambda w: csgraph.shortest_path(graph(w))[0, 2])(np.ones(2))
+
+
+TIMES = np.linspace(0, 1, 5)
+
+
+@pytest.mark.parametrize(
+    ("solve", "substitute"),
+    [
+        (lambda m, p: m.curve_fit(lambda t, a: a * t + p, TIMES, TIMES), "least_squares"),
+        (lambda m, p: m.curve_fit(lambda t, a: a * t, TIMES, p * TIMES), "least_squares"),
+        (lambda m, p: m.leastsq(func=lambda a: [a[0] - p, a[0]], x0=[1.0]), "least_squares"),
+        (lambda m, p: [m.bisect(lambda x: x - p, 0, 3)], "brentq"),
+    ],
+)
+def test_a_solver_with_no_derivative_names_one_that_has(solve, substitute, capfd):
+    from tape.scipy import optimize
+
+    expected = solve(scipy.optimize, 2.0)[0]
+    np.testing.assert_allclose(solve(optimize, tape.asarray(2.0))[0], expected)
+    with pytest.raises(tape.ConversionError, match=f"Use tape.scipy.optimize.{substitute}, or"):
+        tape.grad(lambda p: np.sum(solve(optimize, p)[0]))(2.0)
+    assert not capfd.readouterr().err
+
+
+def test_a_closure_is_refused_with_the_option_that_ours_lacks():
+    from tape.scipy.integrate import quad
+
+    with pytest.raises(tape.ConversionError, match=r"quad with `weight`.* It has no differ"):
+        tape.grad(lambda p: quad(lambda t: p * t, 0, 1, weight="sin", wvar=2)[0])(1.0)

@@ -18,6 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from tape.core.advice import substitute_advice
 from tape.core.arrays import as_array
 from tape.core.errors import ConversionError, DTypeError
 from tape.core.families import View
@@ -51,10 +52,7 @@ _TAKE_SEQUENCES = frozenset({
     np.empty, np.full, np.hstack, np.lexsort, np.linalg.multi_dot, np.ones, np.ravel_multi_index,
     np.select, np.stack, np.vstack, np.zeros,
 })  # fmt: skip
-_NO_VERSION = (
-    "It has no differentiable version. Give the call a rule with tape.custom_gradient, or pass "
-    "tape.stop_gradient of what is meant to be constant."
-)
+_IF_CONSTANT = "Pass tape.stop_gradient of what is meant to be constant."
 
 
 def fall_through(mirror: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
@@ -183,9 +181,10 @@ def call_original(
     lent: list[tuple[Tensor, Array, Array]] = []
 
     def lend(x: Tensor | SparseArray) -> object:
+        into, advice = f"an argument of {name}", f"{substitute_advice(name)} {_IF_CONSTANT}"
         if isinstance(x, SparseArray):
-            return x._for_scipy(f"an argument of {name}", _NO_VERSION)
-        value = x._convert(f"an argument of {name}", _NO_VERSION)
+            return x._for_scipy(into, advice)
+        value = x._convert(into, advice)
         lent.append((x, value, array := buffers.copy_of(value)))
         return array
 
