@@ -12,7 +12,7 @@ from tape.core.definition import OpDef
 from tape.core.errors import DTypeError, ShapeError
 from tape.core.execute import apply, apply_all
 from tape.core.spec import promoted, shapes_differ
-from tape.core.tensor import Tensor, TensorLike, Variable, operand
+from tape.core.tensor import Tensor, TensorLike, Variable, operand, snapshot
 from tape.jit.control import scan
 from tape.jit.function import function
 from tape.nn.layers import linear
@@ -67,7 +67,7 @@ class _Recurrent(Module):
     def _run(
         self, x: TensorLike, state: Sequence[TensorLike] | None, lengths: TensorLike | None
     ) -> tuple[Tensor, State]:
-        x = operand(x)
+        x = snapshot(operand(x))  # a trace knows no devices
         if x.ndim < 2 or x.shape[-2] == 0:
             problem = f"{self._name} needs (..., time, features), with some time, not {x.shape}"
             raise ShapeError(problem)
@@ -105,7 +105,7 @@ class _Recurrent(Module):
         count = self.layers * (1 + self.bidirectional)
         own = (*x.shape[:-2], self.weight_hh.shape[1])
         if state is None:
-            return [[zeros(own, bool)] * self._parts] * count
+            return [[zeros(own, bool, device=x._layout.device)] * self._parts] * count
         given, shape = [*map(operand, state)], own if count == 1 else (count, *own)
         if len(given) != self._parts or any(shapes_differ(part.shape, shape) for part in given):
             arrays = "two arrays of " if self._parts == 2 else ""

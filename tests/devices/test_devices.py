@@ -252,6 +252,22 @@ def test_placement(placement, recwarn):
     assert [w.category for w in recwarn] == [tape.PlacementWarning] * (placement == "warn")
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, tape.function], ids=["eager", "compiled"])
+def test_layers_make_their_constants_beside_their_input(wrap):
+    device = Boxed()
+    with tape.device(device):
+        gru, lstm = nn.GRU(4, 2, rng=0), nn.LSTM(2, 2, rng=0)
+
+    def layers(x):
+        return nn.resize(x, 3), nn.resize(x, 9, "nearest"), lstm(gru(x)[0])[0]
+
+    x = tape.Variable(tape.asarray(X[None]).to_device(device))
+    with tape.Context(placement="error"):
+        results = wrap(lambda: layers(x))()
+    assert all(y.device is device for y in results)
+    np.testing.assert_allclose(results[0], nn.resize(X[None], 3))
+
+
 def test_contexts_are_isolated_and_release_what_they_own():
     f, before = tape.function(lambda x: x + 1), tape.get_num_threads()
     with tape.Context({"a": Async()}, num_threads=1) as context:
