@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, ParamSpec, Protocol, Self, TypeVar, cast
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tape import state
@@ -81,6 +82,16 @@ class Module:
 
     def __call__(self: _HasForward[_P, _R_co], *args: _P.args, **kwargs: _P.kwargs) -> _R_co:
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Variable)
+        if is_plain and isinstance(vars(self).get(name), Variable):
+            raise ArgumentError(
+                f"{type(self).__name__}.{name} is a variable, and an array in its place would be "
+                "neither trained nor saved",
+                f"Call .{name}.assign(values), or use with_variables, or `del` the variable first.",
+            )
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         variables = self.variables()
