@@ -1,4 +1,4 @@
-"""Programs for NumPy and SciPy, each a `loss` and a `start`, with only their imports changed."""
+"""NumPy, Numba and SciPy programs, each a `loss` and a `start`, with only the imports changed."""
 
 import warnings
 from pathlib import Path
@@ -9,14 +9,19 @@ import pytest
 import tape
 
 PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
+IMPORTS = {
+    "import numpy as np": "from tape import numpy as np",
+    "from numba": "from tape",
+    "from scipy": "from tape.scipy",
+    "from tests.scipy.plain_scan": "from tape",
+}
 
 
 def run(path, ported):
     source = path.read_text(encoding="utf-8")
-    if ported:
-        source = source.replace("import numpy as np", "from tape import numpy as np")
-        source = source.replace("from scipy", "from tape.scipy")
-    names = {"__name__": path.stem}
+    for theirs, ours in IMPORTS.items() if ported else ():
+        source = source.replace(theirs, ours)
+    names = {"__name__": "__main__"}  # Numba imports the module of a function that it compiles
     exec(compile(source, path, "exec"), names)
     return names["loss"], names["start"]
 
