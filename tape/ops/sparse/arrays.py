@@ -244,8 +244,8 @@ class SparseArray:
             return as_sparse(result)
         return asarray(np.asarray(result)) if isinstance(result, np.ndarray) else result
 
-    __eq__ = functools.partialmethod(_compared, operator.eq)  # type: ignore[assignment]
-    __ne__ = functools.partialmethod(_compared, operator.ne)  # type: ignore[assignment]
+    __eq__ = functools.partialmethod(_compared, operator.eq)
+    __ne__ = functools.partialmethod(_compared, operator.ne)
     __lt__ = functools.partialmethod(_compared, operator.lt)
     __le__ = functools.partialmethod(_compared, operator.le)
     __gt__ = functools.partialmethod(_compared, operator.gt)
