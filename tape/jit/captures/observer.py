@@ -34,6 +34,7 @@ _READ_ANYTHING = {id(x) for x in (operator.attrgetter, operator.methodcaller, pi
 _COPYING = {"copy", "deepcopy", "replace", "_replace", "_asdict_inner", "_astuple_inner"}
 _METADATA = "shape", "dtype", "ndim", "size"
 _VIEWS = "T", "mT"
+_SETTING_UP = "importlib._bootstrap", "_frozen_importlib", "tape.adjoint.", "tape.kernels."
 
 
 class Observer:
@@ -162,7 +163,7 @@ class Observer:
         elif "environ" in code.co_names:
             self.search.reach(os.environ, "os.environ")
             self.search.everything(os.environ)
-        elif what := draws.library_source(code):
+        elif (what := draws.library_source(code)) and not _is_setting_up(frame):
             self.search.draw(what)
 
     def _on_access(self, frame: FrameType, access: Access) -> int:
@@ -282,6 +283,16 @@ def _takes_tensors(test: str, frame: FrameType) -> bool:
     named = map(frame.f_globals.get, frame.f_code.co_names)
     originals = [original for x in named if (original := original_of(x)) is not x]
     return test == "isinstance" and any(x is np or x is np.ndarray for x in originals)
+
+
+def _is_setting_up(frame: FrameType | None) -> bool:
+    """Whether library code runs for an import or for our compilers. The files that those read
+    are no input of the traced function."""
+    while frame and AUTHORS[frame.f_code.co_filename] in (Author.TAPE, Author.LIBRARY):
+        if str(frame.f_globals.get("__name__")).startswith(_SETTING_UP):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _is_generated(frame: FrameType) -> bool:
