@@ -20,6 +20,7 @@ CHEAP = {
 }
 
 _GRAIN = 3_500  # cycles: the least work that pays for handing it to another thread
+_LONG_ROW = 64  # vectors
 _COSTLY, _MEMORY, _ROW, _FOLD, _STRIDED_LANE = 10, 2, 4, 10, 3  # rough costs, in cycles
 
 
@@ -63,6 +64,8 @@ def plan_nest(
     cycles = math.prod(a.size for a in outer) * (_ROW + -(-inner.size // width) * _cycles(formula))
     split, chunk = _split(axes, by_rows, threads.share(cycles, _GRAIN), list(reduced), width)
     tasks = -(-axes[split].size // chunk) if chunk else 1
+    if inner.size >= _LONG_ROW * width and _waits_on_itself(formula):
+        width *= 2
 
     operands, accumulators = [], []
     for index, layout in enumerate(layouts):
@@ -103,6 +106,13 @@ def _lane_count(formula: Formula) -> int:
     floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
     itemsize = min(floats) if floats else max(4, *(dtype.itemsize for dtype in dtypes))
     return target.VECTOR_BYTES // itemsize
+
+
+def _waits_on_itself(formula: Formula) -> bool:
+    """Whether its chain of steps is so long that two vectors side by side are a sixth faster."""
+    costly = [t.body for t in formula.terms if t.body not in {"input", *CHEAP, *REDUCTIONS}]
+    is_transcendental = not {"divide", "sqrt"}.issuperset(costly)
+    return len(costly) > 1 and is_transcendental and target.VECTOR_BYTES < 64
 
 
 def _cycles(formula: Formula) -> int:

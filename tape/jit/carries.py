@@ -92,7 +92,8 @@ class Tree:
             return converted(new, old)
         if not can_become(old, new._layout):
             name = trees.leaf_name(self.name, self.structure, index)
-            raise DTypeError(self._differs.format(name, "dtype", old.dtype, new.dtype))
+            advice = "Give both one dtype, as with astype, or 0.0 in place of 0."
+            raise DTypeError(self._differs.format(name, "dtype", old.dtype, new.dtype), advice)
         return new
 
     def _tensor(self, leaf: object, index: int) -> Tensor:

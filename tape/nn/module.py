@@ -86,10 +86,10 @@ class Module:
     def __setattr__(self, name: str, value: object) -> None:
         is_plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Variable)
         if is_plain and isinstance(vars(self).get(name), Variable):
-            raise ArgumentError(
-                f"{type(self).__name__}.{name} is a variable, and an array in its place would be "
-                "neither trained nor saved",
-                f"Call .{name}.assign(values), or use with_variables, or `del` the variable first.",
+            warn(
+                f"{type(self).__name__}.{name} was a variable, and the array in its place is "
+                f"neither trained nor saved. Call .{name}.assign(values), or use with_variables. "
+                "If a constant is meant, `del` the variable first"
             )
         super().__setattr__(name, value)
 

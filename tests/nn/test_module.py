@@ -267,9 +267,9 @@ def test_saved_state_is_a_constant_to_a_tape():
 @pytest.mark.parametrize("make", [np.zeros, tape.zeros])
 def test_an_array_does_not_silently_take_a_variables_place(make):
     layer = nn.Linear(2, 3)
-    with pytest.raises(tape.ArgumentError, match=r"Linear.bias is a variable.*\.bias.assign"):
-        layer.bias = make(3)
     layer.bias -= make(3)
+    with pytest.warns(UserWarning, match=r"Linear.bias was a variable.*\.bias.assign"):
+        layer.bias = make(3)
     layer.bias = tape.Variable(make(3))
     assert [*layer.named_variables()] == ["weight", "bias"]
     del layer.bias

@@ -334,3 +334,8 @@ def test_bad_input(call):
     with pytest.raises(ValueError) as raised:
         call()
     assert isinstance(raised.value, tape.TapeError)
+
+
+def test_a_matrix_warns_that_it_has_no_dense_matrix_to_give():
+    with pytest.warns(UserWarning, match="np.matrix"):
+        assert sparse.csr_matrix(np.eye(2)).todense().tolist() == [[1, 0], [0, 1]]

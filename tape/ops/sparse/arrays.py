@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from tape.core.arrays import Placeholder
 from tape.core.errors import ArgumentError, ShapeError
 from tape.core.execute import apply
+from tape.core.location import warn
 from tape.core.scope import local
 from tape.core.spec import as_shape, broadcast_shapes, normalize_axes
 from tape.core.tensor import Tensor, from_array, operand
@@ -384,6 +385,13 @@ class SparseMatrix(SparseArray):
     """As SciPy's older classes, for which `*` and `**` are the matrix product and power."""
 
     _kind = "matrix"
+
+    def todense(self) -> Tensor:
+        warn(
+            "todense gives a tensor where SciPy gives an np.matrix, so `*` and `**` work on its "
+            "elements. Write toarray(), and `@` for a matrix product"
+        )
+        return self.toarray()
 
     def __mul__(self, other: object) -> Any:
         return self.dot(other)
