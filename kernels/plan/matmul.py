@@ -310,7 +310,12 @@ def packer(dtype: DType, row_stride: int, column_stride: int, narrow: bool = Fal
 
 def _shares(product: _Product, rows: int, columns: int) -> list[Shape]:
     """Each task's bounds in the batch, the rows and the columns, cut at multiples of a tile."""
-    tasks, sizes = _tasks(product), (product.batch_size, product.m.size, product.n.size)
+    sizes = product.batch_size, product.m.size, product.n.size
+    return _divided(sizes, _tasks(product), rows, columns)
+
+
+@functools.lru_cache(maxsize=256)  # a network's layers have few distinct sizes
+def _divided(sizes: Shape, tasks: int, rows: int, columns: int) -> list[Shape]:
     if tasks == 1:
         return [(0, sizes[0], 0, sizes[1], 0, sizes[2])]
 

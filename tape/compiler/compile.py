@@ -19,18 +19,22 @@ from tape.compiler.guards import GUARD, GuardFailure
 from tape.compiler.inplace import chains, versions
 from tape.compiler.lowering import Lowering
 from tape.compiler.placement import Places, place
+from tape.compiler.resizing import has_open_size
 from tape.compiler.simplify import simplify
 from tape.core.definition import Layouts, Run
 from tape.core.families import Elementwise, Reduction, View
 from tape.core.location import attributed_to
 from tape.core.scope import ROOT, entered, local
-from tape.core.sizes import NO_SIZES, Sizes
+from tape.core.sizes import NO_SIZES, Sizes, is_open
 from tape.core.tensor import Tensor, Tensors, wrap
 from tape.kernels.runtime.buffers import POOLED_FROM
 from tape.kernels.runtime.layout import Array
 from tape.kernels.runtime.program import KernelFailure
 
 _Stage: TypeAlias = tuple[bool, list[Unit]]  # whether it is a program, and its units
+_Maker: TypeAlias = Callable[[Places], Run]
+
+_FIXED_FROM = 32  # units; fewer are lowered again in less time than their own stage costs
 
 
 class Executable:
@@ -62,6 +66,7 @@ class Executable:
             stages += (
                 [(True, units)] if native and not timed else [(native, [unit]) for unit in units]
             )
+        self._fixed = self._split_off_fixed(stages) if sizes.values else []
         self.in_place = self._find_in_place(
             work, updates, stages[-1][1] if stages and not timed else []
         )
@@ -93,7 +98,7 @@ class Executable:
         """For other values of the graph's open sizes, if the same stages can serve them."""
         if (places := self._places.resized(layouts, sizes)) is None:
             return None
-        for native, units in self._stages:
+        for native, units in self._stages[: -1 if self._fixed else None]:
             alone = [
                 x.nodes[0] for x in units if not isinstance(x.nodes[0].op, Elementwise | Reduction)
             ]
@@ -114,6 +119,20 @@ class Executable:
 
     def _reads(self, units: Iterable[Unit]) -> list[Value]:
         return [x for unit in units for node in unit.nodes for x in self._schedule.reads(node)]
+
+    def _split_off_fixed(self, stages: list[_Stage]) -> list[Unit]:
+        """The last units get a stage of their own if they are many and no open size concerns them,
+        as is so of an optimiser's. Then all sizes share its program."""
+        native, units = stages[-1] if stages else (False, [])
+        count = len([*itertools.takewhile(self._is_fixed, reversed(units))])
+        if not native or count < _FIXED_FROM or count == len(units):
+            return []
+        stages[-1:] = (True, units[:-count]), (True, units[-count:])
+        return stages[-1][1]
+
+    def _is_fixed(self, unit: Unit) -> bool:
+        roots = [self._places[x].root.layout for x in self._reads([unit])]
+        return not any(map(is_open, roots)) and not any(map(has_open_size, unit.nodes))
 
     def _find_in_place(
         self, work: Graph, updates: Mapping[int, int], last: list[Unit]
@@ -182,9 +201,12 @@ class Executable:
                 lowering = Lowering(self._schedule, units)
                 written = given if index == len(stages) - 1 else []
                 exports = dict(zip(roots, results))
-                make = functools.partial(
+                make: _Maker = functools.partial(
                     lowering.as_program, exports=exports, given=written, homes=self._homes
                 )
+                if units is self._fixed:
+                    views = [x for x in self._reads(units) if self._places[x].root is not x]
+                    make = _remembered(make, [*lowering.imports, *views, *results])
                 self._call(make, units, [*lowering.imports, *written], results)
             else:
                 (node,) = units[0].nodes
@@ -232,7 +254,7 @@ class Executable:
 
     def _call(
         self,
-        make: Callable[[Places], Run],
+        make: _Maker,
         units: list[Unit],
         inputs: Sequence[Value],
         results: Sequence[Value],
@@ -274,6 +296,20 @@ class Executable:
             return x
 
         return functions[0] if len(functions) == 1 else view
+
+
+def _remembered(make: _Maker, values: Sequence[Value]) -> _Maker:
+    """Makes a program again only if these values lie otherwise than they last did."""
+    last: tuple[object, Run] | None = None
+
+    def made(places: Places) -> Run:
+        nonlocal last
+        key = [(places[x].offset, places[x].layout) for x in values]
+        if last is None or last[0] != key:
+            last = key, make(places)
+        return last[1]
+
+    return made
 
 
 def explain(

@@ -35,7 +35,10 @@ def resized_op(op: OpDef, sizes: Sizes) -> OpDef:
 
 
 def has_open_sizes(graph: Graph) -> bool:
-    return any(is_open(x.layout) for x in graph.inputs) or any(
-        is_open([node.attrs, *[x.layout for x in node.outputs]]) or isinstance(node.op, Nested)
-        for node in graph.nodes
-    )
+    return any(is_open(x.layout) for x in graph.inputs) or any(map(has_open_size, graph.nodes))
+
+
+def has_open_size(node: Node) -> bool:
+    """A nested op may have one within."""
+    layouts = [x.layout for x in (*node.inputs, *node.outputs)]
+    return is_open([node.attrs, *layouts]) or isinstance(node.op, Nested)

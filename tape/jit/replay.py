@@ -177,6 +177,6 @@ class Replay:
     @functools.cached_property
     def _overwritable(self) -> list[int]:
         """The inputs to update in place. A user's kernel may read them, or wait for who does."""
-        ops = (getattr(op, "op", op) for op in self._graph.ops())  # see `ShapeGuard`
+        ops = (getattr(op, "op", op) for op in {*self._graph.ops()})  # see `ShapeGuard`
         is_ours = not any(isinstance(op, UserOp) for op in ops)
         return [*[place for place, _ in self._destinations], *self._patched] if is_ours else []

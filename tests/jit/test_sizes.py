@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import tape
 from tape import nn
+from tape.kernels.runtime.program import Program
 
 SIZES = 5, 6, 7, 8, 16, 3, 70, 9
 
@@ -154,3 +155,26 @@ def test_other_strides():
     f = tape.function(lambda x: x.reshape(-1) * 2)
     for x in data(3), data(4), data(5), data(6)[::-1], data(8, 7).T, data(9)[::2]:
         assert_allclose(f(x), x.reshape(-1) * 2)
+
+
+def test_all_sizes_share_the_program_of_an_optimisers_update(monkeypatch):
+    def trainer():
+        model = nn.Sequential(nn.Linear(8, 1100, rng=0), nn.relu, nn.Linear(1100, 8, rng=0))
+        optimizer = tape.optim.Adam(model.variables())
+
+        def step(x):
+            with tape.GradientTape() as t:
+                loss = nn.mse_loss(model(x), x)
+            optimizer.step(t.gradient(loss, model.variables()))
+            return loss
+
+        return step
+
+    steps, finish = [], Program.finish
+    monkeypatch.setattr(Program, "finish", lambda self: steps.append(self.steps) or finish(self))
+    compiled, eager = tape.function(trainer()), trainer()
+    for n in SIZES:
+        expected = eager(data(n))
+        steps.clear()
+        assert_allclose(compiled(data(n)), expected, 1e-4)
+    assert sum(map(len, steps)) < 32
