@@ -65,9 +65,8 @@ def pull_back(record: Record, pending: Pending) -> None:
     part, rest = total[index_of(key)], pending.pop(ids[-1])
     if for_piece:
         like = plan.inputs[1]
-        accumulate(
-            pending, ids[1], like, from_array(buffers.copy_of(part).astype(like.dtype, copy=False))
-        )
+        grad = buffers.copy_of(part).astype(like.dtype, copy=False)
+        accumulate(pending, ids[1], like, from_array(grad))
     if for_whole:
         part[...] = 0
         accumulate(pending, ids[0], whole, rest)

@@ -73,10 +73,13 @@ class Results:
             leaves, structure = trees.flatten(result)
             if [*map(id, leaves)] == [*map(id, returned)] and TracedFloat not in map(type, leaves):
                 self._structure = structure
+        self._is_one_tensor = self._structure is not None and isinstance(result, Tensor)
         del self._tracer, self._handles
 
     def deliver(self, call: Call, outputs: Sequence[Tensor], as_numpy: bool) -> object:
         """Changes the caller's arguments, and gives the result."""
+        if self._is_one_tensor and not as_numpy:
+            return outputs[0]
         if self._structure is not None:
             leaves = outputs[: len(self.values)]
             return self._structure.unflatten(
