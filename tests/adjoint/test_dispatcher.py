@@ -329,3 +329,22 @@ def test_a_numba_kernel_of_a_registered_op_joins_the_native_program():
     assert called.count("program") == 1
     with pytest.raises(ValueError, match="negative"):
         step(x - 9)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: tape.vmap(tape.grad(f)),
+        lambda f: tape.grad(lambda x: np.sin(tape.vmap(f)(x)).sum()),
+        lambda f: lambda x: tape.jvp(tape.vmap(f), [x], [x * x])[1],
+        lambda f: lambda x: tape.vmap(tape.vmap(f))(x[None] * x[:9, None]),
+        lambda f: lambda x: tape.vmap(lambda k: f(x[0], k))(x[:, 0]),
+    ],
+)
+def test_a_compiled_vmap_has_a_graph_that_does_not_grow_with_the_batch(transform):
+    compiled, sizes = tape.function(transform(energy)), set()
+    for count in 10, 40:
+        batch = np.linspace(0.1, 1, count)[:, None] * X
+        assert_allclose(compiled(batch), transform(eager_energy)(batch))
+        sizes.add(len(compiled.graph(batch).nodes))
+    assert len(sizes) == 1

@@ -1,22 +1,28 @@
-"""The batching rules of loops and branches.
+"""The batching rules of loops, branches and loop functions.
 
 Where the examples all take the same way, the graph inside is batched. Where they need not, the op
 becomes the body of a loop over the examples, so that each runs only its own turns and branches.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from tape.adjoint.kernel import LoopOp
 from tape.autodiff.vmap.interpreter import Batch
 from tape.compiler.choice import Bounded, Cond
 from tape.compiler.graph import Graph, Nested, graph_of
 from tape.compiler.loop import GOES_ON, Form, Loop
 from tape.core.definition import Attrs, OpDef
+from tape.core.execute import apply_all
 from tape.core.recording import Flags, gradient_of
+from tape.core.scope import local
+from tape.core.sizes import estimate
 from tape.core.tensor import Tensor, Tensors
 from tape.kernels.runtime.layout import Kind, layout
-from tape.ops.basic.batching import BATCHING, batch_size, example_layouts
+from tape.ops.basic.batching import BATCHING, batch_size, example_layouts, looping
 from tape.ops.basic.shapes import broadcast_to, swapaxes
+
+_ROLLED_FROM = 8  # examples
 
 
 @BATCHING.register(Loop)
@@ -59,6 +65,15 @@ def _choice(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
     return Cond(*map(batched, op.graphs))(*inputs)
 
 
+@BATCHING.register(LoopOp)
+def _loop_function(op: OpDef, inputs: Tensors, mapped: Flags, attrs: Attrs) -> Tensors:
+    """A trace would otherwise have a node for each example."""
+    assert isinstance(op, LoopOp)
+    if op.draws or not local.scope.tracer or estimate(batch_size(inputs, mapped)) < _ROLLED_FROM:
+        return looping(op, inputs, mapped, attrs)
+    return _one_by_one(lambda *example: apply_all(op, example, attrs), inputs, mapped)
+
+
 def _can_batch(graph: Graph, mapped: Sequence[bool]) -> bool:
     """A batch cannot be weak, and a rule's closure holds the values of the graph as it is."""
     is_weak = any(flag and x.layout.kind is Kind.WEAK for x, flag in zip(graph.inputs, mapped))
@@ -79,7 +94,7 @@ def _batched(graph: Graph, size: int, mapped: Sequence[bool], outputs: Sequence[
     )
 
 
-def _one_by_one(op: Nested, inputs: Tensors, mapped: Flags) -> Tensors:
+def _one_by_one(op: Callable[..., Tensors], inputs: Tensors, mapped: Flags) -> Tensors:
     body = graph_of(op, example_layouts([x._layout for x in inputs], mapped))
     order = sorted(range(len(inputs)), key=lambda place: not mapped[place])
     body.inputs = [body.inputs[place] for place in order]
