@@ -77,7 +77,7 @@ from tape.ops.math.softmax import logsumexp as logsumexp
 from tape.profiling import metrics as metrics, profile as profile
 from tape.saving import load as load, save as save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = _standard.API_VERSION
 __array_namespace_info__ = _standard.NamespaceInfo
 
