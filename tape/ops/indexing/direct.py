@@ -6,15 +6,24 @@ These record `Slice` and `SetSlice` with templates that all keys share, until on
 
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tape.core.definition import OpDef, Plan, replacements
 from tape.core.location import attribution, user_site
-from tape.core.recording import DROPPED, Flags, Keyed, RecordTemplate, new_template, next_id
+from tape.core.recording import (
+    DROPPED,
+    Flags,
+    Keyed,
+    Recorder,
+    RecordTemplate,
+    new_template,
+    next_id,
+)
 from tape.core.scope import local
-from tape.core.tensor import Tensor, is_unshared, new_handle
+from tape.core.tensor import Tensor, is_unshared, new_handle, operand
 from tape.kernels.runtime.layout import DType, Kind, Layout, layout
 from tape.ops.basic import aliases
 from tape.ops.basic.slicing import SET_SLICE, SLICE, Key, only_adds_axes
@@ -26,8 +35,8 @@ _NO_VALUES = DROPPED, DROPPED
 
 
 def is_element(x: Tensor, key: object) -> bool:
-    """Whether a key is an int for each axis of an array, and nothing is watching."""
-    if not local.scope.is_idle or (like := x._layout).strides is None:
+    """Whether a key is an int for each axis of an array, and nothing but tapes is following."""
+    if not local.scope.plain or (like := x._layout).strides is None:
         return False
     if type(key) is int:
         return len(like.shape) == 1
@@ -36,7 +45,9 @@ def is_element(x: Tensor, key: object) -> bool:
 
 def read_element(x: Tensor, key: Any) -> Tensor | None:
     """`read`, for a key that `is_element`."""
-    dtype = x._layout.dtype
+    dtype, tapes = x._layout.dtype, local.scope.tapes
+    if tapes and SLICE.name in replacements:
+        return None
     try:
         part = np.asarray(x._data[key], dtype)
     except IndexError:
@@ -44,6 +55,8 @@ def read_element(x: Tensor, key: Any) -> Tensor | None:
     out = new_handle(Tensor)
     out._data, out._id, out._aliases = part, next_id(), None
     out._layout = _scalar_layout(dtype)
+    if tapes:
+        _record_read(tapes, x, out, key if type(key) is tuple else (key,))
     return out
 
 
@@ -51,16 +64,21 @@ def write_element(x: Tensor, key: Any, value: object) -> bool:
     """`write`, for a key that `is_element`."""
     dtype = x._layout.dtype
     if type(value) is Tensor and value._layout is _scalar_layout(dtype):
-        value = value._data
-    elif type(value) is not float or dtype is not _DOUBLE:
+        number = value._data
+    elif type(value) is float and dtype is _DOUBLE:
+        number = value
+    else:
         return False
-    if not _is_alone(x):
+    if ((tapes := local.scope.tapes) and SET_SLICE.name in replacements) or not _is_alone(x):
         return False
     try:
-        x._data[key] = value
+        x._data[key] = number
     except IndexError:
         return False
-    x._id = next_id()
+    id = next_id()
+    if tapes:
+        _record_write(tapes, x, operand(value), key if type(key) is tuple else (key,), id)
+    x._id = id
     return True
 
 
@@ -87,15 +105,8 @@ def read(x: Tensor, items: tuple[object, ...], key: Key) -> Tensor | None:
     out = new_handle(Tensor)
     out._data, out._id, out._aliases = part, next_id(), None
     out._layout = layout(part.shape, like.dtype, part.strides)
-    for tape in scope.tapes:
-        if x._id in tape.tracked or tape.tracks(x):
-            site = attribution.site or user_site(sys._getframe(2))
-            template = _template(SLICE, (True,), like, out._layout)
-            if 8 * out._layout.size >= like.size and (own := _if_recurring(template, key)):
-                tape.records.append((own, (x._id, out._id), _NO_VALUES, site))
-            else:
-                tape.records.append((template, (x._id, out._id), Keyed(key, 2), site))
-            tape.tracked.add(out._id)
+    if scope.tapes:
+        _record_read(scope.tapes, x, out, key)
     return aliases.link(out, x, SLICE, {"key": key}) if is_view else out
 
 
@@ -112,14 +123,9 @@ def write(x: Tensor, items: tuple[object, ...], key: Key, piece: Tensor) -> bool
         return False
     if part.shape != like.shape:
         return False
-    ids = x._id, piece._id, next_id()
-    for tape in scope.tapes:
-        if True in (tracked := (tape.tracks(x), tape.tracks(piece))):
-            site = attribution.site or user_site(sys._getframe(2))
-            template = _template(SET_SLICE, tracked, x._layout, like, x._layout)
-            tape.records.append((template, ids, Keyed(key, 3), site))
-            tape.tracked.add(ids[-1])
-    part[...], x._id = piece._data, ids[-1]
+    id = next_id()
+    _record_write(scope.tapes, x, piece, key, id)
+    part[...], x._id = piece._data, id
     return True
 
 
@@ -131,6 +137,28 @@ def replace(x: Tensor, value: Tensor) -> bool:
     family.was_written = True
     x._take(value)
     return True
+
+
+def _record_read(tapes: Sequence[Recorder], x: Tensor, out: Tensor, key: Key) -> None:
+    for tape in tapes:
+        if x._id in tape.tracked or tape.tracks(x):
+            site = attribution.site or user_site(sys._getframe(3))
+            template = _template(SLICE, (True,), x._layout, out._layout)
+            if 8 * out._layout.size >= x._layout.size and (own := _if_recurring(template, key)):
+                tape.records.append((own, (x._id, out._id), _NO_VALUES, site))
+            else:
+                tape.records.append((template, (x._id, out._id), Keyed(key, 2), site))
+            tape.tracked.add(out._id)
+
+
+def _record_write(tapes: Sequence[Recorder], x: Tensor, piece: Tensor, key: Key, id: int) -> None:
+    """`id` is the one that `x` will have."""
+    for tape in tapes:
+        if True in (tracked := (x._id in tape.tracked or tape.tracks(x), tape.tracks(piece))):
+            site = attribution.site or user_site(sys._getframe(3))
+            template = _template(SET_SLICE, tracked, x._layout, piece._layout, x._layout)
+            tape.records.append((template, (x._id, piece._id, id), Keyed(key, 3), site))
+            tape.tracked.add(id)
 
 
 def _if_recurring(shared: RecordTemplate, key: Key) -> RecordTemplate | None:
