@@ -27,6 +27,12 @@ def energy(x, k=2.0):
     return total
 
 
+@pytest.fixture
+def calls_of_a_program(pytestconfig):
+    """With guard pages, each run is rehearsed twice."""
+    return 3 if pytestconfig.getoption("--guard-pages") else 1
+
+
 def eager_energy(x, k=2.0):
     return k * np.sum(np.diff(x) ** 3)
 
@@ -85,7 +91,7 @@ def test_it_composes(transform, wrap):
     assert_allclose(wrap(transform(energy))(X), transform(eager_energy)(X), atol=1e-12)
 
 
-def test_in_a_compiled_function_it_is_part_of_the_one_native_program():
+def test_in_a_compiled_function_it_is_part_of_the_one_native_program(calls_of_a_program):
     step, x = tape.function(tape.grad(lambda x: np.sin(energy(x * 2)))), tape.asarray(X)
     step(x)
     step(x)
@@ -93,7 +99,7 @@ def test_in_a_compiled_function_it_is_part_of_the_one_native_program():
     sys.setprofile(lambda frame, event, f: event == "c_call" and called.append(f.__name__))
     step(x)
     sys.setprofile(None)
-    assert called.count("program") == 1
+    assert called.count("program") == calls_of_a_program
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tape.function])
@@ -311,7 +317,7 @@ def test_the_checker_names_a_wrong_rule_inside():
         tape.testing.check_gradients(tape.njit(lambda x: cube(x[0]) * x[1]), X)
 
 
-def test_a_numba_kernel_of_a_registered_op_joins_the_native_program():
+def test_a_numba_kernel_of_a_registered_op_joins_the_native_program(calls_of_a_program):
     @numba.njit
     def kernel(x, power):
         if x[0] < 0:
@@ -326,7 +332,7 @@ def test_a_numba_kernel_of_a_registered_op_joins_the_native_program():
     sys.setprofile(lambda frame, event, f: event == "c_call" and called.append(f.__name__))
     step(x)
     sys.setprofile(None)
-    assert called.count("program") == 1
+    assert called.count("program") == calls_of_a_program
     with pytest.raises(ValueError, match="negative"):
         step(x - 9)
 

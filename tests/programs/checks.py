@@ -102,6 +102,9 @@ class Trial:
                 expected = reference()
             except (tape.ShapeError, tape.IndexingError, tape.linalg.LinAlgError):
                 return  # the program has its sizes written in it
+            except tape.AxisError:  # a size of 0 has become 1, and `squeeze` has taken that axis
+                np.testing.assert_raises(tape.AxisError, compiled, xs)
+                return
             self.compare("resized", compiled(xs), reference, expected)
 
     def check_transform(self, name, depth, below, results):
