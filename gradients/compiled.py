@@ -14,21 +14,17 @@ from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tape.compiler.compile import fuse
 from tape.core.definition import Layouts, replacements
 from tape.core.execute import apply
-from tape.core.families import View
 from tape.core.location import attributed_to
 from tape.core.recording import DROPPED, Keyed, Record
-from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, wrap
 from tape.gradients import runs, slices
 from tape.gradients.invoke import input_gradients, with_values
-from tape.gradients.runs import is_compilable
 from tape.gradients.sums import Pending, accumulate, densify, take
 from tape.kernels.runtime.layout import Kind, Layout, layout
+from tape.ops.basic.casts import BARRIER
 
 _HOT = 1 << 18  # elements that a large run has worked on, in earlier passes or turns
 _SMALL_RECORD = 32  # the elements that each record of a small run counts as
@@ -43,15 +39,6 @@ _ZERO = wrap(DROPPED, layout((0,), DROPPED.dtype, (0,), Kind.WEAK))
 
 _programs: dict[Hashable, tuple[Program, _Places]] = {}
 _heat: Counter[int] = Counter()  # of the runs that have no program, by the hash of their key
-
-
-class _Fence(View):
-    """The identity, but the compiler does not rewrite, share or fuse across it."""
-
-    cacheable = False
-
-
-_FENCE = _Fence("Fence", lambda x: TensorSpec(x.shape, x.dtype), lambda: np.asarray, register=False)
 
 
 def compile_rules(
@@ -84,7 +71,11 @@ def pull_back(
     if template.plan.op in slices.OPS and not template.key_recurs:
         if not slices.can_pull_back(record):
             return False
-        if type(values) is Keyed or runs.is_small_part(template) or not is_compilable(template):
+        if (
+            type(values) is Keyed
+            or runs.is_small_part(template)
+            or not runs.is_compilable(template)
+        ):
             slices.pull_back(record, pending)
             return True
     if template.revision != len(replacements):
@@ -127,7 +118,7 @@ def _small_program(record: Record, totals: Sequence[Layout | None], same: bool) 
     is_simple = template.continues == (True,) and sum(template.tracked) <= 2
     if not is_simple or None in totals or totals[0] is _ZERO._layout:
         return None
-    if template.plan.outputs[0].size >= runs.LARGE or not is_compilable(template):
+    if template.plan.outputs[0].size >= runs.LARGE or not runs.is_compilable(template):
         return None
     wiring = [*range(len(template.tracked) + 1)]
     wiring[template.last] = template.first if same else template.last
@@ -140,7 +131,7 @@ def _pull_back_large(
     record: Record, earlier: list[Record], pending: Pending, sources: Container[int]
 ) -> bool:
     template, ids, _, _ = record
-    if True not in template.continues or not is_compilable(template):
+    if True not in template.continues or not runs.is_compilable(template):
         return False
     if not pending.keys().isdisjoint(ids[len(template.tracked) :]):
         run = runs.take_large(record, earlier, sources)
@@ -210,7 +201,8 @@ def _compile(
             inputs = [*zip(plan.inputs, rest)]
             outputs = [*zip(plan.outputs, rest)]
             if any(place in pending for _, place in outputs):
-                _fence(pending, [place for _, place in inputs + outputs if is_fenced])
+                if is_fenced:
+                    _fence(pending, [place for _, place in inputs + outputs])
                 grads = [take(pending, place, x) for x, place in outputs]
                 needed = {i: x for i, x in needed.items() if i != outputs[0][1]}
                 for (x, place), part, needs in zip(inputs, input_gradients(record, grads), tracked):
@@ -219,7 +211,8 @@ def _compile(
                         pending[place] = densify(pending[place])
                     if part is not None:
                         accumulate(pending, place, x, part)
-                _fence(pending, [place for _, place in inputs if is_fenced])
+                if is_fenced:
+                    _fence(pending, [place for _, place in inputs])
         reached[:] = needed | pending
         return [
             take(pending, i, needed[i]) if i in needed else densify(pending[i]) for i in reached
@@ -231,4 +224,4 @@ def _compile(
 def _fence(pending: Pending, places: _Places) -> None:
     for place in dict.fromkeys(places):
         if place in pending:
-            pending[place] = apply(_FENCE, densify(pending[place]))
+            pending[place] = apply(BARRIER, densify(pending[place]))

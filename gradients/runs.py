@@ -40,7 +40,8 @@ def is_small_part(template: RecordTemplate) -> bool:
     plan = template.plan
     if plan.op not in (SLICE, SET_SLICE) or template.key_recurs:
         return False
-    is_reshape = plan.op is SLICE and only_adds_axes(plan.attrs.get("key", (0,)))
+    has_key = "key" in plan.attrs  # or else its records are `Keyed`
+    is_reshape = plan.op is SLICE and has_key and only_adds_axes(plan.attrs["key"])
     return plan.output.size < LARGE and not is_reshape
 
 

@@ -12,38 +12,25 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import numpy as np
-
 from tape.autodiff.arguments import arrays_as_tensors, differentiable, to_numpy, wants_numpy
 from tape.autodiff.vmap.interpreter import Batch, Mapped
 from tape.compiler.graph import needed_for
 from tape.core.arrays import Placeholder
 from tape.core.definition import Plan
 from tape.core.execute import apply, apply_all
-from tape.core.families import View
 from tape.core.location import Site, attributed_to, current_site
 from tape.core.recording import Record
 from tape.core.scope import Scope, entered, local
-from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, wrap
 from tape.gradients.registry import built_in
 from tape.gradients.shapes import identity_gradient
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Kind, Layout, layout_of
+from tape.ops.basic.casts import BARRIER
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-
-class _Barrier(View):
-    """An identity that the compiler cannot remove, or it would reuse the first run's values."""
-
-    cacheable = False
-
-
-BARRIER = _Barrier(
-    "Barrier", lambda x: TensorSpec(x.shape, x.dtype), lambda: np.asarray, register=False
-)
 built_in(BARRIER, "nothing", fuse=False)(identity_gradient)
 
 
@@ -232,6 +219,7 @@ class _Segment:
 
 
 def _opaque(x: Tensor) -> Tensor:
+    """Behind a barrier, or the compiler would reuse the first run's values."""
     is_traced = isinstance(x._data, Placeholder) and x._layout.kind is not Kind.WEAK
     return apply(BARRIER, x) if is_traced else x
 

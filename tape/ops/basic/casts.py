@@ -32,14 +32,21 @@ def _cast_typing(x: Layout, *, dtype: DTypeLike) -> tuple[DType, DType]:
     return x.dtype, as_dtype(dtype)
 
 
-def _same(x: Layout) -> TensorSpec:
+def same_spec(x: Layout) -> TensorSpec:
     return TensorSpec(x.shape, x.dtype)
+
+
+class _Barrier(View):
+    """An identity that the compiler does not remove, and does not rewrite, share or fuse across."""
+
+    cacheable = False
 
 
 ASTYPE = Elementwise("AsType", "cast", _cast, _cast_typing, arity=1, takes_strings=True)
 COPY = Elementwise("Copy", "cast", np.array, lambda x: (x.dtype, x.dtype), 1, takes_strings=True)
-IDENTITY = View("Identity", _same, lambda: np.asarray)
-STOP_GRADIENT = View("StopGradient", _same, lambda: np.asarray)
+IDENTITY = View("Identity", same_spec, lambda: np.asarray)
+STOP_GRADIENT = View("StopGradient", same_spec, lambda: np.asarray)
+BARRIER = _Barrier("Barrier", same_spec, lambda: np.asarray, register=False)
 
 
 def asarray(

@@ -23,12 +23,11 @@ from tape.core.arrays import as_array
 from tape.core.errors import ConversionError, DTypeError
 from tape.core.families import View
 from tape.core.scope import local
-from tape.core.spec import TensorSpec
 from tape.core.tensor import Tensor, from_array, snapshot
 from tape.kernels.runtime import buffers
 from tape.kernels.runtime.layout import Array, contents
 from tape.ops.basic import aliases
-from tape.ops.basic.casts import IDENTITY, asarray
+from tape.ops.basic.casts import IDENTITY, asarray, same_spec
 from tape.ops.interop.protocols import (
     IMPLEMENTATIONS,
     Unsupported as Unsupported,
@@ -210,7 +209,7 @@ def _read_only(copy: Any, name: str) -> Any:
 
 @functools.cache
 def _maker_of_views(name: str) -> View:
-    return View(name, lambda x: TensorSpec(x.shape, x.dtype), IDENTITY.viewer, register=False)
+    return View(name, same_spec, IDENTITY.viewer, register=False)
 
 
 def _references(result: Array) -> int:
